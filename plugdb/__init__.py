@@ -1,0 +1,25 @@
+"""The contract between ADS and a storage engine, and the plugins that fulfil it."""
+
+from plugdb.contract import MAX_COMMIT_BYTES, MAX_KEY_BYTES, MAX_KEYS, Backend, Commit, LogPage, Page
+from plugdb.errors import BackendError, Conflict, Misconfigured, OutcomeUnknown, Unavailable
+from plugdb.records import Record, pack, unpack
+from plugdb.settings import Settings
+
+__all__ = [
+    "MAX_COMMIT_BYTES",
+    "MAX_KEYS",
+    "MAX_KEY_BYTES",
+    "Backend",
+    "BackendError",
+    "Commit",
+    "Conflict",
+    "LogPage",
+    "Misconfigured",
+    "OutcomeUnknown",
+    "Page",
+    "Record",
+    "Settings",
+    "Unavailable",
+    "pack",
+    "unpack",
+]

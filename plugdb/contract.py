@@ -1,0 +1,134 @@
+"""What ADS asks of a storage engine: ordered records, checked commits and a log.
+
+Versions, expiry, rights, retries and data types are all written once, above this contract.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+import msgspec
+
+from plugdb.errors import Misconfigured
+from plugdb.records import Record
+from plugdb.settings import Settings
+
+MAX_KEY_BYTES = 2048
+MAX_KEYS = 8192
+"""The most keys in one read or page, in a commit's checks, or in its writes."""
+MAX_COMMIT_BYTES = 6 * 2**20
+"""The most that a commit's packed values and twice its written keys add up to. Its log entry may be as long."""
+
+LOG_POLL_SECONDS = 0.02
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class Commit(msgspec.Struct, frozen=True):
+    checks: dict[bytes, int]
+    """The stamp that each of these keys must carry; 0 means that it must be absent."""
+
+    writes: dict[bytes, Record | None]
+    """None deletes the key, whether or not it exists."""
+
+    log: bytes | None = None
+    """An entry to append to the space's log."""
+
+
+class Page(msgspec.Struct, frozen=True):
+    rows: list[tuple[bytes, Record]]
+
+    more: bool
+    """False promises that the range holds nothing further. True needs at least one row, to go on from."""
+
+
+class LogPage(msgspec.Struct, frozen=True):
+    entries: list[tuple[int, bytes]]
+    """Positions and entries, oldest first."""
+
+    head: int
+    """The newest position ever appended, trimmed or not; 0 if none was."""
+
+    trimmed: int
+    """Entries up to this position may be gone. A reader that was before it has missed some."""
+
+
+class Backend(ABC, Generic[SettingsT]):
+    """A commit is all or nothing and durable when it returns, and every call that starts later sees it.
+
+    A *space* holds one dataspace: records ordered by their keys' bytes, and a log. Its name is 1 to 32
+    lower-case letters and digits. It needs no creating, and shares nothing with any other.
+
+    Calls come from one event loop, many at a time, and other processes may be using the same store. No call
+    blocks the loop, and any may be cancelled. Failures are the exceptions of `plugdb.errors`; a backend that
+    was down works again by itself once its server is back.
+
+    A `budget` bounds memory: stop adding results once their packed values have reached that many bytes.
+    With `values` false, every record comes back with None as its value, and costs no budget.
+    """
+
+    settings_type: ClassVar[type[Settings]] = Settings
+
+    layout: ClassVar[int] = 1
+    """The version of the way in which this plugin arranges its data."""
+
+    def __init__(self, settings: SettingsT, data_dir: Path) -> None:
+        """Only remember the settings: `open` does the connecting."""
+        self.settings = settings
+        self.data_dir = data_dir
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connect and prepare the store. If this fails, `close` is called, and later `open` again."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Let go of whatever `open` took, however far it got."""
+
+    @abstractmethod
+    async def read(self, space: str, keys: Sequence[bytes], *, values: bool, budget: int) -> list[Record | None]:
+        """The records of the first keys, in order: at least one, and all if the budget allows.
+
+        Each key is current, but together they need not be one moment's snapshot.
+        """
+
+    @abstractmethod
+    async def scan(
+        self, space: str, start: bytes, stop: bytes, *, reverse: bool, limit: int, values: bool, budget: int
+    ) -> Page:
+        """The first records with `start <= key < stop`, or in reverse the last: `limit` at most."""
+
+    @abstractmethod
+    async def commit(self, space: str, commit: Commit) -> None:
+        """At one moment: verify the checks or raise Conflict, apply the writes, and append to the log.
+
+        Log positions are positive integers that grow in commit order. Never send a commit a second time:
+        if its reply is lost, raise OutcomeUnknown.
+        """
+
+    @abstractmethod
+    async def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:
+        """The entries that follow a position, with none skipped: `limit` at most, which may be 0."""
+
+    async def wait_for_log(self, space: str, after: int) -> None:
+        """Return once the log may have grown past a position. Override this where the engine can notify."""
+        while (await self.read_log(space, after, limit=0, budget=1)).head <= after:
+            await asyncio.sleep(LOG_POLL_SECONDS)
+
+    @abstractmethod
+    async def trim_log(self, space: str, through: int) -> None:
+        """Remove the entries up to a position that `read_log` gave. The trim mark never goes back."""
+
+    @abstractmethod
+    async def drop(self, space: str) -> bool:
+        """Remove a bounded part of a space, and say whether all of it is gone. Its name is never used again."""
+
+    def check_layout(self, stored: int) -> None:
+        """For `open` to call with the layout version that the store carries."""
+        if stored > self.layout:
+            raise Misconfigured(
+                f"the store has layout version {stored}, but this plugin reads only up to {self.layout}; "
+                "upgrade the plugin"
+            )
