@@ -1,0 +1,1 @@
+"""ADS: a database facade with the same guarantees on every backend."""

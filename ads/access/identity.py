@@ -1,0 +1,43 @@
+"""Tokens: making them, and telling whose one is. Only their digests are kept."""
+
+import hashlib
+import secrets
+
+from ads.catalog.catalog import Catalog
+from ads.model.errors import Error, Refusal
+from ads.model.rights import ADMIN, CRUD, Caller, Rights
+
+
+def new_token() -> str:
+    return "ads_" + secrets.token_urlsafe(32)
+
+
+def digest(token: str) -> bytes:
+    """A token is 256 random bits, so a fast hash is enough."""
+    return hashlib.sha256(token.encode(errors="surrogateescape")).digest()
+
+
+class Identities:
+    def __init__(self, catalog: Catalog, admin_token: str) -> None:
+        self._lease = catalog.lease
+        self._services = catalog.system.services
+        self._admin_digest = digest(admin_token)
+        self._callers: dict[bytes, Caller] = {}
+        self._indexed_at = -1
+
+    async def identify(self, token: str) -> Caller:
+        await self._lease.hold()
+        if self._indexed_at != self._services.changes:
+            self._index()
+        if caller := self._callers.get(digest(token)):
+            return caller
+        raise Refusal(Error.Unauthenticated, "the token is unknown or has been revoked")
+
+    def _index(self) -> None:
+        self._callers = {
+            token_digest: Caller(service.name, Rights(CRUD, service.schema_crud, service.dataspace_crud))
+            for service in self._services.values()
+            for token_digest in service.tokens.values()
+        }
+        self._callers[self._admin_digest] = ADMIN
+        self._indexed_at = self._services.changes

@@ -1,0 +1,1 @@
+"""Execute admin calls, and the start-up work that shares their logic."""

@@ -1,0 +1,154 @@
+"""create, authorize and remove."""
+
+from msgspec.structs import replace
+
+from ads.access import policy
+from ads.admin import existence, schema_rules
+from ads.admin.listings import view_of
+from ads.admin.tidy import Tidying
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.model import limits
+from ads.model.commands import DataspaceSpec, DataspaceView
+from ads.model.dataspaces import COLUMN, DATA_TYPES, Definition, full_name
+from ads.model.errors import Error, Refusal
+from ads.model.rights import Caller
+from plugdb import Conflict, pack
+
+SETTINGS = ("default_ttl_ms", "delete_on_undeployment")
+
+
+def owner_of(caller: Caller, spec: DataspaceSpec) -> str | None:
+    reference = spec.reference
+    policy.check_owner(caller, reference)
+    if reference.owner or not reference.private:
+        return reference.owner
+    if not caller.is_admin:
+        return caller.name
+    if len(spec.grants) != 1:
+        raise Refusal(Error.InvalidRequest, "a private dataspace needs an owner, or exactly one authorization")
+    return next(iter(spec.grants))
+
+
+async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_admin: bool = True) -> DataspaceView:
+    """`by_admin` is false for the config file."""
+    owner = owner_of(caller, spec)
+    if spec.delete_on_undeployment and not owner:
+        raise Refusal(Error.InvalidRequest, "only a private dataspace can have delete-on-undeployment")
+    name = full_name(spec.reference.name, owner)
+    claim = catalog.system.claims.get(name)
+    if existing := await existence.claimed(catalog, claim):
+        return await _update(existing, caller, spec, by_admin=by_admin)
+
+    policy.check_create(caller, owner)
+    if by_admin and not claim and name in catalog.awaited:
+        raise catalog.awaited[name].unavailable()
+    data_type = spec.reference.data_type
+    if not data_type:
+        raise Refusal(Error.InvalidRequest, "a new dataspace needs a data-type: key-value or column")
+    if data_type not in DATA_TYPES:
+        raise Refusal(Error.OperationNotSupported, f"no database instance serves {data_type} dataspaces")
+    home = catalog.mirrors.get(spec.instance_id or next(iter(catalog.mirrors)))
+    if not home:
+        raise Refusal(Error.DoesNotExist, f"there is no database instance {spec.instance_id}")
+    blank = Definition(id=existence.new_id(), name=spec.reference.name, owner=owner, data_type=data_type)
+    policy.check_grants(caller, policy.rights_on(blank, caller), owner, spec.grants)
+    _check_tables(blank, spec)
+    definition = _finished(blank, replace(_with_settings(blank, spec), schema=spec.schema), by_admin=by_admin)
+    definition = await existence.bring_about(catalog, home, definition, claim)
+    return view_of(Dataspace(definition, home), caller, action="created")
+
+
+async def authorize(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> DataspaceView:
+    dataspace, rights = await policy.resolve(catalog, caller, spec.reference)
+    policy.check_change_settings(rights)
+    return await _update(dataspace, caller, spec, by_admin=True)
+
+
+async def remove(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:
+    reference = spec.reference
+    if reference.private is None and not reference.owner and await _is_ambiguous(catalog, caller, reference.name):
+        message = f'a private dataspace has the name {reference.name}: say private="false", or name its owner'
+        raise Refusal(Error.InvalidRequest, message)
+    dataspace, rights = await policy.resolve(catalog, caller, reference)
+    policy.check_remove(rights)
+    await existence.remove(catalog, dataspace.home, dataspace.definition)
+
+
+async def _is_ambiguous(catalog: Catalog, caller: Caller, name: str) -> bool:
+    if caller.is_admin:
+        return any(claim.owner and claim.name == name for claim in catalog.system.claims.values())
+    return bool(await catalog.find(full_name(name, caller.name)) and await catalog.find(name))
+
+
+async def _update(dataspace: Dataspace, caller: Caller, spec: DataspaceSpec, *, by_admin: bool) -> DataspaceView:
+    old, home = dataspace.definition, dataspace.home
+    rights = policy.rights_on(old, caller)
+    policy.require_some_right(rights, old)
+    policy.check_type(spec.reference.data_type, old)
+    if spec.instance_id not in (None, home.instance.id):
+        raise Refusal(Error.AlreadyExists, f"dataspace {old.name} exists on database instance {home.instance.id}")
+
+    new = _with_settings(old, spec)
+    if new != old or (spec.grants and not old.owner):
+        policy.check_change_settings(rights)
+    policy.check_grants(caller, rights, old.owner, spec.grants)
+    if spec.schema:
+        policy.check_name_schema(rights, old)
+        _check_tables(old, spec)
+        if schema_rules.is_upgrade(old.schema, spec.schema):
+            changes = schema_rules.differences(old.schema, spec.schema)
+            policy.check_change_schema(rights, schema_rules.rights_needed(changes))
+            if old.untidy_tables:
+                await Tidying(home, old).run()
+                raise Conflict
+            new = schema_rules.upgraded(new, spec.schema, changes, drop_data=spec.drop_data)
+    action = "unchanged" if new == old else "updated"
+    if new != old:
+        new = await home.definitions.replace(old.id, old, _finished(old, new, by_admin=by_admin))
+    if new.untidy_tables:
+        try:
+            await Tidying(home, new).run()
+        except Refusal as refusal:
+            message = "the new schema stands, but old data is still being cleared; repeat the call"
+            raise Refusal(Error.OutcomeUnknown, message) from refusal
+    return view_of(Dataspace(new, home), caller, action=action)
+
+
+def _check_tables(definition: Definition, spec: DataspaceSpec) -> None:
+    if spec.schema and spec.schema.tables and definition.data_type != COLUMN:
+        raise Refusal(Error.InvalidRequest, f"a {definition.data_type} dataspace has no tables")
+
+
+def _with_settings(definition: Definition, spec: DataspaceSpec) -> Definition:
+    settings = {name: getattr(spec, name) for name in SETTINGS if getattr(spec, name) is not None}
+    # An owner's rights come from its registration.
+    grants = {} if definition.owner else definition.grants | spec.grants
+    return replace(definition, grants={service: rights for service, rights in grants.items() if rights}, **settings)
+
+
+def changed_parts(old: Definition, new: Definition) -> set[str]:
+    """The names of fields, and of the services whose rights differ."""
+    fields = {name for name in (*SETTINGS, "schema") if getattr(old, name) != getattr(new, name)}
+    services = old.grants.keys() | new.grants.keys()
+    return fields | {name for name in services if old.grants.get(name) != new.grants.get(name)}
+
+
+def without_admin_parts(definition: Definition, spec: DataspaceSpec) -> tuple[DataspaceSpec, set[str]]:
+    """The spec less what would undo an admin's change, and the parts in which the two disagree."""
+    wanted = replace(_with_settings(definition, spec), schema=spec.schema or definition.schema)
+    disputed = changed_parts(definition, wanted) & definition.set_by_admin
+    grants = {service: rights for service, rights in spec.grants.items() if service not in disputed}
+    return replace(spec, grants=grants, **{name: None for name in SETTINGS if name in disputed}), disputed
+
+
+def revoked(definition: Definition, service: str) -> Definition:
+    grants = {name: rights for name, rights in definition.grants.items() if name != service}
+    return _finished(definition, replace(definition, grants=grants), by_admin=True)
+
+
+def _finished(old: Definition, new: Definition, *, by_admin: bool) -> Definition:
+    if by_admin:
+        new = replace(new, set_by_admin=old.set_by_admin | changed_parts(old, new))
+    if len(pack(new)) > limits.DEFINITION_BYTES:
+        raise Refusal(Error.LimitExceeded, "a dataspace's definition holds at most 2 MiB")
+    return new

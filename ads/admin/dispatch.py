@@ -1,0 +1,59 @@
+"""Runs an admin call on a current catalogue, and returns once it is in force on every node."""
+
+from collections.abc import Sequence
+
+from ads.access import policy
+from ads.admin import dataspaces, listings, services
+from ads.catalog.catalog import Catalog
+from ads.model.commands import Command, View
+from ads.model.errors import Error, Refusal
+from ads.model.rights import Caller
+from ads.storage.writer import until_committed
+
+
+def is_change(command: Command) -> bool:
+    return not command.function.startswith("get-")
+
+
+async def administer(catalog: Catalog, caller: Caller, command: Command) -> Sequence[View]:
+    policy.check_function(caller, command.function)
+
+    async def attempt() -> Sequence[View]:
+        await catalog.system.refresh()
+        return await _run(catalog, caller, command)
+
+    views = await until_committed(attempt)
+    if is_change(command):
+        await catalog.lease.wait_out()
+    return views
+
+
+async def _run(catalog: Catalog, caller: Caller, command: Command) -> Sequence[View]:
+    match command.function:
+        case "create":
+            return [await dataspaces.create(catalog, caller, command.dataspaces[0])]
+        case "authorize":
+            return [await dataspaces.authorize(catalog, caller, command.dataspaces[0])]
+        case "remove":
+            await dataspaces.remove(catalog, caller, command.dataspaces[0])
+            return []
+        case "get-dataspaces":
+            return await listings.dataspaces(catalog, caller, command.data_types)
+        case "get-dataspace-schema":
+            return [await listings.definition_of(catalog, caller, command.dataspaces[0].reference)]
+        case "get-dataspace-types":
+            return listings.dataspace_types(catalog)
+        case "register-service":
+            return [await services.register(catalog, command.services[0])]
+        case "issue-token":
+            return [await services.issue_token(catalog, command.services[0])]
+        case "revoke-token":
+            return [await services.revoke_token(catalog, command.services[0])]
+        case "rotate-secret":
+            return [await services.rotate_secret(catalog, command.services[0])]
+        case "get-services":
+            return services.listing(catalog, command.services)
+        case "remove-service":
+            await services.remove(catalog, command.services[0])
+            return []
+    raise Refusal(Error.UnknownOperation, "there is no such function")

@@ -1,0 +1,94 @@
+"""Services and their tokens."""
+
+import base64
+import secrets
+
+from msgspec.structs import replace
+
+from ads.access.identity import digest, new_token
+from ads.admin import existence
+from ads.admin.dataspaces import revoked
+from ads.catalog.catalog import Catalog
+from ads.model import limits
+from ads.model.commands import Service, ServiceSpec, ServiceView
+from ads.model.errors import Error, Refusal
+
+ATTRIBUTES = ("endpoint", "schema_crud", "dataspace_crud", "priority")
+
+
+async def register(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
+    given = {name: getattr(spec, name) for name in ATTRIBUTES if getattr(spec, name) is not None}
+    if old := catalog.system.services.get(spec.name):
+        return ServiceView(await _store(catalog, old, replace(old, **given)))
+    view = _with_token(Service(name=spec.name, signing_secret=_new_secret(), **given))
+    await _store(catalog, None, view.service)
+    return replace(view, with_secret=True)
+
+
+async def issue_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
+    old = _registered(catalog, spec)
+    if len(old.tokens) >= limits.SERVICE_TOKENS:
+        raise Refusal(Error.LimitExceeded, f"a service has at most {limits.SERVICE_TOKENS:,} tokens; revoke some")
+    view = _with_token(old)
+    await _store(catalog, old, view.service)
+    return view
+
+
+async def revoke_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
+    old = _registered(catalog, spec)
+    if not spec.all_tokens and spec.token_id not in old.tokens:
+        raise Refusal(Error.DoesNotExist, f"service {spec.name} has no token with this id")
+    kept = {} if spec.all_tokens else {key: value for key, value in old.tokens.items() if key != spec.token_id}
+    return ServiceView(await _store(catalog, old, replace(old, tokens=kept)), with_token_ids=True)
+
+
+async def rotate_secret(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
+    old = _registered(catalog, spec)
+    return ServiceView(await _store(catalog, old, replace(old, signing_secret=_new_secret())), with_secret=True)
+
+
+def listing(catalog: Catalog, specs: list[ServiceSpec]) -> list[ServiceView]:
+    services = [_registered(catalog, spec) for spec in specs] or catalog.system.services.values()
+    return [ServiceView(service, with_token_ids=True) for service in sorted(services, key=lambda each: each.name)]
+
+
+async def remove(catalog: Catalog, spec: ServiceSpec) -> None:
+    """Rights go first, so that a service registered again under the name can never inherit one."""
+    service = _registered(catalog, spec)
+    for claim in list(catalog.system.claims.values()):
+        if claim.owner == service.name and await existence.claimed(catalog, claim):
+            raise Refusal(Error.AlreadyExists, f"service {service.name} still owns dataspace {claim.name}")
+    for mirror in catalog.mirrors.values():
+        await mirror.refresh()
+    granting = [
+        (mirror, definition)
+        for mirror in catalog.mirrors.values()
+        for definition in mirror.definitions.values()
+        if service.name in definition.grants
+    ]
+    try:
+        for mirror, definition in granting:
+            await mirror.definitions.replace(definition.id, definition, revoked(definition, service.name))
+        await catalog.system.services.delete(service.name, service)
+    except Refusal as refusal:
+        raise Refusal(Error.OutcomeUnknown, "the service may be partly removed; repeat the call") from refusal
+
+
+def _registered(catalog: Catalog, spec: ServiceSpec) -> Service:
+    if service := catalog.system.services.get(spec.name):
+        return service
+    raise Refusal(Error.DoesNotExist, f"no service {spec.name} is registered")
+
+
+async def _store(catalog: Catalog, old: Service | None, new: Service) -> Service:
+    return await catalog.system.services.replace(new.name, old, new)
+
+
+def _with_token(service: Service) -> ServiceView:
+    token, token_id = new_token(), secrets.token_hex(6)
+    return ServiceView(replace(service, tokens=service.tokens | {token_id: digest(token)}), token, token_id)
+
+
+def _new_secret() -> str:
+    """In the form that Standard Webhooks libraries take."""
+    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()

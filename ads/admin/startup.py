@@ -1,0 +1,91 @@
+"""Starts the instances: open, revive, then apply the config file. One that is down is tried until it is up."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from ads.admin import configured
+from ads.admin.revival import revive
+from ads.catalog.catalog import Catalog
+from ads.catalog.mirror import Mirror
+from ads.model.commands import DataspaceSpec
+from ads.model.errors import Refusal, StartError
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
+PATIENCE_SECONDS = 3
+"""How long the start waits for an instance that neither answers nor refuses."""
+
+
+class Startup:
+    def __init__(self, catalog: Catalog, specs: list[DataspaceSpec]) -> None:
+        self._catalog = catalog
+        self._specs = configured.by_full_name(specs)
+        self._unrevived = list(catalog.mirrors.values())
+        self._openings: dict[Mirror, asyncio.Task[None]] = {}
+        self._retrying: asyncio.Task[None] | None = None
+        first = next(iter(catalog.mirrors))
+        catalog.awaited = {
+            name: catalog.mirrors[spec.instance_id or first].instance for name, spec in self._specs.items()
+        }
+
+    async def begin(self) -> None:
+        """Raises StartError for what no retry will mend."""
+        await self._advance()
+        if not self._is_done():
+            self._retrying = asyncio.create_task(self._retry())
+
+    async def stop(self) -> None:
+        tasks = [*self._openings.values(), *([self._retrying] if self._retrying else [])]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _is_done(self) -> bool:
+        return not self._unrevived and not self._catalog.awaited
+
+    async def _retry(self) -> None:
+        complaint = ""
+        while not self._is_done():
+            await asyncio.sleep(RETRY_SECONDS)
+            try:
+                await self._advance()
+            except StartError as error:
+                if str(error) != complaint:
+                    log.error("%s", complaint := str(error))
+        log.info("every database instance is up")
+
+    async def _advance(self) -> None:
+        errors = await self._open_instances()
+        catalog = self._catalog
+        if catalog.system.instance.is_open:
+            work = len(self._unrevived) + len(catalog.awaited)
+            for home in list(self._unrevived):
+                with suppress(Refusal):
+                    await revive(catalog, home)
+                    self._unrevived.remove(home)
+            for name, instance in list(catalog.awaited.items()):
+                if catalog.mirrors[instance.id] not in self._unrevived:
+                    try:
+                        await configured.apply(catalog, name, self._specs[name])
+                    except Refusal:
+                        continue
+                    except StartError as error:
+                        errors.append(error)
+                    del catalog.awaited[name]
+            if work > len(self._unrevived) + len(catalog.awaited):
+                await catalog.lease.wait_out()
+        if errors:
+            raise errors[0]
+
+    async def _open_instances(self) -> list[StartError]:
+        for home in self._unrevived:
+            if not home.instance.is_open and home not in self._openings:
+                self._openings[home] = asyncio.create_task(home.instance.open())
+        if system := self._openings.get(self._catalog.system):
+            await asyncio.wait([system])
+        if self._openings:
+            await asyncio.wait(self._openings.values(), timeout=PATIENCE_SECONDS)
+        finished = [self._openings.pop(home) for home, task in list(self._openings.items()) if task.done()]
+        return [error for task in finished if isinstance(error := task.exception(), StartError)]

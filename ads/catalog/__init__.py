@@ -1,0 +1,1 @@
+"""Resolve: the services, tokens and dataspace definitions, held in memory under a lease."""

@@ -1,0 +1,42 @@
+"""Finds dataspaces by name, across all instances."""
+
+from msgspec import Struct
+
+from ads.catalog.lease import Lease
+from ads.catalog.mirror import Claim, Mirror
+from ads.model.dataspaces import Definition
+from ads.model.errors import Error, Refusal
+from ads.storage.instance import Instance
+
+
+class Dataspace(Struct, frozen=True, gc=False):
+    definition: Definition
+    home: Mirror
+
+
+class Catalog:
+    def __init__(self, instances: list[Instance], system_id: str) -> None:
+        self.mirrors = {instance.id: Mirror(instance) for instance in instances}
+        self.system = self.mirrors[system_id]
+        self.lease = Lease(self.system)
+
+        self.awaited: dict[str, Instance] = {}
+        """By full name, the config file's dataspaces whose instances have not come up yet."""
+
+    async def find(self, full_name: str) -> Dataspace | None:
+        """The caller has made the system mirror current; this brings the dataspace's own as far."""
+        claim = self.system.claims.rows.get(full_name)
+        if not claim:
+            if instance := self.awaited.get(full_name):
+                raise instance.unavailable()
+            return None
+        home = self.home_of(claim)
+        if not home.is_current(self.system.polled_at):
+            await home.refresh(self.system.polled_at)
+        definition = home.definitions.rows.get(claim.dataspace_id)
+        return Dataspace(definition, home) if definition and definition.state == "active" else None
+
+    def home_of(self, claim: Claim) -> Mirror:
+        if home := self.mirrors.get(claim.instance_id):
+            return home
+        raise Refusal(Error.Unavailable, f"database instance {claim.instance_id} is not in this node's config")

@@ -1,0 +1,1 @@
+"""Execute data requests."""

@@ -1,0 +1,57 @@
+"""The way in to the engine: from a parsed request to its results."""
+
+import time
+
+from ads.access import policy
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.engine.execution import Execution, Lanes
+from ads.engine.lane import Lane, Outdated, too_late
+from ads.engine.plan import AutoKeys, plan
+from ads.engine.reply_room import ReplyRoom
+from ads.engine.slices import Context
+from ads.engine.whole import WholeRequest
+from ads.model.dataspaces import Definition
+from ads.model.limits import Limits
+from ads.model.requests import OperationResult, Renderer, Request
+from ads.model.rights import Caller
+
+Answer = tuple[Definition, list[OperationResult]]
+
+
+class Engine:
+    def __init__(self, catalog: Catalog, renderer: Renderer, limits: Limits) -> None:
+        self._catalog = catalog
+        self._empty_reply = ReplyRoom.whole(renderer, limits)
+        self._auto_keys = AutoKeys()
+        self._lanes: dict[str, Lanes] = {}
+
+    async def execute(self, caller: Caller, request: Request, arrived: float) -> Answer:
+        """`arrived` is on the monotonic clock."""
+        if request.auto_keyed:
+            self._auto_keys.complete(request)
+        deadline = None if request.deadline_ms is None else arrived + request.deadline_ms / 1000
+        try:
+            return await self._attempt(caller, request, deadline)
+        except Outdated:
+            await self._catalog.system.refresh()
+            return await self._attempt(caller, request, None)
+
+    async def _attempt(self, caller: Caller, request: Request, deadline: float | None) -> Answer:
+        dataspace, rights = await policy.resolve(self._catalog, caller, request.dataspace)
+        definition = dataspace.definition
+        steps = plan(request, definition, rights)
+        if deadline is not None and time.monotonic() >= deadline:
+            raise too_late()
+        lanes = self._lanes.get(definition.id) or self._open_lanes(dataspace)
+        context = Context(caller.name, definition, request.continue_on_failure, self._empty_reply, deadline)
+        if request.atomic or request.idempotency:
+            return definition, await lanes.writes.submit(WholeRequest(context, request, steps))
+        return definition, await Execution(context, lanes, steps, may_read=policy.may_read_data(rights)).run()
+
+    def _open_lanes(self, dataspace: Dataspace) -> Lanes:
+        instance, space = dataspace.home.instance, dataspace.definition.id
+        if len(self._lanes) > 2 * len(self._catalog.system.claims):
+            claimed = {claim.dataspace_id for claim in self._catalog.system.claims.values()}
+            self._lanes = {key: lanes for key, lanes in self._lanes.items() if key in claimed}
+        lanes = self._lanes[space] = Lanes(instance, Lane(instance, space), Lane(instance, space))
+        return lanes

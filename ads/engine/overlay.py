@@ -1,0 +1,50 @@
+"""What one job sees and changes: the batch's records, with its own writes on top."""
+
+from collections.abc import Mapping
+
+from ads.storage import layout
+from ads.storage.writer import stamp_of
+from plugdb import Record
+
+# What a record, its tombstone and its line in the log take beyond their keys and values.
+RECORD_OVERHEAD = 64
+
+
+def has_value(records: Mapping[bytes, Record | None], key: bytes) -> bool:
+    """Whether the key was read with its value. No item's value is None."""
+    return key in records and ((record := records[key]) is None or record.value is not None)
+
+
+class Overlay:
+    """Nothing reaches the batch until the job has run, so a job that fails leaves no trace."""
+
+    __slots__ = ("changes", "now", "records", "weight", "writes")
+
+    def __init__(self, records: Mapping[bytes, Record | None], now: int) -> None:
+        self.records = records
+        self.now = now
+        self.writes: dict[bytes, Record | None] = {}
+        self.changes: list[tuple[str, bytes, Record]] = []
+        self.weight = 0
+        """An upper bound on the bytes that the writes add to a commit, and the changes to its log entry."""
+
+    def stored(self, key: bytes) -> Record | None:
+        return self.writes[key] if key in self.writes else self.records[key]
+
+    def first_version(self, key: bytes) -> int:
+        """For a key that has no record: above every version that it ever had."""
+        return max(stamp_of(self.stored(layout.TOMBSTONES + key)), stamp_of(self.records[layout.FLOOR])) + 1
+
+    def write(self, operation: str, key: bytes, record: Record, size: int) -> None:
+        self.writes[key] = record
+        self.changes.append((operation, key, record))
+        self.weight += 2 * len(key) + size + RECORD_OVERHEAD
+
+    def delete(self, operation: str, key: bytes, version: int) -> None:
+        self.writes[key] = None
+        tombstone = self.writes[layout.TOMBSTONES + key] = Record(version, self.now)
+        self.changes.append((operation, key, tombstone))
+        self.weight += 4 * len(key) + RECORD_OVERHEAD
+
+    def discard(self) -> None:
+        self.writes, self.changes, self.weight = {}, [], 0

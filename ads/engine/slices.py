@@ -1,0 +1,92 @@
+"""Single items as a job for a lane. A slice runs as far as its batch has room, and the rest comes again."""
+
+from typing import TypeVar
+
+from msgspec import Struct
+
+from ads.engine.items import apply
+from ads.engine.lane import Job, NoRoom
+from ads.engine.overlay import Overlay, has_value
+from ads.engine.plan import Step
+from ads.engine.reply_room import ReplyRoom
+from ads.model.dataspaces import Definition
+from ads.model.requests import Item, Outcome
+
+T = TypeVar("T")
+
+SLICE_ITEMS = 1000
+
+Run = tuple[Step, list[Item]]
+"""Items that follow each other in one operation."""
+
+
+class Context(Struct, gc=False):
+    """What the jobs of one request share."""
+
+    service: str
+    definition: Definition
+    continue_on_failure: bool
+    reply: ReplyRoom
+
+    deadline: float | None
+    """None once the request has started."""
+
+
+class Piece(Struct, gc=False):
+    """What became of a run's first items."""
+
+    outcomes: list[Outcome]
+    chunk: bytes
+    failed: int
+
+
+class ItemJob(Job[T]):
+    def __init__(self, context: Context, runs: list[Run]) -> None:
+        super().__init__(context.service, context.definition.generation, context.deadline)
+        self.context = context
+        self.runs = runs
+        self.keys: list[list[bytes]] = []
+        self.only_reads = True
+        for step, items in runs:
+            prefix, name = step.prefix, step.operation.name
+            keys = [prefix + item.key.encode() for item in items]
+            self.keys.append(keys)
+            (self.value_keys if step.needs_values else self.stamp_keys).extend(keys)
+            if name != "get":
+                self.only_reads = False
+                if name == "add" or name == "put":
+                    self.new_keys += keys
+
+    def run_items(self, position: int, overlay: Overlay, room: int, reply: ReplyRoom) -> Piece:
+        """Stops early where the overlay has no more room, or a value was not read."""
+        step, items = self.runs[position]
+        needs_values, records = step.needs_values, overlay.records
+        default_ttl_ms = self.context.definition.default_ttl_ms
+        outcomes = []
+        for item, key in zip(items, self.keys[position], strict=True):
+            if overlay.weight >= room or (needs_values and not has_value(records, key)):
+                break
+            outcomes.append(apply(overlay, step, item, key, default_ttl_ms))
+        rows = step.table is not None
+        if step.operation.name == "get":
+            chunk = reply.fit_or_fail(outcomes, rows=rows)
+        else:
+            chunk = reply.spend(len(outcomes), reply.renderer.render_items(outcomes, rows=rows, written=True))
+        return Piece(outcomes, chunk, len([None for outcome in outcomes if outcome.failure]))
+
+
+class Slice(ItemJob[tuple[list[Piece], ReplyRoom]]):
+    """Gives a piece for each run that it began, and the room that is left in the reply."""
+
+    def run(self, overlay: Overlay, room: int, first: bool) -> tuple[list[Piece], ReplyRoom]:
+        reply = self.context.reply.copy()
+        pieces = []
+        for position, (_, items) in enumerate(self.runs):
+            piece = self.run_items(position, overlay, room, reply)
+            if piece.outcomes:
+                pieces.append(piece)
+            if len(piece.outcomes) < len(items) or (piece.failed and not self.context.continue_on_failure):
+                break
+        if not pieces:
+            raise NoRoom
+        return pieces, reply

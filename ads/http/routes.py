@@ -1,0 +1,91 @@
+"""The routes. aiohttp's low-level server calls them directly, since a dict is all the routing they need."""
+
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from aiohttp import hdrs, web
+
+from ads.http.body import body_at_hand, read_body
+from ads.http.replies import XML, respond
+from ads.model import limits
+from ads.model.errors import Error, Refusal
+from ads.node import Node, refuse
+from ads.protocol.schemas import PUBLISHED, schema_text
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+POST = ("POST",)
+GET = ("GET", "HEAD")
+
+
+class Routes:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._routes: dict[str, tuple[tuple[str, ...], Handler]] = {
+            "/v1/request": (POST, self._request),
+            "/v1/admin": (POST, self._admin),
+            "/healthz": (GET, self._health),
+            "/readyz": (GET, self._readiness),
+            **{f"/xsd/{name}.xsd": (GET, partial(self._schema, name)) for name in PUBLISHED},
+        }
+
+    def dispatch(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
+        methods, handler = self._routes.get(request.path) or ((), self._unknown)
+        return handler(request) if request.method in methods or not methods else self._wrong_method(methods)
+
+    async def _request(self, request: web.BaseRequest) -> web.Response:
+        arrived = time.monotonic()
+        try:
+            token, body = await self._receive(request, self._node.limits.request_bytes)
+            key = _idempotency_key(request)
+        except Exception as error:
+            return respond(refuse("ADS-response", error))
+        return respond(await self._node.request(token, body, key, arrived))
+
+    async def _admin(self, request: web.BaseRequest) -> web.Response:
+        try:
+            token, body = await self._receive(request, limits.ADMIN_BODY_BYTES)
+        except Exception as error:
+            return respond(refuse("ADS-admin", error))
+        return respond(await self._node.admin(token, body))
+
+    async def _receive(self, request: web.BaseRequest, limit: int) -> tuple[str, bytes]:
+        scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            raise Refusal(Error.Unauthenticated, "send the header Authorization: Bearer TOKEN")
+        if (body := body_at_hand(request, limit)) is None:
+            await self._node.identify(token)  # A stranger's body is not worth waiting for.
+            body = await read_body(request, limit, self._node.limits.request_read_seconds)
+        return token, body
+
+    async def _health(self, request: web.BaseRequest) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _readiness(self, request: web.BaseRequest) -> web.Response:
+        try:
+            await self._node.check_ready()
+        except Refusal:
+            return web.Response(text="the system instance is unavailable\n", status=503)
+        return web.Response(text="ok\n")
+
+    async def _schema(self, name: str, request: web.BaseRequest) -> web.Response:
+        return web.Response(body=schema_text(name), headers={hdrs.CONTENT_TYPE: XML})
+
+    async def _unknown(self, request: web.BaseRequest) -> web.Response:
+        return respond(refuse("ADS-response", Refusal(Error.DoesNotExist, f"the routes are {', '.join(self._routes)}")))
+
+    async def _wrong_method(self, methods: tuple[str, ...]) -> web.Response:
+        response = respond(refuse("ADS-response", Refusal(Error.OperationNotSupported, f"use {methods[0]}")))
+        response.set_status(405)
+        response.headers[hdrs.ALLOW] = ", ".join(methods)
+        return response
+
+
+def _idempotency_key(request: web.BaseRequest) -> bytes | None:
+    if (text := request.headers.get("Idempotency-Key")) is None:
+        return None
+    key = text.encode(errors="surrogateescape")
+    if not 0 < len(key) <= limits.IDEMPOTENCY_KEY_BYTES:
+        raise Refusal(Error.InvalidRequest, f"an Idempotency-Key holds 1 to {limits.IDEMPOTENCY_KEY_BYTES} bytes")
+    return key

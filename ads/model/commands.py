@@ -1,0 +1,89 @@
+"""An admin call, and what it answers."""
+
+from msgspec import Struct
+
+from ads.model.dataspaces import Reference, Schema, Stored
+from ads.model.rights import R, Rights
+
+
+class DataspaceSpec(Struct, frozen=True):
+    """A `dataspace` element. None means that it was not given."""
+
+    reference: Reference
+    instance_id: str | None = None
+    default_ttl_ms: int | None = None
+    delete_on_undeployment: bool | None = None
+    drop_data: bool = False
+    grants: dict[str, Rights] = {}
+    schema: Schema | None = None
+
+
+class ServiceSpec(Struct, frozen=True):
+    """A `service` element. None means that it was not given."""
+
+    name: str
+    endpoint: str | None = None
+    schema_crud: int | None = None
+    dataspace_crud: int | None = None
+    priority: int | None = None
+    token_id: str | None = None
+    all_tokens: bool = False
+
+
+class Command(Struct, frozen=True):
+    function: str
+    dataspaces: list[DataspaceSpec]
+    services: list[ServiceSpec]
+    data_types: list[str]
+
+
+class Service(Stored, frozen=True, kw_only=True):
+    name: str
+    signing_secret: str
+    endpoint: str = ""
+    schema_crud: int = R
+    dataspace_crud: int = R
+    priority: int = 0
+
+    tokens: dict[str, bytes] = {}
+    """Digests by token id."""
+
+
+class DataspaceView(Struct, frozen=True):
+    """As much of a definition as the caller is shown."""
+
+    name: str
+    owner: str | None
+    data_type: str
+    instance_id: str
+    available: bool = True
+    default_ttl_ms: int = 0
+    delete_on_undeployment: bool = False
+    grants: dict[str, Rights] | None = None
+    schema: Schema | None = None
+    action: str | None = None
+
+
+class ServiceView(Struct, frozen=True):
+    service: Service
+    token: str | None = None
+    token_id: str | None = None
+    with_secret: bool = False
+    with_token_ids: bool = False
+
+
+class PluginView(Struct, frozen=True):
+    name: str
+    version: str
+    class_name: str
+
+    instances: dict[str, str]
+    """Names by id."""
+
+
+class SpaceTypeView(Struct, frozen=True):
+    name: str
+    content: list[DataspaceView] | list[PluginView]
+
+
+View = DataspaceView | ServiceView | SpaceTypeView | PluginView

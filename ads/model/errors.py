@@ -1,0 +1,54 @@
+"""The protocol's errors."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+
+class Error(IntEnum):
+    DoesNotExist = 1
+    AlreadyExists = 2
+    NewerVersion = 3
+    NoSuchDataspace = 4
+    AccessDenied = 5
+    TypeMismatch = 6
+    UnknownOperation = 7
+    OperationNotSupported = 8
+    UnknownFatalError = 9
+    InvalidRequest = 10
+    Unauthenticated = 11
+    NoSuchTable = 12
+    SchemaViolation = 13
+    LimitExceeded = 14
+    Unavailable = 15
+    OutcomeUnknown = 16
+    NotExecuted = 17
+    SchemaVersionConflict = 18
+    CursorExpired = 19
+    DeadlineExceeded = 20
+    QuotaExceeded = 21
+    RateLimited = 22
+
+
+class Failure(Struct, frozen=True, gc=False):
+    """An error as it stands on an element of a reply."""
+
+    error: Error
+    message: str
+
+
+class Refusal(Exception):
+    """An error for the root of the reply. Nothing was written, unless it is OutcomeUnknown."""
+
+    def __init__(self, error: Error, message: str, line: int | None = None) -> None:
+        self.error = error
+        self.message = f"line {line}: {message}" if line else message
+        super().__init__(self.message)
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.error, self.message)
+
+
+class StartError(Exception):
+    """The service cannot start as it is set up. The text tells the operator what to change."""

@@ -1,0 +1,116 @@
+"""A data request, and the results that make up its reply."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from ads.model.dataspaces import Reference
+from ads.model.errors import Failure
+
+Scalar = str | bytes
+
+
+class Counter(Struct, frozen=True, gc=False):
+    by: int
+    minimum: int | None
+    maximum: int | None
+
+
+class Item(Struct, gc=False):
+    key: str
+
+    value: Any = None
+    """An entry's text or bytes. For a row, a dict by column name, where None removes or picks the column."""
+
+    version: int = 0
+    ttl_ms: int = 0
+    counter: Counter | None = None
+
+
+class Range(Struct, frozen=True, gc=False):
+    element: str
+    prefix: str
+    after: str | None
+    before: str | None
+    reverse: bool
+    limit: int | None
+
+    only: list[Item]
+    """If not empty, no other keys match."""
+
+    columns: dict[str, None]
+
+
+class Operation(Struct, gc=False):
+    name: str
+    table: str | None
+    line: int | None
+
+    parts: list[list[Item] | Range]
+    """Its ranges, and the runs of single items between them."""
+
+    has_counter: bool = False
+
+
+class Request(Struct, gc=False):
+    dataspace: Reference
+    operations: list[Operation]
+
+    item_types: set[str]
+    """The data types that its items belong to."""
+
+    auto_keyed: list[Item]
+    """Those of its items whose keys still lack their automatic suffix."""
+
+    atomic: bool
+    continue_on_failure: bool
+    deadline_ms: int | None
+    idempotency: "Idempotency | None"
+
+
+class Idempotency(Struct, frozen=True, gc=False):
+    key: bytes
+    body_digest: bytes
+
+
+class Outcome(Struct, gc=False):
+    """What became of one item."""
+
+    key: str
+    version: int = 0
+    value: Any = None
+    expires: int = 0
+    failure: Failure | None = None
+
+
+class OperationResult(Struct, array_like=True, gc=False):
+    name: str
+    table: str | None
+
+    chunks: list[bytes]
+    """Its items, already rendered."""
+
+    failed_items: int = 0
+    failure: Failure | None = None
+
+
+class Renderer(Protocol):
+    """The engine renders as it goes, so that it knows the reply's true size before it commits."""
+
+    def render_items(self, outcomes: Sequence[Outcome], *, rows: bool, written: bool) -> bytes: ...
+
+    def render_range(
+        self, span: Range, chunks: list[bytes], *, more: bool = False, count: int | None = None
+    ) -> list[bytes]: ...
+
+    def render_failed_range(self, span: Range, failure: Failure, count: int | None = None) -> bytes: ...
+
+
+def size_of(value: Scalar | dict[str, Scalar | None] | None) -> int:
+    """The bytes that count towards the value limits."""
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode())
+    if isinstance(value, dict):
+        return sum(map(size_of, value.values()))
+    return len(value) if value else 0

@@ -1,0 +1,103 @@
+"""One ADS process, apart from HTTP: takes a token and a body through every stage, and gives the reply."""
+
+import asyncio
+import hashlib
+import logging
+from pathlib import Path
+
+from msgspec import Struct
+
+from ads.access.identity import Identities
+from ads.admin.dispatch import administer, is_change
+from ads.admin.startup import Startup
+from ads.catalog.catalog import Catalog
+from ads.engine.engine import Engine
+from ads.model.config import Config
+from ads.model.errors import Error, Refusal
+from ads.model.requests import Idempotency
+from ads.protocol.admin import read_command, render_answer
+from ads.protocol.documents import SMALL_BYTES, Element, parse
+from ads.protocol.refusals import render_refusal
+from ads.protocol.requests import read_request
+from ads.protocol.responses import XmlRenderer, render_response
+from ads.storage.instance import Instance
+
+log = logging.getLogger(__name__)
+
+
+class Reply(Struct, gc=False):
+    body: bytes
+    failures: int = 0
+
+    error: Error | None = None
+    """The error on the root."""
+
+    changed: bool = False
+    """Whether it answers an admin change."""
+
+
+def refuse(reply_tag: str, error: Exception, root: Element | None = None) -> Reply:
+    if not isinstance(error, Refusal):
+        log.error("a request failed unexpectedly", exc_info=error)
+        error = Refusal(Error.UnknownFatalError, "the request failed unexpectedly; the service's log has the cause")
+    return Reply(render_refusal(reply_tag, error.failure, root), 1, error.error)
+
+
+class Node:
+    def __init__(self, config: Config, data_dir: Path, admin_token: str) -> None:
+        self.limits = config.limits
+        self._instances = [Instance(each, data_dir) for each in config.instances]
+        self._catalog = Catalog(self._instances, config.system_instance)
+        self._startup = Startup(self._catalog, config.dataspaces)
+        self._engine = Engine(self._catalog, XmlRenderer(), config.limits)
+        self.identify = Identities(self._catalog, admin_token).identify
+
+    async def start(self) -> None:
+        await self._startup.begin()
+
+    async def stop(self) -> None:
+        await self._startup.stop()
+        await self._catalog.lease.release()
+        await asyncio.gather(*(instance.close() for instance in self._instances))
+
+    async def check_ready(self) -> None:
+        await self._catalog.lease.hold()
+
+    async def request(self, token: str, body: bytes, idempotency_key: bytes | None, arrived: float) -> Reply:
+        root = None
+        try:
+            caller = await self.identify(token)
+            idempotency = Idempotency(idempotency_key, hashlib.sha256(body).digest()) if idempotency_key else None
+            if len(body) <= SMALL_BYTES:
+                root = parse(body, self.limits)
+                request = read_request(root, self.limits, idempotency)
+            else:
+                root = await asyncio.to_thread(parse, body, self.limits)
+                request = await asyncio.to_thread(read_request, root, self.limits, idempotency)
+                await asyncio.to_thread(_drop_content, root)
+            definition, results = await self._engine.execute(caller, request, arrived)
+            failures = 0
+            for result in results:
+                failures += 1 if result.failure else result.failed_items
+            return Reply(render_response(definition, results, root.get("conversation-id")), failures)
+        except Exception as error:
+            return refuse("ADS-response", error, root)
+
+    async def admin(self, token: str, body: bytes) -> Reply:
+        root = None
+        try:
+            caller = await self.identify(token)
+            root = parse(body, self.limits)
+            command = read_command(root, self.limits)
+            views = await administer(self._catalog, caller, command)
+            return Reply(
+                render_answer(command.function, views, root.get("conversation-id")),
+                changed=is_change(command),
+            )
+        except Exception as error:
+            return refuse("ADS-admin", error, root)
+
+
+def _drop_content(root: Element) -> None:
+    """Only the root's attributes are needed from here on, and a large tree is many times its body's size."""
+    del root[:]

@@ -1,0 +1,1 @@
+"""Parse and validate, and at the end render: all that knows XML."""

@@ -1,0 +1,119 @@
+"""Reads and writes ADS-admin."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ads.model.column_types import XML_SPACE
+from ads.model.commands import Command, DataspaceView, PluginView, ServiceSpec, ServiceView, View
+from ads.model.errors import Error, Refusal
+from ads.model.limits import Limits
+from ads.model.rights import parse_mask
+from ads.protocol.attributes import data_type, flag, optional_int
+from ads.protocol.dataspaces import DEFINING, NAMING, check_content, read_dataspace, render_dataspace
+from ads.protocol.documents import Element, invalid, validate
+from ads.protocol.markup import document, element
+
+SERVICE = frozenset(("category", "name"))
+
+
+class Takes(Struct, frozen=True):
+    """The one kind of element that a function takes, and what may stand in it."""
+
+    tag: str | None = None
+    content: frozenset[str] = frozenset()
+
+    as_filter: bool = False
+    """Any number of them, rather than exactly one."""
+
+
+FUNCTIONS = {
+    "create": Takes("dataspace", DEFINING),
+    "remove": Takes("dataspace", NAMING),
+    "authorize": Takes("dataspace", NAMING | {"authorizations"}),
+    "get-dataspace-schema": Takes("dataspace", NAMING),
+    "get-dataspaces": Takes("space-type", frozenset(("name",)), as_filter=True),
+    "get-dataspace-types": Takes(),
+    "register-service": Takes("service", SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority"}),
+    "issue-token": Takes("service", SERVICE),
+    "revoke-token": Takes("service", SERVICE | {"token-id", "all"}),
+    "rotate-secret": Takes("service", SERVICE),
+    "get-services": Takes("service", SERVICE, as_filter=True),
+    "remove-service": Takes("service", SERVICE),
+}
+
+
+def read_command(root: Element, limits: Limits) -> Command:
+    function = root.get("function")
+    if function and function not in FUNCTIONS and root.tag == "ADS-admin":
+        raise Refusal(Error.UnknownOperation, f"the functions are {', '.join(FUNCTIONS)}", root.sourceline)
+    validate(root, "admin", "ADS-admin", limits)
+    if not function:
+        raise invalid(root, "ADS-admin needs a function")
+    if "error" in root.attrib or "error-code" in root.attrib or "".join(root.itertext()).strip(XML_SPACE):
+        raise invalid(root, "only a reply holds an error or text")
+    takes = FUNCTIONS[function]
+    for child in root:
+        if child.tag != takes.tag:
+            raise invalid(child, f"{function} takes no {child.tag!s}")
+        check_content(child, takes.content, function)
+    if takes.tag and not takes.as_filter and len(root) != 1:
+        raise invalid(root, f"{function} takes exactly one {takes.tag}")
+    if function == "authorize" and root.find("dataspace/authorizations") is None:
+        raise invalid(root[0], "authorize needs authorizations")
+    if function == "revoke-token" and ("token-id" in root[0].attrib) == flag(root[0].get("all")):
+        raise invalid(root[0], 'revoke-token takes either token-id or all="true"')
+    return Command(
+        function,
+        [read_dataspace(node) for node in root.iterchildren("dataspace")],
+        [_read_service(node) for node in root.iterchildren("service")],
+        [data_type(node.attrib["name"]) for node in root.iterchildren("space-type")],
+    )
+
+
+def _read_service(node: Element) -> ServiceSpec:
+    endpoint, schema, dataspace = node.get("endpoint"), node.get("schema-crud"), node.get("dataspace-crud")
+    return ServiceSpec(
+        f"{node.get('category')}.{node.get('name')}",
+        endpoint and endpoint.strip(XML_SPACE),
+        parse_mask(schema) if schema else None,
+        parse_mask(dataspace) if dataspace else None,
+        optional_int(node.get("priority")),
+        node.get("token-id"),
+        flag(node.get("all")),
+    )
+
+
+def render_answer(function: str, views: Sequence[View], conversation_id: str | None) -> bytes:
+    attributes = {"function": function, "conversation-id": conversation_id}
+    return document(element("ADS-admin", attributes, "".join(map(_render, views))))
+
+
+def _render(view: View) -> str:
+    if isinstance(view, DataspaceView):
+        return render_dataspace(view)
+    if isinstance(view, ServiceView):
+        return _render_service(view)
+    if isinstance(view, PluginView):
+        instances = (element("database-instance", {"id": key, "name": name}) for key, name in view.instances.items())
+        attributes = {"name": view.name, "version": view.version, "class-name": view.class_name}
+        return element("database-impl", attributes, "".join(instances))
+    return element("space-type", {"name": view.name}, "".join(map(_render, view.content)))
+
+
+def _render_service(view: ServiceView) -> str:
+    service = view.service
+    category, name = service.name.split(".")
+    attributes = {
+        "category": category,
+        "name": name,
+        "endpoint": service.endpoint or None,
+        "schema-crud": f"{service.schema_crud:04b}",
+        "dataspace-crud": f"{service.dataspace_crud:04b}",
+        "priority": service.priority,
+        "token": view.token,
+        "token-id": view.token_id,
+        "signing-secret": service.signing_secret if view.with_secret else None,
+    }
+    token_ids = service.tokens if view.with_token_ids else ()
+    return element("service", attributes, "".join(element("token", {"token-id": each}) for each in token_ids))

@@ -1,0 +1,156 @@
+"""From bytes to a valid XML tree, or to a refusal that names the line and the cause."""
+
+import re
+import threading
+from contextlib import suppress
+from typing import Any, NoReturn
+from xml.parsers import expat
+
+from lxml import etree
+
+from ads.model.errors import Error, Refusal
+from ads.model.limits import KIB, Limits
+from ads.protocol.schemas import compiled_schema
+
+Element = etree._Element
+
+SMALL_BYTES = 64 * KIB
+"""A body up to this size is parsed in one go; a larger one is watched for limits as it is read."""
+MESSAGE_CHARACTERS = 400
+
+# huge_tree, because a legal 4 MiB value full of escapes passes libxml2's limit for one node.
+# With resolve_entities off, a fed parser would pass over an undefined entity and start a new document.
+OPTIONS: dict[str, Any] = {
+    "resolve_entities": "internal",
+    "no_network": True,
+    "remove_comments": True,
+    "remove_pis": True,
+    "collect_ids": False,
+    "huge_tree": True,
+}
+
+NAME_HINT = "1 to 128 letters, digits, '_', '-' and '.'"
+SERVICE_HINT = "1 to 64 ASCII letters, digits, '_' and '-'"
+RIGHTS_HINT = "letters such as CR, or four binary digits in the order CRUD such as 1100"
+HINTS = {
+    **dict.fromkeys(("dataspace", "table", "cn", "name", "id", "instance-id", "system-instance"), NAME_HINT),
+    **dict.fromkeys(("service name", "category", "service-category", "service-name"), SERVICE_HINT),
+    **dict.fromkeys(("data-crud", "schema-crud", "dataspace-crud"), RIGHTS_HINT),
+    **dict.fromkeys(("data-type", "space-type name"), "key-value or column"),
+    **dict.fromkeys(("version", "limit"), "a positive integer"),
+    **dict.fromkeys(("by", "min", "max"), "an integer"),
+    "owner": "a service, written Category.Name",
+    "key": "at least one character",
+    "ttl": "a positive number of seconds, up to a hundred years",
+    "endpoint": "an http or https URL",
+}
+BAD_ATTRIBUTE = re.compile(r"Element '([^']+)', attribute '([^']+)': (?!The attribute)")
+
+
+class _Parser(threading.local):
+    def __init__(self) -> None:
+        self.parser = etree.XMLParser(**OPTIONS)
+
+
+_local = _Parser()
+
+
+def parse(body: bytes, limits: Limits) -> Element:
+    try:
+        if len(body) > SMALL_BYTES or body.count(b"<") > limits.request_items:
+            return _parse_watched(body, limits)
+        root: Element = etree.fromstring(body, _local.parser)
+    except etree.XMLSyntaxError as error:
+        _refuse_doctype(body)
+        if "Excessive depth" in error.msg:
+            raise _too_deep(limits, error.lineno) from None
+        raise Refusal(Error.InvalidRequest, _shorten(f"malformed XML: {error.msg}"), error.lineno or 1) from None
+    _check_doctype(root, body)
+    return root
+
+
+def _parse_watched(body: bytes, limits: Limits) -> Element:
+    """Stops at the first limit that is passed, before the tree has grown any further."""
+    parser = etree.XMLPullParser(("start", "end"), **OPTIONS)
+    depth = items = operations = 0
+    for offset in range(0, len(body), SMALL_BYTES):
+        parser.feed(body[offset : offset + SMALL_BYTES])
+        for event, element in parser.read_events():
+            assert isinstance(element, Element)
+            if event == "end":
+                depth -= 1
+                continue
+            depth += 1
+            if depth == 1:
+                _check_doctype(element, body)
+            elif depth == 2:
+                operations += 1
+            elif depth > limits.request_depth:
+                raise _too_deep(limits, element.sourceline)
+            elif depth == 3 or element.tag != "col":
+                items += 1
+            if items > limits.request_items or operations > limits.request_items:
+                message = f"a request holds at most {limits.request_items:,} items"
+                raise Refusal(Error.LimitExceeded, message, element.sourceline)
+    return parser.close()
+
+
+def validate(root: Element, schema_name: str, root_name: str, limits: Limits) -> None:
+    if root.tag != root_name:
+        message = f"the root element must be {root_name}, with no namespace, not {root.tag!s}"
+        raise Refusal(Error.InvalidRequest, _shorten(message), root.sourceline)
+    schema = compiled_schema(schema_name)
+    if schema(root):
+        return
+    check_depth(root, limits)
+    error = schema.error_log[0]
+    message = error.message
+    if match := BAD_ATTRIBUTE.match(message):
+        element, attribute = match.groups()
+        if hint := HINTS.get(f"{element} {attribute}") or HINTS.get(attribute):
+            message = f"Element '{element}', attribute '{attribute}': it takes {hint}."
+    elif "Character content other than whitespace" in message:
+        message = f"{message.partition(':')[0]}: it takes no text here."
+    raise Refusal(Error.InvalidRequest, _shorten(message), error.line)
+
+
+def check_depth(root: Element, limits: Limits) -> None:
+    """Only an invalid request or an unknown operation can be deep, so only those pay for this."""
+    if deepest := root.xpath("/*" * (limits.request_depth + 1)):
+        raise _too_deep(limits, deepest[0].sourceline)
+
+
+def invalid(element: Element, message: str) -> Refusal:
+    return Refusal(Error.InvalidRequest, message, element.sourceline)
+
+
+def _too_deep(limits: Limits, line: int | None) -> Refusal:
+    return Refusal(Error.LimitExceeded, f"elements nest at most {limits.request_depth} levels deep", line)
+
+
+def _check_doctype(root: Element, body: bytes) -> None:
+    if root.getroottree().docinfo.internalDTD is not None:
+        _refuse_doctype(body)
+        raise _doctype_refusal(1)
+
+
+def _refuse_doctype(body: bytes) -> None:
+    """lxml does not tell on which line a DOCTYPE stands, nor that one was the cause of an error."""
+    parser = expat.ParserCreate()
+
+    def found(*_: object) -> NoReturn:
+        raise _doctype_refusal(parser.CurrentLineNumber) from None
+
+    parser.StartDoctypeDeclHandler = found
+    with suppress(expat.ExpatError, ValueError, LookupError):
+        parser.Parse(body[:SMALL_BYTES])
+
+
+def _doctype_refusal(line: int) -> Refusal:
+    return Refusal(Error.InvalidRequest, "a DOCTYPE is not allowed", line)
+
+
+def _shorten(message: str) -> str:
+    """The parser's messages may quote a huge value."""
+    half = MESSAGE_CHARACTERS // 2
+    return message if len(message) <= MESSAGE_CHARACTERS else f"{message[:half]}…{message[-half:]}"

@@ -1,0 +1,58 @@
+"""Writes text into XML so that any parser reads it back exactly."""
+
+import re
+from collections.abc import Mapping
+
+from ads.model.errors import Failure
+
+DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
+
+# Literal white space would be normalised by the reader.
+ESCAPES = (
+    ("&", "&amp;"),
+    ("<", "&lt;"),
+    (">", "&gt;"),
+    ('"', "&quot;"),
+    ("\t", "&#9;"),
+    ("\n", "&#10;"),
+    ("\r", "&#13;"),
+)
+NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def escape(text: str) -> str:
+    """For attributes and text alike. The text came out of XML, so it holds nothing that XML cannot carry."""
+    for character, reference in ESCAPES:
+        if character in text:
+            text = text.replace(character, reference)
+    return text
+
+
+def escape_all(texts: list[str]) -> list[str]:
+    """One pass over all of them is far quicker than a call for each."""
+    joined = "\0".join(texts)
+    escaped = escape(joined)
+    return texts if escaped is joined else escaped.split("\0")
+
+
+def attributes(values: Mapping[str, object]) -> str:
+    """Those that are None are left out."""
+    return "".join(
+        f' {name}="{str(value).lower() if isinstance(value, bool) else escape(str(value))}"'
+        for name, value in values.items()
+        if value is not None
+    )
+
+
+def element(tag: str, values: Mapping[str, object], content: str = "") -> str:
+    return f"<{tag}{attributes(values)}>{content}</{tag}>" if content else f"<{tag}{attributes(values)}/>"
+
+
+def failed_element(tag: str, rendered_attributes: str, failure: Failure) -> str:
+    # A message may quote a header or a broken body.
+    message = escape(NOT_XML.sub("\ufffd", failure.message)).replace("&quot;", '"')
+    return f'<{tag}{rendered_attributes} error-code="{failure.error:d}" error="{failure.error.name}">{message}</{tag}>'
+
+
+def document(root: str) -> bytes:
+    return DECLARATION + root.encode() + b"\n"

@@ -1,0 +1,223 @@
+"""Reads an ADS-request, and refuses what an XSD cannot rule out."""
+
+import base64
+
+from ads.model import limits
+from ads.model.column_types import XML_SPACE
+from ads.model.dataspaces import COLUMN, KEY_VALUE
+from ads.model.errors import Error, Refusal
+from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Request, Scalar, size_of
+from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, reference
+from ads.protocol.documents import Element, check_depth, invalid, validate
+
+WRITES = frozenset(("add", "put", "set"))
+WITH_ITEMS = WRITES | {"get", "delete"}
+
+# A character takes at most four bytes, so anything shorter than this needs no measuring.
+SURELY_SHORT_KEY = limits.KEY_BYTES // 4
+SURELY_SHORT_VALUE = limits.VALUE_BYTES // 4
+
+WHOLE = 'a request with atomic="true" or an Idempotency-Key'
+
+
+def read_request(root: Element, bounds: limits.Limits, idempotency: Idempotency | None) -> Request:
+    validate(root, "request", "ADS-request", bounds)
+    attributes = dict(root.items())
+    request = Request(
+        reference(root, attributes["dataspace"], attributes),
+        [],
+        set(),
+        [],
+        flag(attributes.get("atomic")),
+        flag(attributes.get("continue-on-failure")),
+        optional_int(attributes.get("deadline-ms")),
+        idempotency,
+    )
+    request.operations = [_operation(element, request) for element in root]
+    if any(operation.name not in WITH_ITEMS for operation in request.operations):
+        check_depth(root, bounds)
+    if request.atomic or idempotency:
+        _check_whole(request, root)
+    return request
+
+
+def _operation(element: Element, request: Request) -> Operation:
+    name = str(element.tag)
+    if name not in WITH_ITEMS:
+        if name.startswith("ADS-"):
+            raise invalid(element, f"{name[:40]} cannot stand inside a request")
+        return Operation(name, None, element.sourceline, [])
+    operation = Operation(name, checked_name(element, element.get("table")), element.sourceline, [])
+    writes = name in WRITES
+    items: list[Item] = []
+    for child in element:
+        tag = child.tag
+        if tag == "entry":
+            request.item_types.add(KEY_VALUE)
+            item = _entry(child, operation, request, writes)
+        elif tag == "row":
+            request.item_types.add(COLUMN)
+            item = _row(child, name, request)
+        else:
+            request.item_types.add(COLUMN if tag == "row-range" else KEY_VALUE)
+            operation.parts.append(_range(child, name))
+            items = []
+            continue
+        if not items:
+            operation.parts.append(items)
+        items.append(item)
+    return operation
+
+
+def _entry(element: Element, operation: Operation, request: Request, writes: bool) -> Item:
+    attributes = element.items()
+    # The usual spellings, a key alone or a key and then a value, skip the general route.
+    if (
+        len(attributes) == 1 + writes
+        and attributes[0][0] == "key"
+        and 0 < len(key := attributes[0][1]) < SURELY_SHORT_KEY
+    ):
+        if not writes:
+            return Item(key)
+        name, text = attributes[1]
+        if name == "value" and len(text) < SURELY_SHORT_VALUE and element.text is None:
+            return Item(key, text)
+
+    named = dict(attributes)
+    item = _item(element, named, request)
+    if "by" in named:
+        item.counter = _counter(element, named)
+        operation.has_counter = True
+    elif "min" in named or "max" in named:
+        raise invalid(element, "min and max go with by")
+    elif writes:
+        item.value = _value(element, named)
+        if item.value is None:
+            raise invalid(element, 'an entry that is written needs a value; value="" is the empty string')
+        _check_size(element, item.value)
+    return item
+
+
+def _item(element: Element, attributes: dict[str, str], request: Request) -> Item:
+    item = Item(attributes["key"])
+    suffix = 0
+    if flag(attributes.get("auto-key")):
+        request.auto_keyed.append(item)
+        suffix = limits.AUTO_KEY_SUFFIX_BYTES
+    elif not item.key:
+        raise invalid(element, 'a key cannot be empty, unless it comes with auto-key="true"')
+    _check_key(element, item.key, suffix)
+    if version := attributes.get("version"):
+        item.version = int(version)
+    if ttl := attributes.get("ttl"):
+        item.ttl_ms = milliseconds(ttl)
+    return item
+
+
+def _counter(element: Element, attributes: dict[str, str]) -> Counter:
+    if "encoding" in attributes or "value" in attributes or (element.text or "").strip(XML_SPACE):
+        raise invalid(element, "a counter has by instead of a value")
+    minimum, maximum = optional_int(attributes.get("min")), optional_int(attributes.get("max"))
+    if minimum is not None and maximum is not None and minimum > maximum:
+        raise invalid(element, "min is above max")
+    return Counter(int(attributes["by"]), minimum, maximum)
+
+
+def _value(element: Element, attributes: dict[str, str], default: str | None = None) -> Scalar | None:
+    value, text = attributes.get("value"), element.text
+    if value is None:
+        value = default if text is None else text
+    elif text and text.strip(XML_SPACE):
+        raise invalid(element, "a value is the value attribute or the element's text, not both")
+    if value is None or "encoding" not in attributes:
+        return value
+    try:
+        return base64.b64decode(value.encode().translate(None, XML_SPACE.encode()), validate=True)
+    except ValueError as error:
+        raise invalid(element, f"the value is not base64: {error}") from None
+
+
+def _row(element: Element, operation: str, request: Request) -> Item:
+    item = _item(element, dict(element.items()), request)
+    if operation not in WRITES:
+        item.value = _picks(element)
+        return item
+    columns = item.value = {}
+    for column in element:
+        attributes = dict(column.items())
+        name = checked_name(column, attributes["cn"])
+        if name in columns:
+            raise invalid(column, f"column {name} stands twice in one row")
+        if len(attributes) == 1:
+            columns[name] = column.text or ""
+        elif not flag(attributes.get("remove")):
+            columns[name] = _value(column, attributes, default="")
+        elif operation != "set":
+            raise invalid(column, 'remove="true" goes with set; put and add write the whole row')
+        elif "value" in attributes or (column.text or "").strip(XML_SPACE):
+            raise invalid(column, "a column that is removed has no value")
+        else:
+            columns[name] = None
+    _check_size(element, columns)
+    return item
+
+
+def _picks(element: Element) -> dict[str, None]:
+    return {checked_name(column, column.attrib["cn"]): None for column in element.iterchildren("col")}
+
+
+def _range(element: Element, operation: str) -> Range:
+    attributes = dict(element.items())
+    only = [
+        Item(_check_key(child, child.attrib["key"]), _picks(child)) for child in element.iterchildren("entry", "row")
+    ]
+    prefix, after, _ = (_check_key(element, attributes.get(name, "")) for name in ("key", "after", "before"))
+    # No key is empty, so after="" bounds nothing.
+    bounded = prefix or after or "before" in attributes or only
+    if operation == "delete" and not bounded and not flag(attributes.get("all")):
+        raise invalid(element, 'this range would delete everything; if that is meant, say all="true"')
+    return Range(
+        str(element.tag),
+        prefix,
+        after or None,
+        attributes.get("before"),
+        flag(attributes.get("reverse")),
+        optional_int(attributes.get("limit")),
+        only,
+        _picks(element),
+    )
+
+
+def _check_key(element: Element, key: str, suffix: int = 0) -> str:
+    if size_of(key) + suffix > limits.KEY_BYTES:
+        note = f", {suffix} of them the automatic suffix" if suffix else ""
+        raise Refusal(Error.LimitExceeded, f"a key holds at most {limits.KEY_BYTES:,} bytes{note}", element.sourceline)
+    return key
+
+
+def _check_size(element: Element, value: Scalar | dict[str, Scalar | None]) -> None:
+    if size_of(value) > limits.VALUE_BYTES:
+        raise Refusal(Error.LimitExceeded, "a value or row holds at most 4 MiB", element.sourceline)
+
+
+def _check_whole(request: Request, root: Element) -> None:
+    if request.continue_on_failure:
+        raise invalid(root, f"{WHOLE} cannot continue on failure")
+    count = value_bytes = 0
+    key_bytes = len(request.auto_keyed) * limits.AUTO_KEY_SUFFIX_BYTES
+    for operation in request.operations:
+        if operation.name in ("query", "take"):
+            raise Refusal(Error.InvalidRequest, f"{WHOLE} cannot hold {operation.name}", operation.line)
+        for part in operation.parts:
+            if isinstance(part, Range):
+                raise Refusal(Error.InvalidRequest, f"{WHOLE} cannot hold a range", operation.line)
+            count += len(part)
+            key_bytes += sum(size_of(item.key) for item in part)
+            value_bytes += sum(size_of(item.value) for item in part)
+        for used, limit, what in (
+            (max(count, len(request.operations)), limits.ATOMIC_ITEMS, "1,000 items"),
+            (key_bytes, limits.ATOMIC_KEY_BYTES, "256 KiB of keys"),
+            (value_bytes, limits.ATOMIC_VALUE_BYTES, "4 MiB of values"),
+        ):
+            if used > limit:
+                raise Refusal(Error.LimitExceeded, f"{WHOLE} holds at most {what}", operation.line)

@@ -1,0 +1,1 @@
+"""The process: start-up, workers and shutdown."""

@@ -1,0 +1,58 @@
+"""`ads serve`: checks the set-up, then runs one worker or several."""
+
+import shlex
+from functools import partial
+from pathlib import Path
+
+from ads.model.config import DEFAULT_CONFIG
+from ads.model.errors import StartError
+from ads.protocol.config import load_config
+from ads.serve import admin_token
+from ads.serve.address import Address
+from ads.serve.supervisor import supervise
+from ads.serve.worker import Setup, work
+
+FIRST_STEPS = {
+    "admin": ['<ADS-admin function="create"><dataspace name="Prefs" data-type="key-value"/></ADS-admin>'],
+    "request": [
+        '<ADS-request dataspace="Prefs"><put><entry key="theme" value="dark"/></put></ADS-request>',
+        '<ADS-request dataspace="Prefs"><get><entry key="theme"/></get></ADS-request>',
+    ],
+}
+
+
+def launch(config_file: Path | None, data_dir: Path, address: Address, workers: int) -> None:
+    config = load_config(config_file) if config_file else DEFAULT_CONFIG
+    listeners = address.bind(workers)
+    data_dir = data_dir.absolute()
+    token, token_file = admin_token.from_environment(), None
+    try:
+        data_dir.mkdir(0o700, parents=True, exist_ok=True)
+        is_first = not any(data_dir.iterdir())
+        if not token:
+            token_file = data_dir / admin_token.FILE_NAME
+            is_first = not token_file.exists()
+            token = admin_token.from_file(data_dir)
+    except OSError as error:
+        raise StartError(f"cannot use the data directory {data_dir}: {error}") from None
+
+    url = address.url(listeners[0].getsockname()[1])
+    greet = partial(print, _greeting(url, token_file, is_first), flush=True)
+    setup = Setup(config, data_dir, token, address)
+    if workers == 1:
+        work(setup, listeners[0], greet)
+    else:
+        supervise(setup, listeners, greet)
+
+
+def _greeting(url: str, token_file: Path | None, is_first: bool) -> str:
+    lines = [f"ADS is listening on {url}"]
+    if is_first:
+        token = f"$(cat {shlex.quote(str(token_file))})" if token_file else f"${admin_token.VARIABLE}"
+        lines += [f"The admin token is in {token_file or token}", "", "Create a dataspace, put and get:"]
+        lines += [
+            f"  curl {url}/v1/{route} -H \"Authorization: Bearer {token}\" --data-binary '{body}'"
+            for route, bodies in FIRST_STEPS.items()
+            for body in bodies
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,65 @@
+"""One process that serves, from its start to a clean shutdown."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from ads.http.server import serving
+from ads.model.config import Config
+from ads.node import Node
+from ads.serve.address import Address
+
+if sys.platform == "win32":
+    from asyncio import run
+else:
+    from uvloop import run
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Setup(Struct, frozen=True):
+    config: Config
+    data_dir: Path
+    admin_token: str
+    address: Address
+
+
+def start_logging() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("ads").setLevel(logging.INFO)
+
+
+def work(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], parent: int | None = None) -> None:
+    """Serves until a signal comes, or until the `parent`'s sentinel shows that it has gone."""
+    start_logging()
+    run(_serve(setup, listener, on_ready, parent))
+
+
+async def _serve(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], parent: int | None) -> None:
+    loop = asyncio.get_running_loop()
+    stopping = asyncio.Event()
+    for each in STOP_SIGNALS:
+        signal.signal(each, lambda *_: loop.call_soon_threadsafe(stopping.set))
+    if parent is not None:
+        loop.add_reader(parent, stopping.set)
+
+    node = Node(setup.config, setup.data_dir, setup.admin_token)
+    try:
+        await node.start()
+        # Requests make many short-lived objects and few cycles, so the default pace of collection is waste.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        async with serving(node, [listener], setup.address.tls()):
+            on_ready()
+            await stopping.wait()
+            if parent is not None:
+                loop.remove_reader(parent)
+    finally:
+        await node.stop()

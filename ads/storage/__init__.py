@@ -1,0 +1,1 @@
+"""Commit: how ADS lays out its records and calls a backend."""

@@ -1,0 +1,136 @@
+"""A configured backend, as the rest of ADS calls it: with a timeout, and failing in the protocol's terms."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import plugdb
+from ads.model.config import InstanceConfig
+from ads.model.errors import Error, Refusal, StartError
+from ads.model.limits import MIB
+from ads.storage import layout
+from plugdb import Commit, LogPage, Page, Record
+from plugdb.registry import find_plugin
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+READ_BYTES = 4 * MIB
+PAGE_ROWS = 1024
+COMPLAIN_EVERY_SECONDS = 10
+
+
+class Instance:
+    def __init__(self, config: InstanceConfig, data_dir: Path) -> None:
+        self.id = config.id
+        self.name = config.name
+        try:
+            self.plugin = find_plugin(config.plugin)
+            self._backend = self.plugin.configure(config.settings, data_dir)
+        except plugdb.Misconfigured as error:
+            raise StartError(f"database instance {self.id}: {error}") from error
+        self.timeout: float = self._backend.settings.timeout
+        self.is_open = False
+        self._quiet_until = 0.0
+
+    async def open(self) -> None:
+        """Raises StartError where waiting will not help, and otherwise Unavailable."""
+        try:
+            # A first start may have tables to make, which takes longer than a request should.
+            async with asyncio.timeout(self.timeout * 4):
+                await self._backend.open()
+                await self._check_format()
+        except BaseException as error:
+            await self._backend.close()
+            if isinstance(error, plugdb.Misconfigured):
+                raise StartError(f"database instance {self.id}: {error}") from error
+            if isinstance(error, Exception):
+                raise self._refusal(error, Error.Unavailable) from error
+            raise
+        self.is_open = True
+
+    async def _check_format(self) -> None:
+        key = layout.FORMAT_KEY
+        while not (stored := (await self._backend.read(layout.CATALOG, [key], values=False, budget=1))[0]):
+            try:
+                await self._backend.commit(layout.CATALOG, Commit({key: 0}, {key: Record(layout.FORMAT)}))
+            except plugdb.Conflict:
+                continue
+        if stored.stamp > layout.FORMAT:
+            raise plugdb.Misconfigured(
+                f"it holds data in format {stored.stamp}, but this ADS reads only up to {layout.FORMAT}; upgrade ADS"
+            )
+
+    async def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            await self._backend.close()
+
+    async def read(self, space: str, keys: Sequence[bytes], *, values: bool) -> list[Record | None]:
+        return await self._call(lambda: self._backend.read(space, keys, values=values, budget=READ_BYTES))
+
+    async def stamps(self, space: str, *keys: bytes) -> dict[bytes, int]:
+        """In the shape of a commit's checks."""
+        records = await self.read(space, keys, values=False)
+        return {key: record.stamp if record else 0 for key, record in zip(keys, records, strict=True)}
+
+    async def scan(self, space: str, start: bytes, stop: bytes, *, reverse: bool, limit: int, values: bool) -> Page:
+        return await self._call(
+            lambda: self._backend.scan(
+                space, start, stop, reverse=reverse, limit=limit, values=values, budget=READ_BYTES
+            )
+        )
+
+    async def pages(self, space: str, prefix: bytes, *, values: bool) -> AsyncIterator[list[tuple[bytes, Record]]]:
+        """Every record under a prefix."""
+        start, stop = prefix, layout.successor(prefix)
+        while True:
+            page = await self.scan(space, start, stop, reverse=False, limit=PAGE_ROWS, values=values)
+            if page.rows:
+                yield page.rows
+            if not page.more:
+                return
+            start = page.rows[-1][0] + b"\0"
+            await asyncio.sleep(0)  # An embedded backend answers without yielding.
+
+    async def commit(self, space: str, commit: Commit) -> None:
+        """Raises plugdb.Conflict if a check fails."""
+        on_doubt = Error.OutcomeUnknown if commit.writes or commit.log else Error.Unavailable
+        await self._call(lambda: self._backend.commit(space, commit), on_doubt)
+
+    async def read_log(self, space: str, after: int, limit: int = PAGE_ROWS) -> LogPage:
+        return await self._call(lambda: self._backend.read_log(space, after, limit=limit, budget=READ_BYTES))
+
+    async def drop(self, space: str) -> None:
+        while not await self._call(lambda: self._backend.drop(space)):
+            pass
+
+    async def _call(self, call: Callable[[], Coroutine[Any, Any, T]], on_doubt: Error = Error.Unavailable) -> T:
+        if not self.is_open:
+            raise self.unavailable()
+        try:
+            async with asyncio.timeout(self.timeout):
+                return await call()
+        except plugdb.Conflict:
+            raise
+        except plugdb.Unavailable as error:
+            raise self._refusal(error, Error.Unavailable) from error
+        except Exception as error:
+            raise self._refusal(error, on_doubt) from error
+
+    def unavailable(self) -> Refusal:
+        return Refusal(Error.Unavailable, f"database instance {self.id} is unavailable; it is safe to retry")
+
+    def _refusal(self, cause: Exception, error: Error) -> Refusal:
+        """The cause may name an address, so only the log gets it."""
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + COMPLAIN_EVERY_SECONDS
+            expected = isinstance(cause, plugdb.BackendError | TimeoutError)
+            reason = "no answer in time" if isinstance(cause, TimeoutError) else cause
+            log.warning("database instance %s failed: %s", self.id, reason, exc_info=not expected)
+        if error is Error.Unavailable:
+            return self.unavailable()
+        return Refusal(error, f"database instance {self.id} did not confirm the commit, which may have happened")

@@ -1,0 +1,91 @@
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.embedded import Embedded
+from tests.support.processes import Ads
+from tests.support.stores import STORES
+from tests.support.wire import Space, schema
+
+pytest.register_assert_rewrite("plugdb.testkit")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", params=STORES)
+def store(request, tmp_path_factory):
+    store = STORES[request.param](tmp_path_factory.mktemp(request.param))
+    try:
+        store.start()
+        yield store
+    finally:
+        store.stop()
+
+
+@pytest.fixture(scope="session")
+def server(store, tmp_path_factory):
+    """One service on each store, which tests share by using names of their own."""
+    ads = Ads(tmp_path_factory.mktemp("ads"), config=store.instance())
+    try:
+        yield ads.start()
+        assert ads.stop() == 0
+        assert "Traceback" not in ads.output()
+    finally:
+        ads.kill()
+
+
+@pytest.fixture
+def admin(server):
+    return server.admin
+
+
+@pytest.fixture
+def kv(admin):
+    return admin.new_space()
+
+
+@pytest.fixture
+def lines(admin):
+    """A table in a column dataspace."""
+    tables = schema(lines="level* ms:integer cost:decimal ok:boolean at:datetime note", other="level")
+    return Space(admin, admin.new_space(tables, data_type="column").name, "lines")
+
+
+@pytest.fixture
+def new_ads(tmp_path):
+    """Makes services of the test's own, not yet started."""
+    made = []
+    numbers = itertools.count()
+
+    def make(*options, **keywords):
+        made.append(Ads(tmp_path / f"ads{next(numbers)}", *options, **keywords))
+        return made[-1]
+
+    yield make
+    for ads in made:
+        ads.kill()
+
+
+def pytest_make_parametrize_id(val):
+    """Keeps XML and bodies from swamping a test's name."""
+    return repr(val)[1:40] if isinstance(val, str | bytes) and len(val) > 40 else None
+
+
+@pytest.fixture
+async def embed(tmp_path):
+    """Starts nodes in this process that share one SQLite file."""
+    started = []
+
+    async def start(**options):
+        started.append(Embedded(tmp_path, **options))
+        await started[-1].node.start()
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.on_commit(None)
+        await each.node.stop()

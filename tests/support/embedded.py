@@ -1,0 +1,57 @@
+"""A node inside the test's own loop, on a backend whose commits the test can tamper with."""
+
+import time
+
+from lxml import etree
+
+from ads.model.config import Config, InstanceConfig
+from ads.node import Node
+from plugdb import Unavailable
+from tests.support.wire import Reply, check_valid, tag
+
+TOKEN = "admin"
+
+
+class Embedded:
+    def __init__(self, folder, timeout=0.3):
+        instance = InstanceConfig("main", "sqlite", "main", {"path": "main.db", "timeout": str(timeout)})
+        self.node = Node(Config([instance], "main"), folder, TOKEN)
+        self.instance = self.node._instances[0]
+        self.backend = self.instance._backend
+        self.real_commit = self.backend.commit
+
+    def on_commit(self, tamper):
+        """`tamper(space, commit)` stands in for the backend's commit; None puts the real one back."""
+        self.backend.commit = tamper or self.real_commit
+
+    def fail_after(self, count, applies=lambda space: True):
+        """Lets so many commits through, as if the process or the backend then died."""
+        left = count
+
+        async def commit(space, commit):
+            nonlocal left
+            if applies(space) and (left := left - 1) < 0:
+                raise Unavailable("gone")
+            await self.real_commit(space, commit)
+
+        self.on_commit(commit)
+
+    async def request(self, *operations, key=None, **values):
+        body = tag("ADS-request", *operations, **{"dataspace": "D"} | values).encode()
+        return checked(await self.node.request(TOKEN, body, key, time.monotonic()), "response")
+
+    async def admin(self, function, *content):
+        return checked(await self.node.admin(TOKEN, tag("ADS-admin", *content, function=function).encode()), "admin")
+
+    async def create(self, *content, data_type="key-value", **values):
+        return await self.admin("create", tag("dataspace", *content, name="D", data_type=data_type, **values))
+
+    async def contents(self):
+        reply = (await self.request(tag("get", tag("entry-range", key="")))).ok()
+        return dict(zip(reply.all("key"), reply.all("value"), strict=True))
+
+
+def checked(reply, schema_name):
+    root = etree.fromstring(reply.body)
+    check_valid(root, schema_name)
+    return Reply(None, None, reply.body, root)
