@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import logging
+import types
+from collections.abc import Generator
 from pathlib import Path
 
 from msgspec import Struct
@@ -43,6 +45,15 @@ def refuse(reply_tag: str, error: Exception, root: Element | None = None) -> Rep
     return Reply(render_refusal(reply_tag, error.failure, root), 1, error.error)
 
 
+@types.coroutine
+def next_stage() -> Generator[None, None, None]:
+    """Lets the other requests of this turn of the loop catch up.
+
+    Taking many through one stage at a time keeps that stage's code in the processor's caches.
+    """
+    yield
+
+
 class Node:
     def __init__(self, config: Config, data_dir: Path, admin_token: str) -> None:
         self.limits = config.limits
@@ -61,16 +72,18 @@ class Node:
         await asyncio.gather(*(instance.close() for instance in self._instances))
 
     async def check_ready(self) -> None:
-        await self._catalog.lease.hold()
+        await self._catalog.lease.renew()
 
     async def request(self, token: str, body: bytes, idempotency_key: bytes | None, arrived: float) -> Reply:
         root = None
         try:
+            await next_stage()
             caller = await self.identify(token)
             idempotency = Idempotency(idempotency_key, hashlib.sha256(body).digest()) if idempotency_key else None
             if len(body) <= SMALL_BYTES:
                 root = parse(body, self.limits)
                 request = read_request(root, self.limits, idempotency)
+                await next_stage()
             else:
                 root = await asyncio.to_thread(parse, body, self.limits)
                 request = await asyncio.to_thread(read_request, root, self.limits, idempotency)
@@ -79,7 +92,9 @@ class Node:
             failures = 0
             for result in results:
                 failures += 1 if result.failure else result.failed_items
-            return Reply(render_response(definition, results, root.get("conversation-id")), failures)
+            reply = Reply(render_response(definition, results, root.get("conversation-id")), failures)
+            await next_stage()
+            return reply
         except Exception as error:
             return refuse("ADS-response", error, root)
 

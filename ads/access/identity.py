@@ -23,13 +23,18 @@ class Identities:
         self._services = catalog.system.services
         self._admin_digest = digest(admin_token)
         self._callers: dict[bytes, Caller] = {}
+        self._seen: dict[str, Caller] = {}
         self._indexed_at = -1
 
     async def identify(self, token: str) -> Caller:
-        await self._lease.hold()
+        if not self._lease.is_held():
+            await self._lease.renew()
         if self._indexed_at != self._services.changes:
             self._index()
+        if caller := self._seen.get(token):
+            return caller
         if caller := self._callers.get(digest(token)):
+            self._seen[token] = caller
             return caller
         raise Refusal(Error.Unauthenticated, "the token is unknown or has been revoked")
 
@@ -40,4 +45,5 @@ class Identities:
             for token_digest in service.tokens.values()
         }
         self._callers[self._admin_digest] = ADMIN
+        self._seen = {}
         self._indexed_at = self._services.changes

@@ -30,12 +30,12 @@ class Lease:
         presence = self._system.presences.rows.get(self._id)
         return presence is not None and presence.revision == self._revision
 
-    async def hold(self) -> None:
+    def is_held(self) -> bool:
+        return self._system.is_current(time.perf_counter() - LEASE_SECONDS) and self._is_present()
+
+    async def renew(self) -> None:
         """Make the system instance's mirror current enough for a request that starts now."""
-        now = time.perf_counter()
-        if self._system.is_current(now - LEASE_SECONDS) and self._is_present():
-            return
-        await self._system.refresh(now)
+        await self._system.refresh()
         if not self._is_present() and (not self._signing_in or self._signing_in.done()):
             # Without a lease each request polls for itself, so none has to wait for this write.
             self._signing_in = asyncio.create_task(self._sign_in())

@@ -5,16 +5,18 @@ import time
 from ads.access import policy
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.engine.execution import Execution, Lanes
-from ads.engine.lane import Lane, Outdated, too_late
+from ads.engine.job import Outdated, too_late
+from ads.engine.lane import Lane
 from ads.engine.plan import AutoKeys, plan
 from ads.engine.reply_room import ReplyRoom
 from ads.engine.slices import Context
 from ads.engine.whole import WholeRequest
-from ads.model.dataspaces import Definition
+from ads.model.dataspaces import Definition, Reference
 from ads.model.limits import Limits
 from ads.model.requests import OperationResult, Renderer, Request
-from ads.model.rights import Caller
+from ads.model.rights import Caller, Rights
 
+Target = tuple[Definition, Rights, Lanes]
 Answer = tuple[Definition, list[OperationResult]]
 
 
@@ -24,29 +26,41 @@ class Engine:
         self._empty_reply = ReplyRoom.whole(renderer, limits)
         self._auto_keys = AutoKeys()
         self._lanes: dict[str, Lanes] = {}
+        self._resolved: dict[tuple[str, Reference], Target] = {}
+        self._resolved_at = -1.0
 
     async def execute(self, caller: Caller, request: Request, arrived: float) -> Answer:
         """`arrived` is on the monotonic clock."""
         if request.auto_keyed:
             self._auto_keys.complete(request)
         deadline = None if request.deadline_ms is None else arrived + request.deadline_ms / 1000
-        try:
-            return await self._attempt(caller, request, deadline)
-        except Outdated:
-            await self._catalog.system.refresh()
-            return await self._attempt(caller, request, None)
+        may_retry = True
+        while True:
+            if self._resolved_at != self._catalog.system.polled_at:
+                self._resolved, self._resolved_at = {}, self._catalog.system.polled_at
+            target = self._resolved.get((caller.name, request.dataspace))
+            definition, rights, lanes = target or await self._resolve(caller, request.dataspace)
+            steps = plan(request, definition, rights)
+            if deadline is not None and time.monotonic() >= deadline:
+                raise too_late()
+            context = Context(caller.name, definition, rights, request.continue_on_failure, self._empty_reply, deadline)
+            try:
+                if request.atomic or request.idempotency:
+                    return definition, await lanes.writes.submit(WholeRequest(context, request, steps))
+                return definition, await Execution(context, lanes, steps).run()
+            except Outdated:
+                if not may_retry:
+                    raise
+                may_retry, deadline = False, None
+                await self._catalog.system.refresh()
 
-    async def _attempt(self, caller: Caller, request: Request, deadline: float | None) -> Answer:
-        dataspace, rights = await policy.resolve(self._catalog, caller, request.dataspace)
-        definition = dataspace.definition
-        steps = plan(request, definition, rights)
-        if deadline is not None and time.monotonic() >= deadline:
-            raise too_late()
-        lanes = self._lanes.get(definition.id) or self._open_lanes(dataspace)
-        context = Context(caller.name, definition, request.continue_on_failure, self._empty_reply, deadline)
-        if request.atomic or request.idempotency:
-            return definition, await lanes.writes.submit(WholeRequest(context, request, steps))
-        return definition, await Execution(context, lanes, steps, may_read=policy.may_read_data(rights)).run()
+    async def _resolve(self, caller: Caller, reference: Reference) -> Target:
+        """The answer holds for as long as the copy of the catalogue that it came from."""
+        resolved = self._resolved
+        dataspace, rights = await policy.resolve(self._catalog, caller, reference)
+        lanes = self._lanes.get(dataspace.definition.id) or self._open_lanes(dataspace)
+        target = resolved[caller.name, reference] = dataspace.definition, rights, lanes
+        return target
 
     def _open_lanes(self, dataspace: Dataspace) -> Lanes:
         instance, space = dataspace.home.instance, dataspace.definition.id

@@ -4,6 +4,7 @@ from collections import deque
 
 from msgspec import Struct
 
+from ads.access import policy
 from ads.engine.lane import Lane
 from ads.engine.plan import Step
 from ads.engine.ranges import RangeReader
@@ -24,16 +25,16 @@ class Lanes(Struct, frozen=True):
 
 
 class Execution:
-    def __init__(self, context: Context, lanes: Lanes, steps: list[Step], *, may_read: bool) -> None:
+    def __init__(self, context: Context, lanes: Lanes, steps: list[Step]) -> None:
         self._context = context
         self._lanes = lanes
-        self._may_read = may_read
-        self._results = [OperationResult(step.operation.name, step.operation.table, []) for step in steps]
+        self._results: list[OperationResult] = []
         self._last_to_run = len(steps)
         self._wrote = False
         self._halted = False
         self._work: deque[tuple[Step, list[Item] | Range]] = deque()
         for step in steps:
+            self._results.append(OperationResult(step.operation.name, step.operation.table, []))
             if step.failure or not step.operation.parts:
                 self._work.append((step, []))
                 continue
@@ -106,7 +107,7 @@ class Execution:
         deleting = step.operation.name == "delete"
         reply = self._context.reply.copy()
         try:
-            found = await reader.collect(reply, render=self._may_read)
+            found = await reader.collect(reply, render=policy.may_read_data(self._context.rights))
         except Refusal as refusal:
             self._halt(step, refusal)
             return self._fail(step, span, refusal.failure)
@@ -133,7 +134,7 @@ class Execution:
             position += len(piece.outcomes)
             deleted = [outcome for outcome in piece.outcomes if not outcome.failure]
             count += len(deleted)
-            if self._may_read:
+            if policy.may_read_data(self._context.rights):
                 chunks.append(renderer.render_items(deleted, rows=step.table is not None, written=True))
         return self._add(step, renderer.render_range(span, chunks, more=more, count=count), 0)
 

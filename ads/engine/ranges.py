@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from msgspec import Struct
 
-from ads.engine.lane import Outdated
+from ads.engine.job import Outdated
 from ads.engine.plan import Step
 from ads.engine.reply_room import ReplyRoom
 from ads.model.dataspaces import Definition

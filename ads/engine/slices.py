@@ -5,12 +5,13 @@ from typing import TypeVar
 from msgspec import Struct
 
 from ads.engine.items import apply
-from ads.engine.lane import Job, NoRoom
+from ads.engine.job import Job, NoRoom
 from ads.engine.overlay import Overlay, has_value
 from ads.engine.plan import Step
 from ads.engine.reply_room import ReplyRoom
 from ads.model.dataspaces import Definition
 from ads.model.requests import Item, Outcome
+from ads.model.rights import Rights
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ class Context(Struct, gc=False):
 
     service: str
     definition: Definition
+    rights: Rights
     continue_on_failure: bool
     reply: ReplyRoom
 

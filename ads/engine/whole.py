@@ -2,7 +2,7 @@
 
 import msgspec
 
-from ads.engine.lane import NoRoom
+from ads.engine.job import NoRoom
 from ads.engine.overlay import Overlay, has_value
 from ads.engine.plan import Step
 from ads.engine.slices import Context, ItemJob, Piece

@@ -7,7 +7,7 @@ from functools import partial
 from aiohttp import hdrs, web
 
 from ads.http.body import body_at_hand, read_body
-from ads.http.replies import XML, respond
+from ads.http.replies import XML, XmlResponse
 from ads.model import limits
 from ads.model.errors import Error, Refusal
 from ads.node import Node, refuse
@@ -34,21 +34,21 @@ class Routes:
         methods, handler = self._routes.get(request.path) or ((), self._unknown)
         return handler(request) if request.method in methods or not methods else self._wrong_method(methods)
 
-    async def _request(self, request: web.BaseRequest) -> web.Response:
+    async def _request(self, request: web.BaseRequest) -> web.StreamResponse:
         arrived = time.monotonic()
         try:
             token, body = await self._receive(request, self._node.limits.request_bytes)
             key = _idempotency_key(request)
         except Exception as error:
-            return respond(refuse("ADS-response", error))
-        return respond(await self._node.request(token, body, key, arrived))
+            return XmlResponse(refuse("ADS-response", error))
+        return XmlResponse(await self._node.request(token, body, key, arrived))
 
-    async def _admin(self, request: web.BaseRequest) -> web.Response:
+    async def _admin(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             token, body = await self._receive(request, limits.ADMIN_BODY_BYTES)
         except Exception as error:
-            return respond(refuse("ADS-admin", error))
-        return respond(await self._node.admin(token, body))
+            return XmlResponse(refuse("ADS-admin", error))
+        return XmlResponse(await self._node.admin(token, body))
 
     async def _receive(self, request: web.BaseRequest, limit: int) -> tuple[str, bytes]:
         scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
@@ -59,27 +59,27 @@ class Routes:
             body = await read_body(request, limit, self._node.limits.request_read_seconds)
         return token, body
 
-    async def _health(self, request: web.BaseRequest) -> web.Response:
+    async def _health(self, request: web.BaseRequest) -> web.StreamResponse:
         return web.Response(text="ok\n")
 
-    async def _readiness(self, request: web.BaseRequest) -> web.Response:
+    async def _readiness(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             await self._node.check_ready()
         except Refusal:
             return web.Response(text="the system instance is unavailable\n", status=503)
         return web.Response(text="ok\n")
 
-    async def _schema(self, name: str, request: web.BaseRequest) -> web.Response:
+    async def _schema(self, name: str, request: web.BaseRequest) -> web.StreamResponse:
         return web.Response(body=schema_text(name), headers={hdrs.CONTENT_TYPE: XML})
 
-    async def _unknown(self, request: web.BaseRequest) -> web.Response:
-        return respond(refuse("ADS-response", Refusal(Error.DoesNotExist, f"the routes are {', '.join(self._routes)}")))
+    async def _unknown(self, request: web.BaseRequest) -> web.StreamResponse:
+        return XmlResponse(
+            refuse("ADS-response", Refusal(Error.DoesNotExist, f"the routes are {', '.join(self._routes)}"))
+        )
 
-    async def _wrong_method(self, methods: tuple[str, ...]) -> web.Response:
-        response = respond(refuse("ADS-response", Refusal(Error.OperationNotSupported, f"use {methods[0]}")))
-        response.set_status(405)
-        response.headers[hdrs.ALLOW] = ", ".join(methods)
-        return response
+    async def _wrong_method(self, methods: tuple[str, ...]) -> web.StreamResponse:
+        reply = refuse("ADS-response", Refusal(Error.OperationNotSupported, f"use {methods[0]}"))
+        return XmlResponse(reply, 405, f"Allow: {', '.join(methods)}\r\n")
 
 
 def _idempotency_key(request: web.BaseRequest) -> bytes | None:

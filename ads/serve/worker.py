@@ -62,4 +62,6 @@ async def _serve(setup: Setup, listener: socket.socket, on_ready: Callable[[], N
             if parent is not None:
                 loop.remove_reader(parent)
     finally:
+        for each in STOP_SIGNALS:
+            signal.signal(each, signal.SIG_IGN)
         await node.stop()

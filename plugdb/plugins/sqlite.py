@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import apsw
+import msgspec
 
 from plugdb import (
     Backend,
@@ -41,15 +43,27 @@ CREATE TABLE IF NOT EXISTS log (
 CREATE TABLE IF NOT EXISTS trims (space TEXT PRIMARY KEY, through INTEGER NOT NULL) WITHOUT ROWID;
 """
 BY_KEYS = "FROM carray(?2) AS wanted LEFT JOIN records ON space = ?1 AND key = wanted.value"
+READ = f"SELECT stamp, expires, records.value {BY_KEYS}"
+# One JSON array crosses into Python at a fraction of the cost of a row for each key.
+READ_STAMPS = f"SELECT '[' || group_concat(coalesce('[' || stamp || ',' || expires || ']', 'null')) || ']' {BY_KEYS}"
+CHECK = f"SELECT json_group_array(coalesce(stamp, 0)) {BY_KEYS}"
 TRIMMED = "coalesce((SELECT through FROM trims WHERE space = ?1), 0)"
 HEAD = f"coalesce((SELECT max(position) FROM log WHERE space = ?1), {TRIMMED})"
-UPSERT = """INSERT INTO records VALUES (?, ?, ?, ?, ?)
+UPSERT = """INSERT INTO records VALUES {}
     ON CONFLICT DO UPDATE SET stamp = excluded.stamp, expires = excluded.expires, value = excluded.value"""
 
+decode_records = msgspec.json.Decoder(list[Record | None]).decode
+
+UPSERT_ROWS = 50
 LOCK_POLL_SECONDS = 0.001
 GROUP_SECONDS = 0.01
 DROP_ROWS = 500
 DROP_BYTES = 16 * 2**20
+
+
+@cache
+def upsert(rows: int) -> str:
+    return UPSERT.format(", ".join(["(?1, ?, ?, ?, ?)"] * rows))
 
 
 class SQLiteSettings(Settings, frozen=True, kw_only=True):
@@ -88,6 +102,8 @@ class SQLiteBackend(Backend[SQLiteSettings]):
         layout = self._writer.pragma("user_version")
         self.check_layout(layout)
         self._writer.pragma("journal_mode", "wal")
+        # A longer log lets a checkpoint write a busy page once for many commits.
+        self._writer.pragma("wal_autocheckpoint", 12_000)
         self._writer.pragma("journal_size_limit", 64 * 2**20)
         if not layout:
             self._writer.execute(f"BEGIN IMMEDIATE; {TABLES} PRAGMA user_version = {self.layout}; COMMIT")
@@ -110,10 +126,9 @@ class SQLiteBackend(Backend[SQLiteSettings]):
             raise Unavailable(f"{self._path}: {error}") from error
 
     async def read(self, space: str, keys: Sequence[bytes], *, values: bool, budget: int) -> list[Record | None]:
-        sql = f"SELECT stamp, expires{', records.value' if values else ''} {BY_KEYS}"
-        with self._query(sql, self._prefix + space, apsw.carray(tuple(keys))) as rows:
+        with self._query(READ if values else READ_STAMPS, self._prefix + space, apsw.carray(tuple(keys))) as rows:
             if not values:
-                return [Record(stamp, expires) if stamp else None for stamp, expires in rows]
+                return decode_records(next(rows)[0])
             records: list[Record | None] = []
             for stamp, expires, value in rows:
                 records.append(Record(stamp, expires, unpack(value)) if stamp else None)
@@ -144,15 +159,21 @@ class SQLiteBackend(Backend[SQLiteSettings]):
     def _apply(self, space: str, commit: Commit) -> bool:
         execute = self._writer.execute
         if commit.checks:
-            stamps = execute(f"SELECT stamp {BY_KEYS}", (space, apsw.carray(tuple(commit.checks))))
-            if [stamp or 0 for (stamp,) in stamps] != list(commit.checks.values()):
+            stamps = execute(CHECK, (space, apsw.carray(tuple(commit.checks)))).get
+            if msgspec.json.decode(stamps) != list(commit.checks.values()):
                 return False
-        writes = commit.writes.items()
-        if puts := [(space, key, new.stamp, new.expires, pack(new.value)) for key, new in writes if new]:
-            self._writer.executemany(UPSERT, puts)
-        if len(puts) < len(writes):
-            deleted = apsw.carray(tuple(key for key, new in writes if not new))
-            execute("DELETE FROM records WHERE space = ? AND key IN carray(?)", (space, deleted))
+        puts: list[bytes | int] = []
+        deletes = []
+        for key in sorted(commit.writes):  # In order, neighbours find their pages at hand.
+            if record := commit.writes[key]:
+                puts += (key, record.stamp, record.expires, pack(record.value))
+            else:
+                deletes.append(key)
+        for start in range(0, len(puts), 4 * UPSERT_ROWS):
+            some = puts[start : start + 4 * UPSERT_ROWS]
+            execute(upsert(len(some) // 4), (space, *some))
+        if deletes:
+            execute("DELETE FROM records WHERE space = ? AND key IN carray(?)", (space, apsw.carray(tuple(deletes))))
         if commit.log is not None:
             execute(f"INSERT INTO log VALUES (?1, {HEAD} + 1, ?2)", (space, commit.log))
         return True

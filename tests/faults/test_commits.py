@@ -215,3 +215,24 @@ async def test_dropped_rows_stay_gone_when_clearing_is_cut_short(embed, commits)
     ads.on_commit(None)
     (await ads.create(schema("2.1", t="a"), data_type="column")).ok()
     assert (await ads.request(tag("get", tag("row-range", key=""), table="t"))).ok().all("key", "row") == []
+
+
+@pytest.mark.parametrize("overtaken", [False, True])
+async def test_a_batch_worked_out_behind_a_commit_builds_on_what_really_landed(embed, overtaken):
+    ads, other = await embed(timeout=5), await embed(timeout=5)
+    (await ads.create()).ok()
+    (await ads.request(tag("put", entry("gone", "v")))).ok()
+    behind = []
+
+    async def hold(space, commit):
+        many = tag("put", *(entry(f"{n}", "v") for n in range(300)))
+        behind.append(asyncio.create_task(ads.request(COUNT, tag("add", entry("gone", "again")), many)))
+        await asyncio.sleep(0.05)
+        if overtaken:
+            (await other.request(tag("put", entry("n", by=100)))).ok()
+        await ads.real_commit(space, commit)
+
+    once(ads, hold)
+    (await ads.request(COUNT, tag("delete", entry("gone")))).ok()
+    reply = (await behind[0]).ok()
+    assert (reply.all("value")[0], reply.all("version")[1]) == ("102" if overtaken else "2", "2")

@@ -1,0 +1,106 @@
+"""Jobs that share one read and one commit."""
+
+from typing import Any
+
+from ads.engine.job import Job, NoRoom, Outdated
+from ads.engine.overlay import Overlay, has_value
+from ads.model.limits import MIB
+from ads.storage import layout
+from ads.storage.changes import Changes, encode_entry
+from ads.storage.instance import READ_BYTES
+from ads.storage.writer import Writer
+from plugdb import Record
+
+Records = dict[bytes, Record | None]
+
+BATCH_BYTES = MIB
+"""Checked before each item, so with the largest one on top a commit still fits the contract."""
+
+
+class Batch:
+    """One attempt: `read`, `run`, `commit`, `answer`."""
+
+    def __init__(self, writer: Writer, jobs: list[Job[Any]]) -> None:
+        self._writer = writer
+        self._jobs = jobs
+        self.records: Records = {}
+        self.writes: Records = {}
+        self._changes: list[Changes] = []
+        self._results: list[tuple[Job[Any], Any]] = []
+        self._must_validate = False
+
+    async def read(self) -> None:
+        """Reads values as far as one budget goes, or as far as the first job needs if that cannot be split."""
+        jobs, records = self._jobs, self.records
+        value_keys = dict.fromkeys([key for job in jobs for key in job.value_keys])
+        stamp_keys = {key for job in jobs for key in job.stamp_keys}
+        if new_keys := [key for job in jobs for key in job.new_keys]:
+            stamp_keys.add(layout.FLOOR)
+        if stamp_keys or not value_keys:
+            await self._read([layout.GUARD, *sorted(stamp_keys)], values=False)
+        if value_keys:
+            await self._read([*value_keys] if records else [layout.GUARD, *value_keys], values=True)
+            for _ in range(jobs[0].whole_bytes // READ_BYTES):
+                if not (unread := [key for key in jobs[0].value_keys if not has_value(records, key)]):
+                    break
+                await self._read(unread, values=True)
+        if absent := {layout.TOMBSTONES + key for key in new_keys if records.get(key, True) is None}:
+            await self._read(sorted(absent), values=False)
+
+    async def _read(self, keys: list[bytes], *, values: bool) -> None:
+        found = await self._writer.instance.read(self._writer.space, keys, values=values)
+        self.records.update(zip(keys, found, strict=False))
+
+    def assume(self, ahead: "Batch") -> None:
+        """Go on from a batch whose commit is under way. This attempt is void unless that one lands."""
+        for key in ahead.writes.keys() & self.records.keys():
+            self._must_validate = True
+            self.records[key] = ahead.writes[key]
+            if self.records[key] is None:
+                self.records[layout.TOMBSTONES + key] = ahead.writes[layout.TOMBSTONES + key]
+
+    def run(self) -> list[Job[Any]]:
+        """Returns the jobs for which there was no room."""
+        guard = self.records[layout.GUARD]
+        records = dict(self.records)
+        later = []
+        now = layout.now_ms()
+        room = BATCH_BYTES
+        for job in self._jobs:
+            overlay = Overlay(records, now)
+            try:
+                if not guard or guard.stamp > job.generation:
+                    raise Outdated
+                self._results.append((job, job.run(overlay, room, job is self._jobs[0])))
+            except NoRoom:
+                later.append(job)
+                continue
+            except Exception as error:
+                self._results.append((job, error))
+                continue
+            if job.whole_bytes:
+                self._must_validate = True
+            if overlay.writes:
+                records.update(overlay.writes)
+                self.writes.update(overlay.writes)
+                room -= overlay.weight
+            if overlay.changes:
+                self._changes.append(Changes(job.service, now, overlay.changes))
+        return later
+
+    async def commit(self) -> None:
+        """Raises Conflict if anything that was read has changed."""
+        if self.writes or self._must_validate:
+            checks = {key: record.stamp if record else 0 for key, record in self.records.items()}
+            await self._writer.commit(checks, dict(self.writes), encode_entry(self._changes))
+
+    def answer(self) -> None:
+        for job, result in self._results:
+            if isinstance(result, Exception):
+                job.fail(result)
+            elif not job.done.done():
+                job.done.set_result(result)
+
+    def touching_changes_since(self, before: "Batch") -> list[Job[Any]]:
+        changed = {key for key, record in self.records.items() if before.records.get(key, record) != record}
+        return [job for job in self._jobs if not changed.isdisjoint((*job.value_keys, *job.stamp_keys))]
