@@ -92,9 +92,7 @@ class Node:
             failures = 0
             for result in results:
                 failures += 1 if result.failure else result.failed_items
-            reply = Reply(render_response(definition, results, root.get("conversation-id")), failures)
-            await next_stage()
-            return reply
+            return Reply(render_response(definition, results, root.get("conversation-id")), failures)
         except Exception as error:
             return refuse("ADS-response", error, root)
 

@@ -16,8 +16,8 @@ from plugdb import Conflict
 
 T = TypeVar("T")
 
-BATCH_KEYS = 2000
-OVERLAP_KEYS = 200
+BATCH_KEYS = 4000
+OVERLAP_KEYS = 2000
 """With this much waiting, the next batch is worked out while the last one commits. Less is better left to grow."""
 
 

@@ -22,17 +22,10 @@ NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 def escape(text: str) -> str:
     """For attributes and text alike. The text came out of XML, so it holds nothing that XML cannot carry."""
-    for character, reference in ESCAPES:
-        if character in text:
+    if "&" in text or "<" in text or ">" in text or '"' in text or "\t" in text or "\n" in text or "\r" in text:
+        for character, reference in ESCAPES:
             text = text.replace(character, reference)
     return text
-
-
-def escape_all(texts: list[str]) -> list[str]:
-    """One pass over all of them is far quicker than a call for each."""
-    joined = "\0".join(texts)
-    escaped = escape(joined)
-    return texts if escaped is joined else escaped.split("\0")
 
 
 def attributes(values: Mapping[str, object]) -> str:

@@ -28,13 +28,16 @@ def read_request(root: Element, bounds: limits.Limits, idempotency: Idempotency 
         [],
         set(),
         [],
-        flag(attributes.get("atomic")),
-        flag(attributes.get("continue-on-failure")),
-        optional_int(attributes.get("deadline-ms")),
+        "atomic" in attributes and flag(attributes["atomic"]),
+        "continue-on-failure" in attributes and flag(attributes["continue-on-failure"]),
+        int(attributes["deadline-ms"]) if "deadline-ms" in attributes else None,
         idempotency,
     )
-    request.operations = [_operation(element, request) for element in root]
-    if any(operation.name not in WITH_ITEMS for operation in request.operations):
+    all_known = True
+    for element in root:
+        request.operations.append(operation := _operation(element, request))
+        all_known = all_known and operation.name in WITH_ITEMS
+    if not all_known:
         check_depth(root, bounds)
     if request.atomic or idempotency:
         _check_whole(request, root)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from ads.model.dataspaces import Definition
 from ads.model.errors import Failure
 from ads.model.requests import OperationResult, Outcome, Range, Scalar
-from ads.protocol.markup import DECLARATION, attributes, escape, escape_all, failed_element
+from ads.protocol.markup import DECLARATION, attributes, escape, failed_element
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -34,18 +34,18 @@ class XmlRenderer:
     def render_items(self, outcomes: Sequence[Outcome], *, rows: bool, written: bool) -> bytes:
         tag = "row" if rows else "entry"
         success = ' success="true"' if written else ""
-        keys = escape_all([outcome.key for outcome in outcomes])
-        texts = escape_all([outcome.value if type(outcome.value) is str else "" for outcome in outcomes])
         parts = []
-        for outcome, key, text in zip(outcomes, keys, texts, strict=True):
-            value = outcome.value
+        for outcome in outcomes:
+            key, value = escape(outcome.key), outcome.value
             if outcome.failure:
                 version = f' version="{outcome.version}"' if outcome.version else ""
                 parts.append(failed_element(tag, f' key="{key}"{version}', outcome.failure))
                 continue
             expires = f' expires="{timestamp(outcome.expires)}"' if outcome.expires and not written else ""
             if type(value) is str:
-                parts.append(f'<entry key="{key}"{success} value="{text}" version="{outcome.version}"{expires}/>')
+                parts.append(
+                    f'<entry key="{key}"{success} value="{escape(value)}" version="{outcome.version}"{expires}/>'
+                )
             elif value is None:
                 parts.append(f'<{tag} key="{key}"{success} version="{outcome.version}"{expires}/>')
             elif rows:
@@ -71,13 +71,12 @@ class XmlRenderer:
 
 
 def _columns(columns: dict[str, Scalar]) -> str:
-    texts = escape_all([value if type(value) is str else "" for value in columns.values()])
     return "".join(
         [
-            f'<col cn="{name}">{text}</col>'
+            f'<col cn="{name}">{escape(value)}</col>'
             if isinstance(value, str)
             else f'<col cn="{name}" encoding="base64">{_base64(value)}</col>'
-            for (name, value), text in zip(columns.items(), texts, strict=True)
+            for name, value in columns.items()
         ]
     )
 

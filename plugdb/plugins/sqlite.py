@@ -99,6 +99,7 @@ class SQLiteBackend(Backend[SQLiteSettings]):
         for connection in self._connections:
             connection.set_busy_timeout(int(self.settings.timeout * 1000))
             connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -16000")
+            connection.pragma("temp_store", "memory")  # Where a statement of many rows keeps its undo pages.
         layout = self._writer.pragma("user_version")
         self.check_layout(layout)
         self._writer.pragma("journal_mode", "wal")
