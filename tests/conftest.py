@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.embedded import Embedded
 from tests.support.processes import Ads
-from tests.support.stores import STORES
+from tests.support.stores import STORES, running
 from tests.support.wire import Space, schema
 
 pytest.register_assert_rewrite("plugdb.testkit")
@@ -17,13 +17,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", params=STORES)
-def store(request, tmp_path_factory):
-    store = STORES[request.param](tmp_path_factory.mktemp(request.param))
-    try:
-        store.start()
+def store(request):
+    with running(request.param) as store:
         yield store
-    finally:
-        store.stop()
 
 
 @pytest.fixture(scope="session")
@@ -77,7 +73,7 @@ def pytest_make_parametrize_id(val):
 
 @pytest.fixture
 async def embed(tmp_path):
-    """Starts nodes in this process that share one SQLite file."""
+    """Starts nodes in this process that share one SQLite file, unless they are given a store."""
     started = []
 
     async def start(**options):
@@ -89,3 +85,17 @@ async def embed(tmp_path):
     for each in started:
         each.on_commit(None)
         await each.node.stop()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leaves out the stores that a test's `stores` mark does not name, and keeps each store's tests together."""
+
+    def store_of(item):
+        return getattr(item, "callspec", None) and item.callspec.params.get("store")
+
+    items[:] = [
+        item for item in items if not (mark := item.get_closest_marker("stores")) or store_of(item) in mark.args
+    ]
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(store_of(item) or item.path.stem))

@@ -55,6 +55,11 @@ class Writer:
             self._stamp = None
             try:
                 await self.instance.commit(self.space, Commit(checks, writes, log))
+            except Conflict:
+                # A driver that sent the commit twice would make it conflict with itself.
+                self._stamp = await self._read_mark()
+                if self._stamp != mark.stamp:
+                    raise
             except Refusal as refusal:
                 if refusal.error is not Error.OutcomeUnknown:
                     raise

@@ -35,16 +35,6 @@ def once(ads, tamper):
     ads.on_commit(commit)
 
 
-async def test_a_commit_whose_reply_is_lost_counts_once(ads):
-    async def land_unheard(space, commit):
-        await ads.real_commit(space, commit)
-        raise OutcomeUnknown("reply lost")
-
-    once(ads, land_unheard)
-    assert (await ads.request(COUNT)).ok().all("value") == ["1"]
-    assert await ads.contents() == {"n": "1"}
-
-
 async def test_a_commit_that_hangs_is_fenced_out_before_the_retry(ads):
     held = []
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.processes import instance_tag
 from tests.support.wire import ROOT
 
 SOURCES = ["ads", "plugdb", "xsd", "pyproject.toml", "README.md", "LICENSE"]
@@ -59,3 +60,16 @@ def test_an_installed_ads_serves_requests(packaged, checkout, tmp_path, new_ads)
     space.put("k", "v")
     assert space.contents() == {"k": "v"}
     assert ads.admin.http("GET", "/xsd/response.xsd")[0] == 200
+
+
+def test_the_example_plugin_is_found_by_its_entry_point_and_passes_the_kit(checkout, tmp_path, new_ads):
+    example = shutil.copytree(ROOT / "docs" / "example-plugin", tmp_path / "example")
+    assert len((example / "ads_journal.py").read_text().splitlines()) < 150
+    programs = install(tmp_path / "venv", checkout, example)
+    (example / "ads_journal.py").unlink()
+    run(programs / "python", "-m", "pytest", "-q", cwd=example)
+    ads = new_ads(program=[programs / "ads"], config=instance_tag("main", "journal", {"folder": "journals"})).start()
+    space = ads.admin.new_space()
+    space.put("k", "v")
+    assert space.by(ads.restart().admin).contents() == {"k": "v"}
+    assert ads.admin.admin("get-dataspace-types").all("version", "database-impl")[0] == "1.0.0"

@@ -7,14 +7,16 @@ from lxml import etree
 from ads.model.config import Config, InstanceConfig
 from ads.node import Node
 from plugdb import Unavailable
-from tests.support.wire import Reply, check_valid, tag
+from tests.support.wire import Reply, check_valid, tag, unique
 
 TOKEN = "admin"
 
 
 class Embedded:
-    def __init__(self, folder, timeout=0.3):
-        instance = InstanceConfig("main", "sqlite", "main", {"path": "main.db", "timeout": str(timeout)})
+    def __init__(self, folder, timeout=0.5, store=None):
+        settings = store.settings() | {"namespace": unique("t")} if store else {"path": "main.db"}
+        plugin = store.plugin if store else "sqlite"
+        instance = InstanceConfig("main", plugin, "main", settings | {"timeout": str(timeout)})
         self.node = Node(Config([instance], "main"), folder, TOKEN)
         self.instance = self.node._instances[0]
         self.backend = self.instance._backend

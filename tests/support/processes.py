@@ -59,8 +59,14 @@ class Process:
         return eventually(alive_and_ready, seconds, ignoring)
 
     def signal(self, number):
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, number)
+        """To the whole group, and to children that have left it, as PostgreSQL's do."""
+        for group in (self.process.pid, *self.children()):
+            with suppress(ProcessLookupError):
+                os.killpg(group, number)
+
+    def children(self):
+        found = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True, text=True)
+        return list(map(int, found.stdout.split()))
 
     def kill(self):
         if self.process and self.process.returncode is None:

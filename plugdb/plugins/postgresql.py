@@ -1,0 +1,220 @@
+"""PostgreSQL. The namespace is a schema, and every call is one statement, so a stalled node holds no lock."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import asyncpg
+
+from plugdb import (
+    Backend,
+    Commit,
+    Conflict,
+    LogPage,
+    Misconfigured,
+    OutcomeUnknown,
+    Page,
+    Record,
+    Settings,
+    Unavailable,
+    pack,
+    unpack,
+)
+
+log = logging.getLogger(__name__)
+
+CONNECTIONS = 8
+DROP_ROWS = 2000
+DROP_BYTES = 64 * 2**20
+
+TRIMMED = "coalesce((SELECT through FROM trims WHERE space = $1), 0)"
+HEAD = f"coalesce((SELECT max(position) FROM log WHERE space = $1), {TRIMMED})"
+# LIMIT keeps the planner to one index look-up for each key, whatever its statistics say.
+HELD = "LEFT JOIN LATERAL (SELECT ctid, * FROM records WHERE space = $1 AND key = wanted.key LIMIT 1) AS held ON true"
+
+# Keys are bytea, so that no collation has a say in their order. The lock makes log positions follow commit
+# order, which a sequence would not.
+TABLES = f"""
+CREATE TABLE records (
+    space text COLLATE "C", key bytea, stamp bigint NOT NULL, expires bigint NOT NULL, value bytea NOT NULL,
+    PRIMARY KEY (space, key)) WITH (fillfactor = 70);
+CREATE TABLE log (space text COLLATE "C", position bigint, entry bytea NOT NULL, PRIMARY KEY (space, position));
+CREATE TABLE trims (space text COLLATE "C" PRIMARY KEY, through bigint NOT NULL);
+CREATE TABLE layout (version integer NOT NULL);
+ALTER TABLE records ALTER value SET STORAGE EXTERNAL;
+ALTER TABLE log ALTER entry SET STORAGE EXTERNAL;
+CREATE FUNCTION checked_commit(text, bytea[], bigint[], bytea[], bigint[], bigint[], bytea[], bytea[], bytea)
+RETURNS boolean LANGUAGE plpgsql AS $body$
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN SET LOCAL synchronous_commit = on; END IF;
+    PERFORM pg_advisory_xact_lock(hashtextextended(current_schema() || '/' || $1, 0));
+    IF EXISTS (SELECT FROM unnest($2, $3) AS wanted (key, stamp) {HELD}
+               WHERE coalesce(held.stamp, 0) <> wanted.stamp) THEN
+        RETURN false;
+    END IF;
+    INSERT INTO records SELECT $1, * FROM unnest($4, $5, $6, $7) ON CONFLICT (space, key)
+        DO UPDATE SET stamp = excluded.stamp, expires = excluded.expires, value = excluded.value;
+    IF cardinality($8) > 0 THEN
+        DELETE FROM records WHERE ctid = ANY (ARRAY(SELECT held.ctid FROM unnest($8) AS wanted (key) {HELD}));
+    END IF;
+    IF $9 IS NOT NULL THEN INSERT INTO log VALUES ($1, {HEAD} + 1, $9); END IF;
+    RETURN true;
+END $body$;
+"""
+COMMIT = "SELECT checked_commit($1, $2, $3, $4, $5, $6, $7, $8, $9)"
+
+
+def within_budget(query: str, column: str, order: str, budget: str) -> str:
+    """The query's rows, in order, until the column's sizes have reached the budget."""
+    spent = f"sum(octet_length({column})) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) - octet_length({column})"
+    return (
+        f"SELECT * FROM (SELECT *, {spent} AS spent FROM ({query}) AS q) AS q WHERE spent < {budget} ORDER BY {order}"
+    )
+
+
+WANTED = f"FROM unnest($2::bytea[]) WITH ORDINALITY AS wanted (key, n) {HELD}"
+READ_STAMPS = f"SELECT stamp, expires {WANTED} ORDER BY n"
+READ = within_budget(f"SELECT stamp, expires, coalesce(value, '') AS value, n {WANTED}", "value", "n", "$3")
+ENTRIES = "SELECT position, entry FROM log WHERE space = $1 AND position > $2 ORDER BY position LIMIT $3"
+READ_LOG = f"""SELECT {HEAD}, {TRIMMED}, array_agg(position), array_agg(entry)
+    FROM ({within_budget(ENTRIES, "entry", "position", "$4")}) AS q"""
+TRIM = """WITH gone AS (DELETE FROM log WHERE space = $1 AND position <= $2)
+    INSERT INTO trims VALUES ($1, $2) ON CONFLICT (space) DO UPDATE SET through = greatest(trims.through, $2)"""
+
+FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+REFUSALS = (asyncpg.InsufficientResourcesError, asyncpg.ReadOnlySQLTransactionError)
+MISTAKES = (
+    asyncpg.InvalidAuthorizationSpecificationError,
+    asyncpg.InvalidCatalogNameError,
+    asyncpg.SyntaxOrAccessError,
+)
+
+
+class PostgreSQLSettings(Settings, frozen=True, kw_only=True):
+    url: str
+
+
+async def _keep_session(connection: object) -> None:
+    """The pool's own reset would cost a round trip for each call."""
+
+
+class PostgreSQLBackend(Backend[PostgreSQLSettings]):
+    settings_type = PostgreSQLSettings
+
+    def __init__(self, settings: PostgreSQLSettings, data_dir: Path) -> None:
+        super().__init__(settings, data_dir)
+        self._pool: Any = None
+
+    async def open(self) -> None:
+        schema = f'"{self.settings.namespace}"'
+        session = {
+            "application_name": "ads",
+            "search_path": schema,
+            "default_transaction_isolation": "read committed",
+            "statement_timeout": str(round(self.settings.timeout * 1000)),
+            "idle_in_transaction_session_timeout": str(round(self.settings.timeout * 1000)),
+            # Every statement follows an index, and a plan made while a table was small must not outlive that.
+            "plan_cache_mode": "force_generic_plan",
+            "enable_seqscan": "off",
+            "enable_bitmapscan": "off",
+            "jit": "off",
+        }
+        try:
+            self._pool = asyncpg.create_pool(
+                self.settings.url, min_size=0, max_size=CONNECTIONS, reset=_keep_session, server_settings=session
+            )
+            await self._pool
+            async with self._pool.acquire() as connection, connection.transaction():
+                await self._prepare(connection, schema)
+        except ValueError as error:
+            raise Misconfigured("the setting url must look like postgresql://user:password@host:5432/name") from error
+        except MISTAKES as error:
+            raise Misconfigured(str(error)) from error
+        except FAILURES as error:
+            raise Unavailable(str(error)) from error
+
+    async def _prepare(self, connection: Any, schema: str) -> None:
+        await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", schema)
+        # The catalogue is queried, since a name look-up could use what was cached before the lock.
+        tables = "SELECT count(*) FROM pg_tables WHERE schemaname = $1 AND tablename = 'layout'"
+        schemas = "SELECT count(*) FROM pg_namespace WHERE nspname = $1"
+        if not await connection.fetchval(schemas, self.settings.namespace):
+            await connection.execute(f"CREATE SCHEMA {schema}")
+        if not await connection.fetchval(tables, self.settings.namespace):
+            await connection.execute(f"{TABLES} INSERT INTO layout VALUES ({self.layout})")
+        self.check_layout(await connection.fetchval(f"SELECT version FROM {schema}.layout"))
+        if await connection.fetchval("SHOW fsync") == "off":
+            log.warning("PostgreSQL runs with fsync off, so a power loss can take acknowledged writes with it")
+
+    async def close(self) -> None:
+        if pool := self._pool:
+            self._pool = None
+            pool.terminate()
+
+    async def _fetch(self, sql: str, *arguments: object) -> list[Any]:
+        sent = False
+        try:
+            async with self._pool.acquire() as connection:
+                sent = True
+                try:
+                    rows: list[Any] = await connection.fetch(sql, *arguments)
+                except BaseException:
+                    connection.terminate()  # Or the pool would wait for a hung server to confirm the cancel.
+                    raise
+                return rows
+        except FAILURES as error:
+            in_doubt = sent and sql is COMMIT and not isinstance(error, REFUSALS)
+            raise (OutcomeUnknown if in_doubt else Unavailable)(str(error)) from error
+
+    async def read(self, space: str, keys: Sequence[bytes], *, values: bool, budget: int) -> list[Record | None]:
+        if not values:
+            return [Record(*row) if row[0] else None for row in await self._fetch(READ_STAMPS, space, keys)]
+        rows = await self._fetch(READ, space, keys, budget)
+        return [Record(row[0], row[1], unpack(row[2])) if row[0] else None for row in rows]
+
+    async def scan(
+        self, space: str, start: bytes, stop: bytes, *, reverse: bool, limit: int, values: bool, budget: int
+    ) -> Page:
+        order = "key DESC" if reverse else "key"
+        sql = f"""SELECT key, stamp, expires{", value" if values else ""} FROM records
+            WHERE space = $1 AND key >= $2 AND key < $3 ORDER BY {order} LIMIT $4"""
+        if not values:
+            rows = await self._fetch(sql, space, start, stop, limit)
+            return Page([(key, Record(stamp, expires)) for key, stamp, expires in rows], more=len(rows) == limit)
+        rows = await self._fetch(within_budget(sql, "value", order, "$5"), space, start, stop, limit, budget)
+        more = len(rows) == limit or (bool(rows) and rows[-1]["spent"] + len(rows[-1]["value"]) >= budget)
+        return Page([(key, Record(stamp, expires, unpack(value))) for key, stamp, expires, value, _ in rows], more)
+
+    async def commit(self, space: str, commit: Commit) -> None:
+        puts = {key: record for key, record in commit.writes.items() if record}
+        ((landed,),) = await self._fetch(
+            COMMIT,
+            space,
+            list(commit.checks),
+            list(commit.checks.values()),
+            list(puts),
+            [record.stamp for record in puts.values()],
+            [record.expires for record in puts.values()],
+            [pack(record.value) for record in puts.values()],
+            [key for key in commit.writes if key not in puts],
+            commit.log,
+        )
+        if not landed:
+            raise Conflict
+
+    async def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:
+        ((head, trimmed, positions, entries),) = await self._fetch(READ_LOG, space, after, limit, budget)
+        return LogPage(sorted(zip(positions or (), entries or (), strict=True)), head, trimmed)
+
+    async def trim_log(self, space: str, through: int) -> None:
+        await self._fetch(TRIM, space, through)
+
+    async def drop(self, space: str) -> bool:
+        for table, column in (("records", "value"), ("log", "entry")):
+            some = f"SELECT ctid AS id, {column} FROM {table} WHERE space = $1 LIMIT {DROP_ROWS}"
+            ids = f"SELECT id FROM ({within_budget(some, column, 'id', str(DROP_BYTES))}) AS q"
+            if await self._fetch(f"DELETE FROM {table} WHERE ctid = ANY (ARRAY({ids})) RETURNING 1", space):
+                return False
+        await self._fetch("DELETE FROM trims WHERE space = $1", space)
+        return True
