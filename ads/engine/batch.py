@@ -24,7 +24,7 @@ class Batch:
         self._writer = writer
         self._jobs = jobs
         self.records: Records = {}
-        self.writes: Records = {}
+        self._writes: Records = {}
         self._changes: list[Changes] = []
         self._results: list[tuple[Job[Any], Any]] = []
         self._must_validate = False
@@ -51,14 +51,6 @@ class Batch:
         found = await self._writer.instance.read(self._writer.space, keys, values=values)
         self.records.update(zip(keys, found, strict=False))
 
-    def assume(self, ahead: "Batch") -> None:
-        """Go on from a batch whose commit is under way. This attempt is void unless that one lands."""
-        for key in ahead.writes.keys() & self.records.keys():
-            self._must_validate = True
-            self.records[key] = ahead.writes[key]
-            if self.records[key] is None:
-                self.records[layout.TOMBSTONES + key] = ahead.writes[layout.TOMBSTONES + key]
-
     def run(self) -> list[Job[Any]]:
         """Returns the jobs for which there was no room."""
         guard = self.records[layout.GUARD]
@@ -82,7 +74,7 @@ class Batch:
                 self._must_validate = True
             if overlay.writes:
                 records.update(overlay.writes)
-                self.writes.update(overlay.writes)
+                self._writes.update(overlay.writes)
                 room -= overlay.weight
             if overlay.changes:
                 self._changes.append(Changes(job.service, now, overlay.changes))
@@ -90,9 +82,9 @@ class Batch:
 
     async def commit(self) -> None:
         """Raises Conflict if anything that was read has changed."""
-        if self.writes or self._must_validate:
+        if self._writes or self._must_validate:
             checks = {key: record.stamp if record else 0 for key, record in self.records.items()}
-            await self._writer.commit(checks, dict(self.writes), encode_entry(self._changes))
+            await self._writer.commit(checks, self._writes, encode_entry(self._changes))
 
     def answer(self) -> None:
         for job, result in self._results:

@@ -6,6 +6,7 @@ The log is at `l`, in order of versionstamps. An entry too long for one value is
 
 import secrets
 import struct
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -43,6 +44,9 @@ FINE_CONFLICT_BYTES = 200_000
 COMMIT_WINDOW_VERSIONS = 60_000_000
 """Well above the five seconds within which a transaction must commit."""
 
+_loading = threading.Lock()
+"""The binding loads once in a process, and not safely from two threads."""
+
 
 class FoundationDBSettings(Settings, frozen=True, kw_only=True):
     cluster_file: str | None = None
@@ -53,7 +57,8 @@ class FoundationDBBackend(BlockingBackend[FoundationDBSettings]):
 
     def connect(self) -> "FoundationDBStore":
         try:
-            fdb.api_version(API_VERSION)
+            with _loading:
+                fdb.api_version(API_VERSION)
         except Exception as error:
             raise Misconfigured(
                 f"{error} Install FoundationDB's client library, and the binding of the same release, "
@@ -116,7 +121,7 @@ class FoundationDBStore:
                 transaction.commit().wait()
                 return result
             except fdb.FDBError as error:
-                if once and committing and not fdb.predicates.is_retryable_not_committed(error.code):
+                if once and committing and not fdb.predicates.is_retryable_not_committed(error):
                     raise OutcomeUnknown(str(error)) from error
                 try:
                     transaction.on_error(error.code).wait()

@@ -208,15 +208,14 @@ async def test_dropped_rows_stay_gone_when_clearing_is_cut_short(embed, commits)
 
 
 @pytest.mark.parametrize("overtaken", [False, True])
-async def test_a_batch_worked_out_behind_a_commit_builds_on_what_really_landed(embed, overtaken):
+async def test_a_request_that_queues_behind_a_commit_builds_on_what_really_landed(embed, overtaken):
     ads, other = await embed(timeout=5), await embed(timeout=5)
     (await ads.create()).ok()
     (await ads.request(tag("put", entry("gone", "v")))).ok()
     behind = []
 
     async def hold(space, commit):
-        many = tag("put", *(entry(f"{n}", "v") for n in range(300)))
-        behind.append(asyncio.create_task(ads.request(COUNT, tag("add", entry("gone", "again")), many)))
+        behind.append(asyncio.create_task(ads.request(COUNT, tag("add", entry("gone", "again")))))
         await asyncio.sleep(0.05)
         if overtaken:
             (await other.request(tag("put", entry("n", by=100)))).ok()

@@ -3,9 +3,10 @@ import socket
 import happybase
 import pytest
 
-from plugdb import Commit, Record, Unavailable
+from plugdb import MAX_COMMIT_BYTES, Commit, Record, Unavailable
 from plugdb.registry import find_plugin
 from plugdb.testkit import log_all, scan_all
+from tests.support.processes import free_port, is_listening
 from tests.support.proxy import Proxy
 from tests.support.wire import Space, row, schema, unique
 
@@ -16,8 +17,8 @@ pytestmark = pytest.mark.stores("hbase")
 async def connect(store, tmp_path):
     opened = []
 
-    async def connect(port=None):
-        opened.append(find_plugin("hbase").configure(store.settings(port), tmp_path))
+    async def connect(port=None, **settings):
+        opened.append(find_plugin("hbase").configure(store.settings(port) | settings, tmp_path))
         await opened[-1].open()
         return opened[-1]
 
@@ -76,3 +77,16 @@ async def test_a_connection_that_was_closed_while_idle_is_replaced(connect):
     for connection in backend._store._gateway._connections.values():
         connection.transport.sock.shutdown(socket.SHUT_RD)
     assert await backend.read("s", [b"k"], values=True, budget=1) == [None]
+
+
+async def test_the_framed_transport_and_the_compact_protocol(store, connect):
+    port, space = free_port(), unique("s")
+    gateway = store.gateway(port, "--framed", "--compact").launch()
+    try:
+        gateway.wait_until(lambda: is_listening(port))
+        backend = await connect(port, transport="framed", protocol="compact")
+        largest = Record(1, 0, b"\xff" * (MAX_COMMIT_BYTES - 99))
+        await backend.commit(space, Commit({b"k": 0}, {b"k": largest}, largest.value))
+        assert await scan_all(backend, space) == [(b"k", largest)]
+    finally:
+        gateway.kill()

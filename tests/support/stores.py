@@ -199,7 +199,7 @@ class HBase(Store):
             "hbase.unsafe.stream.capability.enforce": "false",
             "hbase.wal.provider": "filesystem",
             "hbase.zookeeper.property.clientPort": free_port(),
-            "hbase.regionserver.thrift.port": self.port,
+            "hbase.regionserver.thrift.framed.max_frame_size_in_mb": 16,
             **dict.fromkeys(("hbase.master.port", "hbase.regionserver.port"), 0),
             **{f"hbase.{part}.info.port": -1 for part in ("master", "regionserver", "thrift")},
         }
@@ -219,7 +219,12 @@ class HBase(Store):
         java += ["-cp", f"{self.folder}:{classpath.read_text()}"]
         self.master = Process([*java, "org.apache.hadoop.hbase.master.HMaster", "start"], self.folder / "master.log")
         self.master.launch().wait_until(lambda: is_listening(site["hbase.zookeeper.property.clientPort"]))
-        self.servers = [Process([*java, "org.apache.hadoop.hbase.thrift.ThriftServer"], self.folder / "thrift.log")]
+        self.java = java
+        self.servers = [self.gateway(self.port)]
+
+    def gateway(self, port, *options):
+        command = [*self.java, "org.apache.hadoop.hbase.thrift.ThriftServer", "--port", port, *options]
+        return Process(command, self.folder / f"thrift{port}.log")
 
     def wait_until_ready(self):
         import happybase
