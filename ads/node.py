@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 import types
-from collections.abc import Generator
+from collections.abc import AsyncGenerator, Generator, Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,15 +14,21 @@ from ads.admin.dispatch import administer, is_change
 from ads.admin.startup import Startup
 from ads.catalog.catalog import Catalog
 from ads.engine.engine import Engine
+from ads.engine.lanes import AllLanes
+from ads.events.courier import Outbox, Post
+from ads.events.feeds import Feeds
+from ads.events.watch import Watches
 from ads.model.config import Config
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Idempotency
 from ads.protocol.admin import read_command, render_answer
 from ads.protocol.documents import SMALL_BYTES, Element, parse
+from ads.protocol.events import XmlEventRenderer, read_watch
 from ads.protocol.refusals import render_refusal
 from ads.protocol.requests import read_request
 from ads.protocol.responses import XmlRenderer, render_response
 from ads.storage.instance import Instance
+from ads.upkeep.steward import Steward
 
 log = logging.getLogger(__name__)
 
@@ -55,19 +61,28 @@ def next_stage() -> Generator[None, None, None]:
 
 
 class Node:
-    def __init__(self, config: Config, data_dir: Path, admin_token: str) -> None:
+    def __init__(self, config: Config, data_dir: Path, admin_token: str, post: Post) -> None:
         self.limits = config.limits
         self._instances = [Instance(each, data_dir) for each in config.instances]
         self._catalog = Catalog(self._instances, config.system_instance)
         self._startup = Startup(self._catalog, config.dataspaces)
-        self._engine = Engine(self._catalog, XmlRenderer(), config.limits)
-        self.identify = Identities(self._catalog, admin_token).identify
+        lanes, feeds, identities = AllLanes(self._catalog), Feeds(self._catalog), Identities(self._catalog, admin_token)
+        self._engine = Engine(self._catalog, lanes, XmlRenderer(), config.limits)
+        self._watches = Watches(self._catalog, identities, feeds, XmlEventRenderer())
+        outbox = Outbox(self._catalog, feeds, XmlEventRenderer(), post)
+        self._stewards = [Steward(outbox, home, lanes, config.limits) for home in self._catalog.mirrors.values()]
+        self._feeds = feeds
+        self.identify = identities.identify
 
     async def start(self) -> None:
         await self._startup.begin()
+        for steward in self._stewards:
+            steward.start()
 
     async def stop(self) -> None:
         await self._startup.stop()
+        await asyncio.gather(*(steward.stop() for steward in self._stewards))
+        await self._feeds.stop()
         await self._catalog.lease.release()
         await asyncio.gather(*(instance.close() for instance in self._instances))
 
@@ -109,6 +124,12 @@ class Node:
             )
         except Exception as error:
             return refuse("ADS-admin", error, root)
+
+    def watch(
+        self, token: str, parameters: Iterable[tuple[str, str]], last_id: str | None
+    ) -> AsyncGenerator[bytes, None]:
+        """Server-sent events. Before the first, a Refusal says why there will be none."""
+        return self._watches.stream(token, *read_watch(parameters, last_id))
 
 
 def _drop_content(root: Element) -> None:

@@ -31,6 +31,8 @@ class BlockingStore(Protocol):
 
     def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage: ...
 
+    def log_heads(self, spaces: Sequence[str]) -> list[int]: ...
+
     def trim_log(self, space: str, through: int) -> None: ...
 
     def drop(self, space: str) -> bool: ...
@@ -74,6 +76,9 @@ class BlockingBackend(Backend[SettingsT], Generic[SettingsT]):
 
     async def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:
         return await self._run(partial(self._store.read_log, space, after, limit=limit, budget=budget))
+
+    async def log_heads(self, spaces: Sequence[str]) -> list[int]:
+        return await self._run(partial(self._store.log_heads, spaces))
 
     async def trim_log(self, space: str, through: int) -> None:
         await self._run(partial(self._store.trim_log, space, through))

@@ -3,7 +3,6 @@
 Versions, expiry, rights, retries and data types are all written once, above this contract.
 """
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +20,6 @@ MAX_KEYS = 8192
 MAX_COMMIT_BYTES = 6 * 2**20
 """The most that a commit's packed values and twice its written keys add up to. Its log entry may be as long."""
 
-LOG_POLL_SECONDS = 0.02
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
@@ -112,10 +110,9 @@ class Backend(ABC, Generic[SettingsT]):
     async def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:
         """The entries that follow a position, with none skipped: `limit` at most, which may be 0."""
 
-    async def wait_for_log(self, space: str, after: int) -> None:
-        """Return once the log may have grown past a position. Override this where the engine can notify."""
-        while (await self.read_log(space, after, limit=0, budget=1)).head <= after:
-            await asyncio.sleep(LOG_POLL_SECONDS)
+    async def log_heads(self, spaces: Sequence[str]) -> list[int]:
+        """Each log's head. ADS polls this for hints that other nodes wrote, so override it to ask in one go."""
+        return [(await self.read_log(space, 0, limit=0, budget=1)).head for space in spaces]
 
     @abstractmethod
     async def trim_log(self, space: str, through: int) -> None:

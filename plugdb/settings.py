@@ -13,3 +13,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
 
     timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 5.0
     """Seconds after which ADS cancels a call."""
+
+    backlog_bytes: Annotated[int, msgspec.Meta(gt=0)] = 2**30
+    """The most that ADS lets a space's log hold."""

@@ -266,14 +266,16 @@ class BackendContract:
         await backend.commit(space, Commit({}, {}, b"4"))
         assert [data for _, data in await log_all(backend, space, third[0])] == [b"4"]
 
-    async def test_a_waiter_wakes_when_another_node_appends(self, connect: Connect, space: str) -> None:
+    async def test_log_heads_show_what_another_node_appended(self, connect: Connect, space: str) -> None:
         one, other = await connect(), await connect()
-        waiter = asyncio.create_task(one.wait_for_log(space, 0))
-        await asyncio.sleep(0.05)
-        await other.commit(space, Commit({}, {}, b"news"))
-        await asyncio.wait_for(waiter, 30)
-        await asyncio.wait_for(one.wait_for_log(space, 0), 30)
-        assert [data for _, data in await log_all(one, space)] == [b"news"]
+        spaces = [f"{space}{n}" for n in range(3)]
+        assert await one.log_heads(spaces) == [0, 0, 0]
+        for each in (spaces[0], spaces[2], spaces[2]):
+            await other.commit(each, Commit({}, {}, b"news"))
+        await other.commit(spaces[1], Commit({}, {b"unlogged": Record(1)}))
+        first, last = [(await log_all(other, each))[-1][0] for each in spaces[::2]]
+        await other.trim_log(spaces[0], first)
+        assert await one.log_heads(spaces) == [first, 0, last]
 
     async def test_drop_removes_one_space_and_no_other(self, backend: Store, space: str) -> None:
         rows = [(b"%04d" % n, Record(1, 0, {"c": "v"})) for n in range(1200)]

@@ -1,9 +1,11 @@
 import itertools
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.embedded import Embedded
+from tests.support.events import Receiver, Watcher
 from tests.support.processes import Ads
 from tests.support.stores import STORES, running
 from tests.support.wire import Space, schema
@@ -64,6 +66,18 @@ def new_ads(tmp_path):
     yield make
     for ads in made:
         ads.kill()
+
+
+@pytest.fixture
+def new_receiver():
+    with ExitStack() as stack:
+        yield lambda admin: stack.enter_context(closing(Receiver(admin)))
+
+
+@pytest.fixture
+def watch():
+    with ExitStack() as stack:
+        yield lambda space, **options: stack.enter_context(closing(Watcher(space.client, space.name, **options)))
 
 
 def pytest_make_parametrize_id(val):

@@ -8,7 +8,11 @@ from ads.model.rights import ALL_RIGHTS, NO_RIGHTS, C, Caller, D, R, Rights, U, 
 
 DATA_RIGHTS = {"add": C, "put": C | U, "set": U, "get": R, "delete": D, "query": R, "take": R | D}
 
-OPEN_TO_SERVICES = frozenset(("create", "remove", "authorize", "get-dataspaces", "get-dataspace-schema"))
+OPEN_TO_SERVICES = frozenset(("create", "remove", "authorize", "get-dataspaces", "get-dataspace-schema")) | {
+    "add-listener",
+    "remove-listener",
+    "get-listeners",
+}
 
 
 def rights_on(definition: Definition, caller: Caller) -> Rights:
@@ -70,12 +74,30 @@ def may_read_data(rights: Rights) -> bool:
     return bool(rights.data & R)
 
 
+def may_hear(definition: Definition, service: str) -> bool:
+    """Whether a listener's events may go to the service."""
+    return service == definition.owner or may_read_data(definition.grants.get(service, NO_RIGHTS))
+
+
+def check_may_hear(definition: Definition, service: str) -> None:
+    if not may_hear(definition, service):
+        raise Refusal(Error.AccessDenied, f"a listener for {service} needs R in its data-crud")
+
+
+def check_watch(rights: Rights) -> None:
+    _require(rights.data, R, "watching", "data")
+
+
+def check_see(rights: Rights) -> None:
+    _require(rights.dataspace, R, "listing listeners", "dataspace")
+
+
 def may_read_schema(rights: Rights) -> bool:
     return bool(rights.schema & R)
 
 
 def may_see(rights: Rights) -> bool:
-    """Whether the dataspace is listed, with its rights."""
+    """Whether the dataspace is listed, with its rights and listeners."""
     return bool(rights.dataspace & R)
 
 
@@ -100,7 +122,7 @@ def check_read_definition(rights: Rights) -> None:
 
 
 def check_change_settings(rights: Rights) -> None:
-    _require(rights.dataspace, U, "changing a dataspace's rights or settings", "dataspace")
+    _require(rights.dataspace, U, "changing a dataspace's rights, listeners or settings", "dataspace")
 
 
 def check_name_schema(rights: Rights, definition: Definition) -> None:

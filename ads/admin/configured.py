@@ -3,7 +3,7 @@
 import logging
 from functools import partial
 
-from ads.admin import dataspaces, existence
+from ads.admin import dataspaces, edits, existence
 from ads.catalog.catalog import Catalog
 from ads.catalog.mirror import Configured
 from ads.model.commands import DataspaceSpec
@@ -55,7 +55,7 @@ async def _attempt(catalog: Catalog, name: str, spec: DataspaceSpec) -> None:
 
     disputed: set[str] = set()
     if existing:
-        spec, disputed = dataspaces.without_admin_parts(existing.definition, spec)
+        spec, disputed = edits.without_admin_parts(existing.definition, spec)
     try:
         await dataspaces.create(catalog, ADMIN, spec, by_admin=False)
     except Refusal as refusal:

@@ -1,20 +1,17 @@
-"""create, authorize and remove."""
+"""The admin calls that change a dataspace."""
 
 from msgspec.structs import replace
 
 from ads.access import policy
-from ads.admin import existence, schema_rules
+from ads.admin import edits, existence, schema_rules
 from ads.admin.listings import view_of
 from ads.admin.tidy import Tidying
 from ads.catalog.catalog import Catalog, Dataspace
-from ads.model import limits
 from ads.model.commands import DataspaceSpec, DataspaceView
 from ads.model.dataspaces import COLUMN, DATA_TYPES, Definition, full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
-from plugdb import Conflict, pack
-
-SETTINGS = ("default_ttl_ms", "delete_on_undeployment")
+from plugdb import Conflict
 
 
 def owner_of(caller: Caller, spec: DataspaceSpec) -> str | None:
@@ -53,12 +50,15 @@ async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_ad
     blank = Definition(id=existence.new_id(), name=spec.reference.name, owner=owner, data_type=data_type)
     policy.check_grants(caller, policy.rights_on(blank, caller), owner, spec.grants)
     _check_tables(blank, spec)
-    definition = _finished(blank, replace(_with_settings(blank, spec), schema=spec.schema), by_admin=by_admin)
+    definition = replace(edits.with_settings(blank, spec), schema=spec.schema)
+    _check_listeners(blank, definition)
+    definition = edits.finished(blank, definition, by_admin=by_admin)
     definition = await existence.bring_about(catalog, home, definition, claim)
     return view_of(Dataspace(definition, home), caller, action="created")
 
 
-async def authorize(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> DataspaceView:
+async def amend(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> DataspaceView:
+    """authorize and add-listener."""
     dataspace, rights = await policy.resolve(catalog, caller, spec.reference)
     policy.check_change_settings(rights)
     return await _update(dataspace, caller, spec, by_admin=True)
@@ -88,8 +88,9 @@ async def _update(dataspace: Dataspace, caller: Caller, spec: DataspaceSpec, *, 
     if spec.instance_id not in (None, home.instance.id):
         raise Refusal(Error.AlreadyExists, f"dataspace {old.name} exists on database instance {home.instance.id}")
 
-    new = _with_settings(old, spec)
-    if new != old or (spec.grants and not old.owner):
+    log_head = (await home.instance.log_heads([old.id]))[old.id] if spec.listeners else 0
+    new = edits.with_settings(old, spec, log_head)
+    if new != old or ((spec.grants or spec.listeners) and not old.owner):
         policy.check_change_settings(rights)
     policy.check_grants(caller, rights, old.owner, spec.grants)
     if spec.schema:
@@ -102,9 +103,10 @@ async def _update(dataspace: Dataspace, caller: Caller, spec: DataspaceSpec, *, 
                 await Tidying(home, old).run()
                 raise Conflict
             new = schema_rules.upgraded(new, spec.schema, changes, drop_data=spec.drop_data)
+    _check_listeners(old, new)
     action = "unchanged" if new == old else "updated"
     if new != old:
-        new = await home.definitions.replace(old.id, old, _finished(old, new, by_admin=by_admin))
+        new = await home.definitions.replace(old.id, old, edits.finished(old, new, by_admin=by_admin))
     if new.untidy_tables:
         try:
             await Tidying(home, new).run()
@@ -114,41 +116,25 @@ async def _update(dataspace: Dataspace, caller: Caller, spec: DataspaceSpec, *, 
     return view_of(Dataspace(new, home), caller, action=action)
 
 
+def _check_listeners(old: Definition, new: Definition) -> None:
+    for listener_id, listener in new.listeners.items():
+        if listener != old.listeners.get(listener_id):
+            if (table := listener.interest.table) and table not in new.tables:
+                raise Refusal(Error.DoesNotExist, f"dataspace {new.name} has no table {table}")
+            for service in listener.services:
+                policy.check_may_hear(new, service)
+
+
 def _check_tables(definition: Definition, spec: DataspaceSpec) -> None:
     if spec.schema and spec.schema.tables and definition.data_type != COLUMN:
         raise Refusal(Error.InvalidRequest, f"a {definition.data_type} dataspace has no tables")
 
 
-def _with_settings(definition: Definition, spec: DataspaceSpec) -> Definition:
-    settings = {name: getattr(spec, name) for name in SETTINGS if getattr(spec, name) is not None}
-    # An owner's rights come from its registration.
-    grants = {} if definition.owner else definition.grants | spec.grants
-    return replace(definition, grants={service: rights for service, rights in grants.items() if rights}, **settings)
-
-
-def changed_parts(old: Definition, new: Definition) -> set[str]:
-    """The names of fields, and of the services whose rights differ."""
-    fields = {name for name in (*SETTINGS, "schema") if getattr(old, name) != getattr(new, name)}
-    services = old.grants.keys() | new.grants.keys()
-    return fields | {name for name in services if old.grants.get(name) != new.grants.get(name)}
-
-
-def without_admin_parts(definition: Definition, spec: DataspaceSpec) -> tuple[DataspaceSpec, set[str]]:
-    """The spec less what would undo an admin's change, and the parts in which the two disagree."""
-    wanted = replace(_with_settings(definition, spec), schema=spec.schema or definition.schema)
-    disputed = changed_parts(definition, wanted) & definition.set_by_admin
-    grants = {service: rights for service, rights in spec.grants.items() if service not in disputed}
-    return replace(spec, grants=grants, **{name: None for name in SETTINGS if name in disputed}), disputed
-
-
-def revoked(definition: Definition, service: str) -> Definition:
-    grants = {name: rights for name, rights in definition.grants.items() if name != service}
-    return _finished(definition, replace(definition, grants=grants), by_admin=True)
-
-
-def _finished(old: Definition, new: Definition, *, by_admin: bool) -> Definition:
-    if by_admin:
-        new = replace(new, set_by_admin=old.set_by_admin | changed_parts(old, new))
-    if len(pack(new)) > limits.DEFINITION_BYTES:
-        raise Refusal(Error.LimitExceeded, "a dataspace's definition holds at most 2 MiB")
-    return new
+async def remove_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:
+    dataspace, rights = await policy.resolve(catalog, caller, spec.reference)
+    policy.check_change_settings(rights)
+    old, (listener_id,) = dataspace.definition, spec.listeners
+    if listener_id not in old.listeners:
+        raise Refusal(Error.DoesNotExist, f"dataspace {old.name} has no listener {listener_id}")
+    new = replace(old, listeners={key: listener for key, listener in old.listeners.items() if key != listener_id})
+    await dataspace.home.definitions.replace(old.id, old, edits.finished(old, new, by_admin=True))

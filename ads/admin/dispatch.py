@@ -33,10 +33,18 @@ async def _run(catalog: Catalog, caller: Caller, command: Command) -> Sequence[V
         case "create":
             return [await dataspaces.create(catalog, caller, command.dataspaces[0])]
         case "authorize":
-            return [await dataspaces.authorize(catalog, caller, command.dataspaces[0])]
+            return [await dataspaces.amend(catalog, caller, command.dataspaces[0])]
         case "remove":
             await dataspaces.remove(catalog, caller, command.dataspaces[0])
             return []
+        case "add-listener":
+            (spec,) = command.dataspaces
+            return listings.named_listeners(await dataspaces.amend(catalog, caller, spec), spec)
+        case "remove-listener":
+            await dataspaces.remove_listener(catalog, caller, command.dataspaces[0])
+            return []
+        case "get-listeners":
+            return await listings.listeners(catalog, caller, command.dataspaces[0].reference)
         case "get-dataspaces":
             return await listings.dataspaces(catalog, caller, command.data_types)
         case "get-dataspace-schema":

@@ -84,10 +84,9 @@ async def remove(catalog: Catalog, home: Mirror, definition: Definition) -> None
 async def finish_removal(catalog: Catalog, home: Mirror, removed: Definition) -> None:
     try:
         await catalog.system.refresh()
-        claim = catalog.system.claims.get(removed.full_name)
-        if claim and (claim.dataspace_id, claim.instance_id) == (removed.id, home.instance.id):
+        if catalog.is_claimed(home, removed):
             with suppress(Conflict):
-                await catalog.system.claims.delete(removed.full_name, claim)
+                await catalog.system.claims.delete(removed.full_name, catalog.system.claims[removed.full_name])
         await home.instance.commit(removed.id, Commit({}, {layout.GUARD: None}))
         await home.instance.drop(removed.id)
         with suppress(Conflict):

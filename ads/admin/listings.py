@@ -1,4 +1,4 @@
-"""get-dataspaces, get-dataspace-schema and get-dataspace-types."""
+"""What admin calls show of dataspaces."""
 
 import asyncio
 from contextlib import suppress
@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from ads.access import policy
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.mirror import Claim, Mirror
-from ads.model.commands import DataspaceView, PluginView, SpaceTypeView
+from ads.events.backlog import delivery_views
+from ads.model.commands import DataspaceSpec, DataspaceView, ListenerView, PluginView, SpaceTypeView
 from ads.model.dataspaces import DATA_TYPES, Definition, Reference
 from ads.model.errors import Refusal
 from ads.model.rights import Caller
@@ -26,6 +27,11 @@ def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> 
         delete_on_undeployment=definition.delete_on_undeployment,
         grants=definition.grants if policy.may_see(rights) and not definition.owner else None,
         schema=definition.schema if policy.may_read_schema(rights) else None,
+        listeners=[
+            ListenerView(key, listener.interest, dict.fromkeys(listener.services))
+            for key, listener in definition.listeners.items()
+            if policy.may_see(rights)
+        ],
         action=action,
     )
 
@@ -34,6 +40,29 @@ async def definition_of(catalog: Catalog, caller: Caller, reference: Reference) 
     dataspace, rights = await policy.resolve(catalog, caller, reference)
     policy.check_read_definition(rights)
     return view_of(dataspace, caller)
+
+
+def named_listeners(view: DataspaceView, spec: DataspaceSpec) -> list[ListenerView]:
+    place = Reference(view.name, view.owner)
+    return [
+        ListenerView(key, each.interest, dict.fromkeys(each.services), place) for key, each in spec.listeners.items()
+    ]
+
+
+async def listeners(catalog: Catalog, caller: Caller, reference: Reference) -> list[ListenerView]:
+    dataspace, rights = await policy.resolve(catalog, caller, reference)
+    policy.check_see(rights)
+    definition = dataspace.definition
+    standing = await delivery_views(dataspace)
+    return [
+        ListenerView(
+            key,
+            listener.interest,
+            {service: standing[subscription.id] for service, subscription in listener.services.items()},
+            Reference(definition.name, definition.owner),
+        )
+        for key, listener in definition.listeners.items()
+    ]
 
 
 async def dataspaces(catalog: Catalog, caller: Caller, data_types: list[str]) -> list[SpaceTypeView]:

@@ -18,13 +18,8 @@ async def revive(catalog: Catalog, home: Mirror) -> None:
     await catalog.system.refresh()
     await home.refresh()
     for definition in list(home.definitions.values()):
-        claim = catalog.system.claims.get(definition.full_name)
-        if definition.state != "active" or definition.untidy_tables or not _holds(claim, home, definition):
+        if definition.state != "active" or definition.untidy_tables or not catalog.is_claimed(home, definition):
             await until_committed(partial(_put_right, catalog, home, definition.id))
-
-
-def _holds(claim: Claim | None, home: Mirror, definition: Definition) -> bool:
-    return claim is not None and (claim.dataspace_id, claim.instance_id) == (definition.id, home.instance.id)
 
 
 async def _put_right(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
@@ -35,7 +30,7 @@ async def _put_right(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
     claim = catalog.system.claims.get(definition.full_name)
     if definition.state == "removed":
         await existence.finish_removal(catalog, home, definition)
-    elif _holds(claim, home, definition):
+    elif catalog.is_claimed(home, definition):
         await existence.claimed(catalog, claim)
     elif definition.state == "pending":
         await existence.remove(catalog, home, definition)

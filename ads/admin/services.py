@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ads.access.identity import digest, new_token
 from ads.admin import existence
-from ads.admin.dataspaces import revoked
+from ads.admin.edits import without_service
 from ads.catalog.catalog import Catalog
 from ads.model import limits
 from ads.model.commands import Service, ServiceSpec, ServiceView
@@ -53,22 +53,22 @@ def listing(catalog: Catalog, specs: list[ServiceSpec]) -> list[ServiceView]:
 
 
 async def remove(catalog: Catalog, spec: ServiceSpec) -> None:
-    """Rights go first, so that a service registered again under the name can never inherit one."""
+    """Rights and listeners go first, so that a service registered again under the name can never inherit one."""
     service = _registered(catalog, spec)
     for claim in list(catalog.system.claims.values()):
         if claim.owner == service.name and await existence.claimed(catalog, claim):
             raise Refusal(Error.AlreadyExists, f"service {service.name} still owns dataspace {claim.name}")
     for mirror in catalog.mirrors.values():
         await mirror.refresh()
-    granting = [
-        (mirror, definition)
+    changes = [
+        (mirror, old, new)
         for mirror in catalog.mirrors.values()
-        for definition in mirror.definitions.values()
-        if service.name in definition.grants
+        for old in mirror.definitions.values()
+        if (new := without_service(old, service.name)) != old
     ]
     try:
-        for mirror, definition in granting:
-            await mirror.definitions.replace(definition.id, definition, revoked(definition, service.name))
+        for mirror, old, new in changes:
+            await mirror.definitions.replace(old.id, old, new)
         await catalog.system.services.delete(service.name, service)
     except Refusal as refusal:
         raise Refusal(Error.OutcomeUnknown, "the service may be partly removed; repeat the call") from refusal

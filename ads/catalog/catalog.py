@@ -1,5 +1,7 @@
 """Finds dataspaces by name, across all instances."""
 
+import time
+
 from msgspec import Struct
 
 from ads.catalog.lease import Lease
@@ -35,6 +37,26 @@ class Catalog:
             await home.refresh(self.system.polled_at)
         definition = home.definitions.rows.get(claim.dataspace_id)
         return Dataspace(definition, home) if definition and definition.state == "active" else None
+
+    def active_on(self, home: Mirror) -> dict[str, Dataspace]:
+        """By id, as far as the mirrors know."""
+        return {
+            definition.id: Dataspace(definition, home)
+            for definition in home.definitions.values()
+            if definition.state == "active" and self.is_claimed(home, definition)
+        }
+
+    def is_claimed(self, home: Mirror, definition: Definition) -> bool:
+        claim = self.system.claims.get(definition.full_name)
+        return claim is not None and (claim.dataspace_id, claim.instance_id) == (definition.id, home.instance.id)
+
+    def changes(self, home: Mirror) -> int:
+        """Grows whenever the mirrors learn of a change that may concern the instance's dataspaces."""
+        return self.system.services.changes + self.system.claims.changes + home.definitions.changes
+
+    async def catch_up(self, home: Mirror, max_age: float) -> None:
+        await self.system.refresh(time.perf_counter() - max_age)
+        await home.refresh(self.system.polled_at)
 
     def home_of(self, claim: Claim) -> Mirror:
         if home := self.mirrors.get(claim.instance_id):

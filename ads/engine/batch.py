@@ -56,7 +56,7 @@ class Batch:
         guard = self.records[layout.GUARD]
         records = dict(self.records)
         later = []
-        now = layout.now_ms()
+        now = self._now = layout.now_ms()
         room = BATCH_BYTES
         for job in self._jobs:
             overlay = Overlay(records, now)
@@ -75,16 +75,16 @@ class Batch:
             if overlay.writes:
                 records.update(overlay.writes)
                 self._writes.update(overlay.writes)
-                room -= overlay.weight
+            room -= overlay.weight
             if overlay.changes:
-                self._changes.append(Changes(job.service, now, overlay.changes))
+                self._changes.append(Changes(job.service, overlay.changes))
         return later
 
     async def commit(self) -> None:
         """Raises Conflict if anything that was read has changed."""
-        if self._writes or self._must_validate:
+        if self._writes or self._changes or self._must_validate:
             checks = {key: record.stamp if record else 0 for key, record in self.records.items()}
-            await self._writer.commit(checks, self._writes, encode_entry(self._changes))
+            await self._writer.commit(checks, self._writes, encode_entry(self._now, self._changes))
 
     def answer(self) -> None:
         for job, result in self._results:

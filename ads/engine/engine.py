@@ -3,10 +3,10 @@
 import time
 
 from ads.access import policy
-from ads.catalog.catalog import Catalog, Dataspace
-from ads.engine.execution import Execution, Lanes
+from ads.catalog.catalog import Catalog
+from ads.engine.execution import Execution
 from ads.engine.job import Outdated, too_late
-from ads.engine.lane import Lane
+from ads.engine.lanes import AllLanes, Lanes
 from ads.engine.plan import AutoKeys, plan
 from ads.engine.reply_room import ReplyRoom
 from ads.engine.slices import Context
@@ -21,11 +21,11 @@ Answer = tuple[Definition, list[OperationResult]]
 
 
 class Engine:
-    def __init__(self, catalog: Catalog, renderer: Renderer, limits: Limits) -> None:
+    def __init__(self, catalog: Catalog, lanes: AllLanes, renderer: Renderer, limits: Limits) -> None:
         self._catalog = catalog
         self._empty_reply = ReplyRoom.whole(renderer, limits)
         self._auto_keys = AutoKeys()
-        self._lanes: dict[str, Lanes] = {}
+        self._lanes = lanes
         self._resolved: dict[tuple[str, Reference], Target] = {}
         self._resolved_at = -1.0
 
@@ -58,14 +58,5 @@ class Engine:
         """The answer holds for as long as the copy of the catalogue that it came from."""
         resolved = self._resolved
         dataspace, rights = await policy.resolve(self._catalog, caller, reference)
-        lanes = self._lanes.get(dataspace.definition.id) or self._open_lanes(dataspace)
-        target = resolved[caller.name, reference] = dataspace.definition, rights, lanes
+        target = resolved[caller.name, reference] = dataspace.definition, rights, self._lanes.of(dataspace)
         return target
-
-    def _open_lanes(self, dataspace: Dataspace) -> Lanes:
-        instance, space = dataspace.home.instance, dataspace.definition.id
-        if len(self._lanes) > 2 * len(self._catalog.system.claims):
-            claimed = {claim.dataspace_id for claim in self._catalog.system.claims.values()}
-            self._lanes = {key: lanes for key, lanes in self._lanes.items() if key in claimed}
-        lanes = self._lanes[space] = Lanes(instance, Lane(instance, space), Lane(instance, space))
-        return lanes

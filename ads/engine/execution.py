@@ -2,26 +2,15 @@
 
 from collections import deque
 
-from msgspec import Struct
-
 from ads.access import policy
-from ads.engine.lane import Lane
+from ads.engine.lanes import Lanes
 from ads.engine.plan import Step
 from ads.engine.ranges import RangeReader
 from ads.engine.reply_room import TOO_MUCH
-from ads.engine.slices import SLICE_ITEMS, Context, Piece, Run, Slice
+from ads.engine.slices import SLICE_ITEMS, Context, Piece, RangeRead, Run, Slice
 from ads.engine.whole import NOT_EXECUTED
 from ads.model.errors import Failure, Refusal
 from ads.model.requests import Item, OperationResult, Outcome, Range
-from ads.storage.instance import Instance
-
-
-class Lanes(Struct, frozen=True):
-    """A dataspace's two queues: plain reads never wait for a commit."""
-
-    instance: Instance
-    reads: Lane
-    writes: Lane
 
 
 class Execution:
@@ -108,13 +97,17 @@ class Execution:
         reply = self._context.reply.copy()
         try:
             found = await reader.collect(reply, render=policy.may_read_data(self._context.rights))
+            if found.more and not (span.limit and found.count):
+                return self._fail(step, span, TOO_MUCH)
+            for start in range(0, found.count if step.overheard else 0, SLICE_ITEMS):
+                await self._lanes.writes.submit(
+                    RangeRead(self._context, step, found.items[start : start + SLICE_ITEMS])
+                )
         except Refusal as refusal:
             self._halt(step, refusal)
             return self._fail(step, span, refusal.failure)
-        if found.more and not (span.limit and found.count):
-            return self._fail(step, span, TOO_MUCH)
         if deleting:
-            await self._delete(step, span, found.keys, found.more)
+            await self._delete(step, span, [item.key for item in found.items], found.more)
         else:
             self._add(step, reply.renderer.render_range(span, found.chunks, more=found.more), 0)
         self._context.reply = reply

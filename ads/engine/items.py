@@ -36,7 +36,7 @@ def apply(overlay: Overlay, step: Step, item: Item, key: bytes, default_ttl_ms: 
         shown = table.read(live.value, item.value) if table else live.value
         return Outcome(item.key, live.stamp, shown, live.expires)
     elif name == "delete":
-        overlay.delete(name, key, live.stamp)
+        overlay.delete(name, key, live)
         return Outcome(item.key, live.stamp)
 
     value: Any = item.value
@@ -60,7 +60,7 @@ def apply(overlay: Overlay, step: Step, item: Item, key: bytes, default_ttl_ms: 
     else:
         expires = default_ttl_ms and overlay.now + default_ttl_ms
     version = stored.stamp + 1 if stored else overlay.first_version(key)
-    overlay.write(name, key, Record(version, expires, value), size)
+    overlay.write(name, key, stored, Record(version, expires, value), size)
     return Outcome(item.key, version, value if item.counter else None)
 
 

@@ -10,11 +10,12 @@ from ads.engine.job import Job, too_late
 from ads.model.errors import Refusal
 from ads.storage.instance import Instance
 from ads.storage.writer import CONTENTION_SECONDS, Writer, back_off, too_contended
-from plugdb import Conflict
+from plugdb import MAX_KEYS, Conflict
 
 T = TypeVar("T")
 
-BATCH_KEYS = 4000
+BATCH_KEYS = (MAX_KEYS - 10) // 3
+"""An item takes up to three writes, and a commit a few of its own."""
 
 
 class Lane:

@@ -35,16 +35,33 @@ class Overlay:
         """For a key that has no record: above every version that it ever had."""
         return max(stamp_of(self.stored(layout.TOMBSTONES + key)), stamp_of(self.records[layout.FLOOR])) + 1
 
-    def write(self, operation: str, key: bytes, record: Record, size: int) -> None:
-        self.writes[key] = record
-        self.changes.append((operation, key, record))
-        self.weight += 2 * len(key) + size + RECORD_OVERHEAD
+    def write(self, operation: str, key: bytes, old: Record | None, new: Record, size: int) -> None:
+        if old and 0 < old.expires <= self.now:
+            self.note("expire", key, old.stamp)
+        self.store(key, old, new, size)
+        self.changes.append((operation, key, new))
 
-    def delete(self, operation: str, key: bytes, version: int) -> None:
-        self.writes[key] = None
-        tombstone = self.writes[layout.TOMBSTONES + key] = Record(version, self.now)
-        self.changes.append((operation, key, tombstone))
-        self.weight += 4 * len(key) + RECORD_OVERHEAD
+    def delete(self, operation: str, key: bytes, old: Record) -> None:
+        self.store(key, old, None, 0)
+        self.writes[layout.TOMBSTONES + key] = Record(old.stamp, self.now)
+        self.note(operation, key, old.stamp)
+
+    def store(self, key: bytes, old: Record | None, new: Record | None, size: int) -> None:
+        """Without an event, but keeping the index of expiry times in step."""
+        self.writes[key] = new
+        self.weight += 2 * len(key) + size + RECORD_OVERHEAD
+        before, after = old.expires if old else 0, new.expires if new else 0
+        if before != after:
+            if before:
+                self.writes[layout.expiry_key(key, before)] = None
+            if after:
+                self.writes[layout.expiry_key(key, after)] = Record(after, 0, key)
+            self.weight += len(key) + 2 * RECORD_OVERHEAD
+
+    def note(self, operation: str, key: bytes, version: int) -> None:
+        """An event that carries no value."""
+        self.changes.append((operation, key, Record(version)))
+        self.weight += 2 * len(key) + RECORD_OVERHEAD
 
     def discard(self) -> None:
         self.writes, self.changes, self.weight = {}, [], 0

@@ -28,6 +28,9 @@ class Step(Struct, gc=False):
     needs_values: bool = False
     """Whether it looks at stored values, or only at versions and expiry."""
 
+    overheard: tuple[str, ...] = ()
+    """For a `get`, the prefixes of the keys whose reading a listener wants to hear of."""
+
 
 def plan(request: Request, definition: Definition, rights: Rights) -> list[Step]:
     for item_type in request.item_types:
@@ -45,11 +48,19 @@ def _step(index: int, operation: Operation, definition: Definition, rights: Righ
     if refused := policy.refuse_operation(rights, operation):
         return Step(index, operation, refused)
     if table is None:
-        return Step(index, operation, needs_values=name == "get" or operation.has_counter)
-    if table not in definition.tables:
-        return Step(index, operation, Failure(Error.NoSuchTable, f"dataspace {definition.name} has no table {table}"))
-    columns = Table(definition, table)
-    return Step(index, operation, None, columns, columns.prefix, needs_values=name in ("get", "set"))
+        step = Step(index, operation, needs_values=name == "get" or operation.has_counter)
+    elif table in definition.tables:
+        columns = Table(definition, table)
+        step = Step(index, operation, None, columns, columns.prefix, needs_values=name in ("get", "set"))
+    else:
+        message = f"dataspace {definition.name} has no table {table}"
+        return Step(index, operation, Failure(Error.NoSuchTable, message))
+    if definition.listeners and name == "get":
+        interests = (listener.interest for listener in definition.listeners.values())
+        step.overheard = tuple(
+            each.prefix for each in interests if name in each.operations and each.table in (None, table)
+        )
+    return step
 
 
 class AutoKeys:

@@ -20,8 +20,8 @@ Rows = list[tuple[bytes, Record]]
 
 
 class Matches(Struct):
-    keys: list[str]
-    """Collected only for a delete."""
+    items: list[Outcome]
+    """Keys and versions, collected only for a delete or a listener."""
 
     chunks: list[bytes]
     count: int = 0
@@ -35,6 +35,7 @@ class RangeReader:
         self._table = step.table
         self._prefix = step.prefix
         self._span = span
+        self._overheard = step.overheard
         self._deleting = step.operation.name == "delete"
         self._values = not self._deleting and span.element != "entry-key-range"
         self._picks = {item.key: item.value for item in span.only}
@@ -65,8 +66,8 @@ class RangeReader:
                 if render:
                     count, chunk = reply.fit(taken, rows=self._table is not None, written=self._deleting)
                     found.chunks.append(chunk)
-                if self._deleting:
-                    found.keys += [outcome.key for outcome in taken[:count]]
+                if self._deleting or self._overheard:
+                    found.items += [Outcome(outcome.key, outcome.version) for outcome in taken[:count]]
                 found.count += count
                 if count < len(outcomes):
                     found.more = True

@@ -42,6 +42,12 @@ class Piece(Struct, gc=False):
     failed: int
 
 
+def note_reads(overlay: Overlay, step: Step, outcomes: list[Outcome]) -> None:
+    for outcome in outcomes:
+        if not outcome.failure and outcome.key.startswith(step.overheard):
+            overlay.note("get", step.prefix + outcome.key.encode(), outcome.version)
+
+
 class ItemJob(Job[T]):
     def __init__(self, context: Context, runs: list[Run]) -> None:
         super().__init__(context.service, context.definition.generation, context.deadline)
@@ -54,7 +60,7 @@ class ItemJob(Job[T]):
             keys = [prefix + item.key.encode() for item in items]
             self.keys.append(keys)
             (self.value_keys if step.needs_values else self.stamp_keys).extend(keys)
-            if name != "get":
+            if name != "get" or step.overheard:
                 self.only_reads = False
                 if name == "add" or name == "put":
                     self.new_keys += keys
@@ -72,6 +78,8 @@ class ItemJob(Job[T]):
         rows = step.table is not None
         if step.operation.name == "get":
             chunk = reply.fit_or_fail(outcomes, rows=rows)
+            if step.overheard:
+                note_reads(overlay, step, outcomes)
         else:
             chunk = reply.spend(len(outcomes), reply.renderer.render_items(outcomes, rows=rows, written=True))
         return Piece(outcomes, chunk, len([None for outcome in outcomes if outcome.failure]))
@@ -92,3 +100,17 @@ class Slice(ItemJob[tuple[list[Piece], ReplyRoom]]):
         if not pieces:
             raise NoRoom
         return pieces, reply
+
+
+class RangeRead(Job[None]):
+    """Logs some of the items that a range has read, for listeners of `get`."""
+
+    def __init__(self, context: Context, step: Step, outcomes: list[Outcome]) -> None:
+        super().__init__(context.service, context.definition.generation, None)
+        self._step = step
+        self._outcomes = outcomes
+
+    def run(self, overlay: Overlay, room: int, first: bool) -> None:
+        if room <= 0:
+            raise NoRoom
+        note_reads(overlay, self._step, self._outcomes)

@@ -61,8 +61,7 @@ class WholeRequest(ItemJob[list[OperationResult]]):
             if size + len(reply) > limits.ATOMIC_VALUE_BYTES + MARKUP_BYTES:
                 raise _too_large()
             expires = overlay.now + limits.IDEMPOTENCY_MS
-            overlay.writes[self._reply_key] = Record(expires, expires, reply)
-            overlay.weight += len(reply)
+            overlay.store(self._reply_key, stored, Record(expires, expires, reply), len(reply))
         if overlay.weight >= MAX_WEIGHT:
             raise _too_large()
         if overlay.weight > room and not first:

@@ -8,6 +8,7 @@ from aiohttp import hdrs, web
 
 from ads.http.body import body_at_hand, read_body
 from ads.http.replies import XML, XmlResponse
+from ads.http.streams import Streams
 from ads.model import limits
 from ads.model.errors import Error, Refusal
 from ads.node import Node, refuse
@@ -20,11 +21,13 @@ GET = ("GET", "HEAD")
 
 
 class Routes:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, streams: Streams) -> None:
         self._node = node
+        self._streams = streams
         self._routes: dict[str, tuple[tuple[str, ...], Handler]] = {
             "/v1/request": (POST, self._request),
             "/v1/admin": (POST, self._admin),
+            "/v1/watch": (("GET",), self._watch),
             "/healthz": (GET, self._health),
             "/readyz": (GET, self._readiness),
             **{f"/xsd/{name}.xsd": (GET, partial(self._schema, name)) for name in PUBLISHED},
@@ -50,10 +53,17 @@ class Routes:
             return XmlResponse(refuse("ADS-admin", error))
         return XmlResponse(await self._node.admin(token, body))
 
+    async def _watch(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            await self._node.identify(token := _token(request))
+            events = self._node.watch(token, request.query.items(), request.headers.get("Last-Event-ID"))
+            ready = await anext(events)
+        except Exception as error:
+            return XmlResponse(refuse("ADS-response", error))
+        return await self._streams.send(request, ready, events)
+
     async def _receive(self, request: web.BaseRequest, limit: int) -> tuple[str, bytes]:
-        scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-        if scheme.lower() != "bearer" or not (token := token.strip()):
-            raise Refusal(Error.Unauthenticated, "send the header Authorization: Bearer TOKEN")
+        token = _token(request)
         if (body := body_at_hand(request, limit)) is None:
             await self._node.identify(token)  # A stranger's body is not worth waiting for.
             body = await read_body(request, limit, self._node.limits.request_read_seconds)
@@ -80,6 +90,13 @@ class Routes:
     async def _wrong_method(self, methods: tuple[str, ...]) -> web.StreamResponse:
         reply = refuse("ADS-response", Refusal(Error.OperationNotSupported, f"use {methods[0]}"))
         return XmlResponse(reply, 405, f"Allow: {', '.join(methods)}\r\n")
+
+
+def _token(request: web.BaseRequest) -> str:
+    scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    if scheme.lower() != "bearer" or not (token := token.strip()):
+        raise Refusal(Error.Unauthenticated, "send the header Authorization: Bearer TOKEN")
+    return token
 
 
 def _idempotency_key(request: web.BaseRequest) -> bytes | None:

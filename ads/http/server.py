@@ -10,6 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ads.http.routes import Routes
+from ads.http.streams import Streams
 from ads.node import Node
 
 BACKLOG = 2048
@@ -26,10 +27,23 @@ def _is_not_about_bad_http(record: logging.LogRecord) -> bool:
 logging.getLogger("aiohttp.server").addFilter(_is_not_about_bad_http)
 
 
+class _Server(web.Server):
+    """Ends a stream when its client leaves. aiohttp's own option for that would also cut writes short."""
+
+    def __init__(self, node: Node) -> None:
+        self.streams = Streams()
+        dispatch = Routes(node, self.streams).dispatch
+        super().__init__(dispatch, access_log=None, auto_decompress=False, keepalive_timeout=IDLE_SECONDS)
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self.streams.end(handler)
+
+
 @asynccontextmanager
 async def serving(node: Node, sockets: list[socket.socket], tls: ssl.SSLContext | None) -> AsyncIterator[None]:
     """On the way out, requests that are under way get their replies."""
-    server = web.Server(Routes(node).dispatch, access_log=None, auto_decompress=False, keepalive_timeout=IDLE_SECONDS)
+    server = _Server(node)
     runner = web.ServerRunner(server, shutdown_timeout=DRAIN_SECONDS)
     await runner.setup()
     try:
@@ -37,4 +51,5 @@ async def serving(node: Node, sockets: list[socket.socket], tls: ssl.SSLContext 
             await web.SockSite(runner, each, ssl_context=tls, backlog=BACKLOG).start()
         yield
     finally:
+        server.streams.end_all()
         await runner.cleanup()

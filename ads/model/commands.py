@@ -2,8 +2,13 @@
 
 from msgspec import Struct
 
-from ads.model.dataspaces import Reference, Schema, Stored
+from ads.model.dataspaces import Interest, Reference, Schema, Stored
 from ads.model.rights import R, Rights
+
+
+class ListenerSpec(Struct, frozen=True):
+    interest: Interest
+    services: list[str]
 
 
 class DataspaceSpec(Struct, frozen=True):
@@ -16,6 +21,7 @@ class DataspaceSpec(Struct, frozen=True):
     drop_data: bool = False
     grants: dict[str, Rights] = {}
     schema: Schema | None = None
+    listeners: dict[str, ListenerSpec] = {}
 
 
 class ServiceSpec(Struct, frozen=True):
@@ -49,6 +55,25 @@ class Service(Stored, frozen=True, kw_only=True):
     """Digests by token id."""
 
 
+class DeliveryView(Struct, frozen=True):
+    """How deliveries to one service stand."""
+
+    backlog: int
+    backlog_is_exact: bool
+    last_success_ms: int
+    last_error: str | None
+    last_error_ms: int
+
+
+class ListenerView(Struct, frozen=True):
+    id: str
+    interest: Interest
+    services: dict[str, DeliveryView | None]
+
+    dataspace: Reference | None = None
+    """Given unless it stands inside its dataspace."""
+
+
 class DataspaceView(Struct, frozen=True):
     """As much of a definition as the caller is shown."""
 
@@ -61,6 +86,7 @@ class DataspaceView(Struct, frozen=True):
     delete_on_undeployment: bool = False
     grants: dict[str, Rights] | None = None
     schema: Schema | None = None
+    listeners: list[ListenerView] = []
     action: str | None = None
 
 
@@ -86,4 +112,4 @@ class SpaceTypeView(Struct, frozen=True):
     content: list[DataspaceView] | list[PluginView]
 
 
-View = DataspaceView | ServiceView | SpaceTypeView | PluginView
+View = DataspaceView | ListenerView | ServiceView | SpaceTypeView | PluginView

@@ -41,6 +41,32 @@ class Schema(Struct, frozen=True):
         return f"{self.major}.{self.minor}"
 
 
+CHANGES = frozenset(("add", "put", "set", "delete", "take", "expire"))
+"""Every operation type but `get`."""
+
+
+class Interest(Struct, frozen=True):
+    """Which events a listener or a watcher wants."""
+
+    operations: frozenset[str] = CHANGES
+    prefix: str = ""
+    table: str | None = None
+
+
+class Subscription(Struct, frozen=True):
+    """One service's share in a listener."""
+
+    id: str
+
+    since: str
+    """The place in the log at which it began."""
+
+
+class Listener(Struct, frozen=True):
+    interest: Interest
+    services: dict[str, Subscription]
+
+
 class Stored(Struct, frozen=True, kw_only=True):
     """Whatever the catalogue keeps."""
 
@@ -61,6 +87,7 @@ class Definition(Stored, frozen=True, kw_only=True):
 
     schema: Schema | None = None
     grants: dict[str, Rights] = {}
+    listeners: dict[str, Listener] = {}
     default_ttl_ms: int = 0
     delete_on_undeployment: bool = False
 

@@ -17,6 +17,7 @@ ADMIN_BODY_BYTES = 2 * MIB
 DEFINITION_BYTES = 2 * MIB
 TABLE_COLUMNS = 1000
 SERVICE_TOKENS = 1000
+SUBSCRIPTIONS = 1000
 IDEMPOTENCY_KEY_BYTES = 256
 IDEMPOTENCY_MS = 3_600_000
 
@@ -32,3 +33,5 @@ class Limits(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_f
     request_read_seconds: Annotated[float, Meta(gt=0)] = 60
     reply_bytes: Positive = 64 * MIB
     reply_items: Positive = 100_000
+    log_retention_seconds: Annotated[float, Meta(gt=0)] = 3600
+    log_retention_bytes: Positive = 64 * MIB

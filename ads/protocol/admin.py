@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ads.model.column_types import XML_SPACE
-from ads.model.commands import Command, DataspaceView, PluginView, ServiceSpec, ServiceView, View
+from ads.model.commands import Command, DataspaceView, ListenerView, PluginView, ServiceSpec, ServiceView, View
 from ads.model.errors import Error, Refusal
 from ads.model.limits import Limits
 from ads.model.rights import parse_mask
 from ads.protocol.attributes import data_type, flag, optional_int
-from ads.protocol.dataspaces import DEFINING, NAMING, check_content, read_dataspace, render_dataspace
-from ads.protocol.documents import Element, invalid, validate
+from ads.protocol.dataspaces import DEFINING, NAMING, read_dataspace, render_dataspace
+from ads.protocol.documents import Element, check_content, invalid, validate
+from ads.protocol.listeners import LISTENING, read_listen_call, render_listener
 from ads.protocol.markup import document, element
 
 SERVICE = frozenset(("category", "name"))
@@ -34,6 +35,9 @@ FUNCTIONS = {
     "get-dataspace-schema": Takes("dataspace", NAMING),
     "get-dataspaces": Takes("space-type", frozenset(("name",)), as_filter=True),
     "get-dataspace-types": Takes(),
+    "add-listener": Takes("ADS-listen", LISTENING),
+    "remove-listener": Takes("ADS-listen", LISTENING),
+    "get-listeners": Takes("dataspace", NAMING),
     "register-service": Takes("service", SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority"}),
     "issue-token": Takes("service", SERVICE),
     "revoke-token": Takes("service", SERVICE | {"token-id", "all"}),
@@ -50,7 +54,7 @@ def read_command(root: Element, limits: Limits) -> Command:
     validate(root, "admin", "ADS-admin", limits)
     if not function:
         raise invalid(root, "ADS-admin needs a function")
-    if "error" in root.attrib or "error-code" in root.attrib or "".join(root.itertext()).strip(XML_SPACE):
+    if "error" in root.attrib or "error-code" in root.attrib or root.xpath("text()[normalize-space()]"):
         raise invalid(root, "only a reply holds an error or text")
     takes = FUNCTIONS[function]
     for child in root:
@@ -65,7 +69,8 @@ def read_command(root: Element, limits: Limits) -> Command:
         raise invalid(root[0], 'revoke-token takes either token-id or all="true"')
     return Command(
         function,
-        [read_dataspace(node) for node in root.iterchildren("dataspace")],
+        [read_dataspace(node) for node in root.iterchildren("dataspace")]
+        + [read_listen_call(node, adding=function == "add-listener") for node in root.iterchildren("ADS-listen")],
         [_read_service(node) for node in root.iterchildren("service")],
         [data_type(node.attrib["name"]) for node in root.iterchildren("space-type")],
     )
@@ -92,6 +97,8 @@ def render_answer(function: str, views: Sequence[View], conversation_id: str | N
 def _render(view: View) -> str:
     if isinstance(view, DataspaceView):
         return render_dataspace(view)
+    if isinstance(view, ListenerView):
+        return render_listener(view)
     if isinstance(view, ServiceView):
         return _render_service(view)
     if isinstance(view, PluginView):

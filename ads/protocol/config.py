@@ -8,8 +8,8 @@ import msgspec
 from ads.model.config import DEFAULT_CONFIG, Config, InstanceConfig
 from ads.model.errors import Refusal, StartError
 from ads.model.limits import Limits
-from ads.protocol.dataspaces import DEFINING, check_content, read_dataspace
-from ads.protocol.documents import Element, invalid, parse, validate
+from ads.protocol.dataspaces import DEFINING, read_dataspace
+from ads.protocol.documents import Element, check_content, invalid, parse, validate
 
 
 def load_config(path: Path) -> Config:

@@ -9,6 +9,7 @@ from ads.model.errors import Error, Refusal
 from ads.model.rights import Rights, parse_mask
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_flag, reference
 from ads.protocol.documents import Element, invalid
+from ads.protocol.listeners import read_nested_listeners, render_listener
 from ads.protocol.markup import element
 
 NAMING = frozenset(("name", "owner", "private", "data-type"))
@@ -20,14 +21,8 @@ DEFINING = NAMING | {
     "drop-data",
     "authorizations",
     "schema",
+    "listeners",
 }
-
-
-def check_content(node: Element, allowed: frozenset[str], user: str) -> None:
-    """One XSD type serves several uses, and what a use would ignore must not pass in silence."""
-    for name in (*node.attrib, *(child.tag for child in node)):
-        if name not in allowed:
-            raise invalid(node, f"{user} takes no {name!s} in {node.tag!s}")
 
 
 def read_dataspace(node: Element) -> DataspaceSpec:
@@ -44,6 +39,7 @@ def read_dataspace(node: Element) -> DataspaceSpec:
         flag(attributes.get("drop-data")),
         _read_grants(node),
         None if schema is None else _read_schema(schema),
+        read_nested_listeners(node),
     )
 
 
@@ -85,6 +81,8 @@ def render_dataspace(view: DataspaceView) -> str:
         content += element("authorizations", {}, "".join(map(_render_grant, sorted(view.grants.items()))))
     if view.schema:
         content += _render_schema(view.schema)
+    if view.listeners:
+        content += element("listeners", {}, "".join(map(render_listener, view.listeners)))
     attributes = {
         "name": view.name,
         "data-type": view.data_type,

@@ -33,7 +33,9 @@ NAME_HINT = "1 to 128 letters, digits, '_', '-' and '.'"
 SERVICE_HINT = "1 to 64 ASCII letters, digits, '_' and '-'"
 RIGHTS_HINT = "letters such as CR, or four binary digits in the order CRUD such as 1100"
 HINTS = {
-    **dict.fromkeys(("dataspace", "table", "cn", "name", "id", "instance-id", "system-instance"), NAME_HINT),
+    **dict.fromkeys(
+        ("dataspace", "table", "cn", "name", "id", "listener-id", "instance-id", "system-instance"), NAME_HINT
+    ),
     **dict.fromkeys(("service name", "category", "service-category", "service-name"), SERVICE_HINT),
     **dict.fromkeys(("data-crud", "schema-crud", "dataspace-crud"), RIGHTS_HINT),
     **dict.fromkeys(("data-type", "space-type name"), "key-value or column"),
@@ -154,3 +156,10 @@ def _shorten(message: str) -> str:
     """The parser's messages may quote a huge value."""
     half = MESSAGE_CHARACTERS // 2
     return message if len(message) <= MESSAGE_CHARACTERS else f"{message[:half]}…{message[-half:]}"
+
+
+def check_content(node: Element, allowed: frozenset[str], user: str) -> None:
+    """One XSD type serves several uses, and what a use would ignore must not pass in silence."""
+    for name in (*node.attrib, *(child.tag for child in node)):
+        if name not in allowed:
+            raise invalid(node, f"{user} takes no {name!s} in {node.tag!s}")

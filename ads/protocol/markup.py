@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 
 from ads.model.errors import Failure
 
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
 
 # Literal white space would be normalised by the reader.
@@ -49,3 +51,7 @@ def failed_element(tag: str, rendered_attributes: str, failure: Failure) -> str:
 
 def document(root: str) -> bytes:
     return DECLARATION + root.encode() + b"\n"
+
+
+def timestamp(milliseconds: int) -> str:
+    return (EPOCH + timedelta(milliseconds=milliseconds)).isoformat(timespec="milliseconds")[:-6] + "Z"

@@ -109,7 +109,7 @@ def _item(element: Element, attributes: dict[str, str], request: Request) -> Ite
         suffix = limits.AUTO_KEY_SUFFIX_BYTES
     elif not item.key:
         raise invalid(element, 'a key cannot be empty, unless it comes with auto-key="true"')
-    _check_key(element, item.key, suffix)
+    check_key(element, item.key, suffix)
     if version := attributes.get("version"):
         item.version = int(version)
     if ttl := attributes.get("ttl"):
@@ -172,9 +172,9 @@ def _picks(element: Element) -> dict[str, None]:
 def _range(element: Element, operation: str) -> Range:
     attributes = dict(element.items())
     only = [
-        Item(_check_key(child, child.attrib["key"]), _picks(child)) for child in element.iterchildren("entry", "row")
+        Item(check_key(child, child.attrib["key"]), _picks(child)) for child in element.iterchildren("entry", "row")
     ]
-    prefix, after, _ = (_check_key(element, attributes.get(name, "")) for name in ("key", "after", "before"))
+    prefix, after, _ = (check_key(element, attributes.get(name, "")) for name in ("key", "after", "before"))
     # No key is empty, so after="" bounds nothing.
     bounded = prefix or after or "before" in attributes or only
     if operation == "delete" and not bounded and not flag(attributes.get("all")):
@@ -191,7 +191,7 @@ def _range(element: Element, operation: str) -> Range:
     )
 
 
-def _check_key(element: Element, key: str, suffix: int = 0) -> str:
+def check_key(element: Element, key: str, suffix: int = 0) -> str:
     if size_of(key) + suffix > limits.KEY_BYTES:
         note = f", {suffix} of them the automatic suffix" if suffix else ""
         raise Refusal(Error.LimitExceeded, f"a key holds at most {limits.KEY_BYTES:,} bytes{note}", element.sourceline)

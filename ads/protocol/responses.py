@@ -2,14 +2,11 @@
 
 import base64
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 
 from ads.model.dataspaces import Definition
 from ads.model.errors import Failure
 from ads.model.requests import OperationResult, Outcome, Range, Scalar
-from ads.protocol.markup import DECLARATION, attributes, escape, failed_element
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from ads.protocol.markup import DECLARATION, attributes, escape, failed_element, timestamp
 
 
 def render_response(definition: Definition, results: list[OperationResult], conversation_id: str | None) -> bytes:
@@ -83,7 +80,3 @@ def _columns(columns: dict[str, Scalar]) -> str:
 
 def _base64(value: bytes) -> str:
     return base64.b64encode(value).decode()
-
-
-def timestamp(milliseconds: int) -> str:
-    return (EPOCH + timedelta(milliseconds=milliseconds)).isoformat(timespec="milliseconds")[:-6] + "Z"

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from lxml import etree
 
-PUBLISHED = ("request", "response", "admin", "config")
+PUBLISHED = ("request", "response", "admin", "event", "config")
 INCLUDE = "{http://www.w3.org/2001/XMLSchema}include"
 
 

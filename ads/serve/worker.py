@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ads.http.server import serving
+from ads.http.webhooks import Webhooks
 from ads.model.config import Config
 from ads.node import Node
 from ads.serve.address import Address
@@ -43,14 +44,14 @@ def work(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], pa
 
 
 async def _serve(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], parent: int | None) -> None:
+    webhooks = Webhooks()
+    node = Node(setup.config, setup.data_dir, setup.admin_token, webhooks.post)
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
     for each in STOP_SIGNALS:
         signal.signal(each, lambda *_: loop.call_soon_threadsafe(stopping.set))
     if parent is not None:
         loop.add_reader(parent, stopping.set)
-
-    node = Node(setup.config, setup.data_dir, setup.admin_token)
     try:
         await node.start()
         # Requests make many short-lived objects and few cycles, so the default pace of collection is waste.
@@ -65,3 +66,4 @@ async def _serve(setup: Setup, listener: socket.socket, on_ready: Callable[[], N
         for each in STOP_SIGNALS:
             signal.signal(each, signal.SIG_IGN)
         await node.stop()
+        await webhooks.close()

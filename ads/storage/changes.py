@@ -9,11 +9,25 @@ class Changes(msgspec.Struct, array_like=True, gc=False):
     """What one request, or one slice of a large one, changed."""
 
     service: str
-    time_ms: int
 
     items: list[tuple[str, bytes, Record]]
-    """The operation, the stored key and the new record; of a deleted item, only its last version."""
+    """The operation, the stored key and the new record; where nothing was written, only the version."""
 
 
-def encode_entry(changes: list[Changes]) -> bytes | None:
-    return pack(changes) if changes else None
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    time_ms: int
+    changes: list[Changes]
+
+
+class Dated(msgspec.Struct, array_like=True, gc=False):
+    """An entry's beginning."""
+
+    time_ms: int
+
+
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
+decode_date = msgspec.msgpack.Decoder(Dated).decode
+
+
+def encode_entry(time_ms: int, changes: list[Changes]) -> bytes | None:
+    return pack(Entry(time_ms, changes)) if changes else None

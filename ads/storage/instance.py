@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,6 +34,9 @@ class Instance:
         except plugdb.Misconfigured as error:
             raise StartError(f"database instance {self.id}: {error}") from error
         self.timeout: float = self._backend.settings.timeout
+        self.backlog_bytes: int = self._backend.settings.backlog_bytes
+        self.on_logged: dict[str, Callable[[], None]] = {}
+        """By space, what to call when this process has appended to its log."""
         self.is_open = False
         self._quiet_until = 0.0
 
@@ -100,9 +104,20 @@ class Instance:
         """Raises plugdb.Conflict if a check fails."""
         on_doubt = Error.OutcomeUnknown if commit.writes or commit.log else Error.Unavailable
         await self._call(lambda: self._backend.commit(space, commit), on_doubt)
+        if commit.log and (tell := self.on_logged.get(space)):
+            tell()
 
-    async def read_log(self, space: str, after: int, limit: int = PAGE_ROWS) -> LogPage:
-        return await self._call(lambda: self._backend.read_log(space, after, limit=limit, budget=READ_BYTES))
+    async def read_log(self, space: str, after: int, limit: int = PAGE_ROWS, budget: int = READ_BYTES) -> LogPage:
+        return await self._call(lambda: self._backend.read_log(space, after, limit=limit, budget=budget))
+
+    async def log_heads(self, spaces: Sequence[str]) -> dict[str, int]:
+        heads: list[int] = []
+        while some := spaces[len(heads) : len(heads) + PAGE_ROWS]:
+            heads += await self._call(partial(self._backend.log_heads, some))
+        return dict(zip(spaces, heads, strict=True))
+
+    async def trim_log(self, space: str, through: int) -> None:
+        await self._call(lambda: self._backend.trim_log(space, through))
 
     async def drop(self, space: str) -> None:
         while not await self._call(lambda: self._backend.drop(space)):

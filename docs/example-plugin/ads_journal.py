@@ -123,6 +123,9 @@ class Journals:
             entries = entries[: count_within(list(map(len, entries)), budget)]
             return LogPage(list(enumerate(entries, first + 1)), len(state.log), state.trimmed)
 
+    def log_heads(self, spaces: Sequence[str]) -> list[int]:
+        return [self.read_log(space, 0, limit=0, budget=1).head for space in spaces]
+
     def trim_log(self, space: str, through: int) -> None:
         with self.locked(space) as (state, file):
             state.append(file, ({}, None, through))

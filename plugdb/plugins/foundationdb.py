@@ -264,6 +264,13 @@ class FoundationDBStore:
 
         return self._transact(work)
 
+    def log_heads(self, spaces: Sequence[str]) -> list[int]:
+        def work(transaction: Any) -> list[int]:
+            reads = [transaction.snapshot.get(self._prefix(space) + b"mhead") for space in spaces]
+            return [int.from_bytes(read.value or b"") for read in reads]
+
+        return self._transact(work)
+
     def trim_log(self, space: str, through: int) -> None:
         prefix, position = self._prefix(space), through.to_bytes(STAMP_BYTES)
         settled = max(0, int.from_bytes(position[:8]) - COMMIT_WINDOW_VERSIONS)

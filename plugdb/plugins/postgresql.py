@@ -79,6 +79,7 @@ READ = within_budget(f"SELECT stamp, expires, coalesce(value, '') AS value, n {W
 ENTRIES = "SELECT position, entry FROM log WHERE space = $1 AND position > $2 ORDER BY position LIMIT $3"
 READ_LOG = f"""SELECT {HEAD}, {TRIMMED}, array_agg(position), array_agg(entry)
     FROM ({within_budget(ENTRIES, "entry", "position", "$4")}) AS q"""
+HEADS = f"SELECT {HEAD.replace('$1', 'name')} FROM unnest($1::text[]) WITH ORDINALITY AS wanted (name, n) ORDER BY n"
 TRIM = """WITH gone AS (DELETE FROM log WHERE space = $1 AND position <= $2)
     INSERT INTO trims VALUES ($1, $2) ON CONFLICT (space) DO UPDATE SET through = greatest(trims.through, $2)"""
 
@@ -206,6 +207,9 @@ class PostgreSQLBackend(Backend[PostgreSQLSettings]):
     async def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:
         ((head, trimmed, positions, entries),) = await self._fetch(READ_LOG, space, after, limit, budget)
         return LogPage(sorted(zip(positions or (), entries or (), strict=True)), head, trimmed)
+
+    async def log_heads(self, spaces: Sequence[str]) -> list[int]:
+        return [head for (head,) in await self._fetch(HEADS, spaces)]
 
     async def trim_log(self, space: str, through: int) -> None:
         await self._fetch(TRIM, space, through)

@@ -1,4 +1,4 @@
-"""Redis 7 or later, standalone or Cluster. Every call is one Lua script on one space's keys.
+"""Redis 7 or later, standalone or Cluster. Nearly every call is one Lua script on one space's keys.
 
 `heads` and `values` are hashes by key, `order` is a sorted set of the keys with equal scores, `log` is a
 stream, and `marks` holds the log's head and trim mark.
@@ -8,8 +8,9 @@ import asyncio
 import struct
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
 from redis import exceptions
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
@@ -125,6 +126,7 @@ class RedisSettings(Settings, frozen=True, kw_only=True):
     url: str
     cluster: bool = False
     durable: bool = True
+    backlog_bytes: Annotated[int, Meta(gt=0)] = 64 * 2**20
 
 
 def _list(items: Sequence[bytes]) -> tuple[bytes, bytes]:
@@ -202,9 +204,12 @@ class RedisBackend(Backend[RedisSettings]):
             self._client = None
             await client.aclose()
 
+    def _key(self, space: str, part: str) -> str:
+        """The braces put all of a space on one node of a cluster."""
+        return f"{self.settings.namespace}:{{{space}}}:{part}"
+
     async def _run(self, script: str, space: str, *arguments: bytes | str | int) -> Any:
-        # The braces put all of a space on one node of a cluster.
-        keys = [f"{self.settings.namespace}:{{{space}}}:{part}" for part in PARTS]
+        keys = [self._key(space, part) for part in PARTS]
         try:
             async with self._connections:
                 return await self._client.execute_command("EVAL", script, len(keys), *keys, *arguments)
@@ -243,6 +248,16 @@ class RedisBackend(Backend[RedisSettings]):
     async def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:
         entries, head, trimmed = await self._run(READ_LOG, space, f"{after}-0", limit, budget)
         return LogPage([(int(position[:-2]), entry) for position, entry in entries], int(head), int(trimmed))
+
+    async def log_heads(self, spaces: Sequence[str]) -> list[int]:
+        pipeline = self._client.pipeline(transaction=False)
+        for space in spaces:
+            pipeline.hget(self._key(space, "marks"), "head")
+        try:
+            async with self._connections:
+                return [int(head or 0) for head in await pipeline.execute()]
+        except FAILURES as error:
+            raise Unavailable(str(error)) from error
 
     async def trim_log(self, space: str, through: int) -> None:
         await self._run(TRIM, space, through)

@@ -192,6 +192,11 @@ class SQLiteBackend(Backend[SQLiteSettings]):
                     break
             return LogPage(entries, head, trimmed)
 
+    async def log_heads(self, spaces: Sequence[str]) -> list[int]:
+        sql = f"SELECT json_group_array({HEAD.replace('?1', 'wanted.value')}) FROM carray(?) AS wanted"
+        with self._query(sql, apsw.carray(tuple(self._prefix + space for space in spaces))) as rows:
+            return msgspec.json.decode(next(rows)[0], type=list[int])
+
     async def trim_log(self, space: str, through: int) -> None:
         sql = """DELETE FROM log WHERE space = :space AND position <= :through;
             INSERT INTO trims VALUES (:space, :through)

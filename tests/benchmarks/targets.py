@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tests.benchmarks.workloads import KEYS, VALUE
+from tests.benchmarks.wrk import need
 from tests.support.processes import Ads, Process, free_port
 from tests.support.wire import Client, grant, grants
 
@@ -24,7 +25,7 @@ class Load:
 
 class AdsTarget:
     def __init__(self, ads):
-        self.client = ads.admin.register()
+        self.ads, self.client = ads, ads.admin.register()
         ads.admin.create("Bench", grants(grant(self.client.service, "CRUD"))).ok()
         self.client.post("request", self.body("put", KEYS)).ok()
 
@@ -98,6 +99,7 @@ class EtcdTarget:
 
 @contextmanager
 def etcd_target(folder):
+    need("etcd", "etcd-server")
     url, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     options = {
         "data-dir": folder / "etcd",

@@ -1,12 +1,19 @@
 """Puts a load on a server with wrk."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
 
+def need(program, package):
+    if not shutil.which(program):
+        raise SystemExit(f"The benchmark needs {program}. On Debian: apt-get install {package}")
+
+
 def measure(load, folder, seconds, connections):
     """The rate and latencies. One reply that is not a success voids them."""
+    need("wrk", "wrk")
     bodies = folder / "bodies.txt"
     bodies.write_text("\n".join(load.bodies))
     script = Path(__file__).with_name("load.lua")

@@ -2,10 +2,9 @@
 
 import asyncio
 
-import msgspec
 import pytest
 
-from ads.storage.changes import Changes
+from ads.storage.changes import decode_entry
 from plugdb import Conflict, OutcomeUnknown, Unavailable
 from tests.support.wire import entry, row, schema, tag
 
@@ -168,7 +167,7 @@ async def test_each_commit_logs_what_succeeded(ads):
     await ads.request(tag("put", entry("b", "1")), tag("get", entry("absent")), atomic=True)
     (claim,) = ads.node._catalog.system.claims.values()
     ((_, data),) = (await ads.instance.read_log(claim.dataspace_id, 0)).entries
-    (changes,) = msgspec.msgpack.decode(data, type=list[Changes])
+    (changes,) = decode_entry(data).changes
     logged = [(name, key, record.stamp, record.value) for name, key, record in changes.items]
     assert changes.service == "admin" and logged == [("add", b"e/a", 1, "1"), ("delete", b"e/a", 1, None)]
 

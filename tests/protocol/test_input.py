@@ -194,7 +194,7 @@ def test_a_stranger_is_unauthenticated(server, route, token):
     assert reply.error == "Unauthenticated" and reply.headers["WWW-Authenticate"] == "Bearer"
 
 
-@pytest.mark.parametrize("name", ["request", "response", "admin", "config"])
+@pytest.mark.parametrize("name", ["request", "response", "admin", "event", "config"])
 def test_each_schema_is_served_whole_and_needs_no_token(server, name):
     status, _, body = Client(server.url, None).http("GET", f"/xsd/{name}.xsd")
     assert status == 200

@@ -13,11 +13,11 @@ TOKEN = "admin"
 
 
 class Embedded:
-    def __init__(self, folder, timeout=0.5, store=None):
+    def __init__(self, folder, timeout=0.5, store=None, **config):
         settings = store.settings() | {"namespace": unique("t")} if store else {"path": "main.db"}
         plugin = store.plugin if store else "sqlite"
         instance = InstanceConfig("main", plugin, "main", settings | {"timeout": str(timeout)})
-        self.node = Node(Config([instance], "main"), folder, TOKEN)
+        self.node = Node(Config([instance], "main", **config), folder, TOKEN, post=None)
         self.instance = self.node._instances[0]
         self.backend = self.instance._backend
         self.real_commit = self.backend.commit

@@ -78,9 +78,12 @@ class Process:
         return self.process.wait(60)
 
 
+def setting_tags(settings):
+    return "".join(tag("setting", name=name, value=value) for name, value in settings.items())
+
+
 def instance_tag(instance_id, plugin, settings):
-    content = (tag("setting", name=name, value=value) for name, value in settings.items())
-    return tag("database-instance", *content, id=instance_id, plugin=plugin)
+    return tag("database-instance", setting_tags(settings), id=instance_id, plugin=plugin)
 
 
 class Ads(Process):

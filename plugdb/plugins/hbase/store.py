@@ -37,6 +37,10 @@ class Staged(msgspec.Struct, array_like=True):
     deletes: dict[bytes, Sequence[bytes]]
 
 
+def _turn(marks: Cells) -> Turn:
+    return msgspec.msgpack.decode(marks[TURN], type=Turn) if TURN in marks else Turn()
+
+
 def _row(space: str, key: bytes) -> bytes:
     return space.encode() + b"/" + key
 
@@ -65,8 +69,7 @@ class HBaseStore:
 
     def _settle(self, space: str) -> Turn:
         """The current turn, once its cells are in place."""
-        stored = self._marks(space).get(TURN)
-        turn = msgspec.msgpack.decode(stored, type=Turn) if stored else Turn()
+        turn = _turn(self._marks(space))
         if turn.number and turn != self._applied.get(space):
             row = _own_row(space, b"staged/" + turn.staged_id)
             if cells := self._gateway.get([row], None).get(row):
@@ -171,6 +174,11 @@ class HBaseStore:
         # The mark is written before entries go, so it is read after them.
         trimmed = int(self._marks(space).get(TRIMMED, 0))
         return LogPage([(int(row[-20:]), record.value) for row, record in rows], max(head, trimmed), trimmed)
+
+    def log_heads(self, spaces: Sequence[str]) -> list[int]:
+        rows = [_own_row(space, b"turn") for space in spaces]
+        found = self._gateway.get(rows, [TURN])
+        return [_turn(found.get(row, {})).log_head for row in rows]
 
     def trim_log(self, space: str, through: int) -> None:
         # From the old mark, so as not to scan what is deleted already. The timestamp keeps it from going back.

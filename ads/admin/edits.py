@@ -1,0 +1,70 @@
+"""Works out changed definitions, and remembers which of their parts an admin call has touched."""
+
+import secrets
+
+from msgspec.structs import replace
+
+from ads.events import places
+from ads.model import limits
+from ads.model.commands import DataspaceSpec
+from ads.model.dataspaces import Definition, Listener, Subscription
+from ads.model.errors import Error, Refusal
+from plugdb import pack
+
+SETTINGS = ("default_ttl_ms", "delete_on_undeployment")
+
+
+def with_settings(definition: Definition, spec: DataspaceSpec, log_head: int = 0) -> Definition:
+    """All that the spec names but the schema. A service that is new to a listener begins at `log_head`."""
+    settings = {name: getattr(spec, name) for name in SETTINGS if getattr(spec, name) is not None}
+    # An owner's rights come from its registration.
+    grants = {} if definition.owner else definition.grants | spec.grants
+    listeners = dict(definition.listeners)
+    since = places.to_text(places.after_entry(log_head))
+    for key, wanted in spec.listeners.items():
+        kept = listeners[key].services if key in listeners else {}
+        services = {name: kept.get(name) or Subscription(secrets.token_hex(8), since) for name in wanted.services}
+        listeners[key] = Listener(wanted.interest, services)
+    grants = {service: rights for service, rights in grants.items() if rights}
+    return replace(definition, grants=grants, listeners=listeners, **settings)
+
+
+def without_service(definition: Definition, service: str) -> Definition:
+    grants = {name: rights for name, rights in definition.grants.items() if name != service}
+    listeners = {
+        key: replace(listener, services=services)
+        for key, listener in definition.listeners.items()
+        if (services := {name: each for name, each in listener.services.items() if name != service})
+    }
+    return finished(definition, replace(definition, grants=grants, listeners=listeners), by_admin=True)
+
+
+def without_admin_parts(definition: Definition, spec: DataspaceSpec) -> tuple[DataspaceSpec, set[str]]:
+    """The spec less what would undo an admin's change, and the parts in which the two disagree."""
+    wanted = replace(with_settings(definition, spec), schema=spec.schema or definition.schema)
+    disputed = _changed_parts(definition, wanted) & definition.set_by_admin
+    grants = {service: rights for service, rights in spec.grants.items() if service not in disputed}
+    listeners = {key: listener for key, listener in spec.listeners.items() if _listener_part(key) not in disputed}
+    settings = {name: None for name in SETTINGS if name in disputed}
+    return replace(spec, grants=grants, listeners=listeners, **settings), disputed
+
+
+def finished(old: Definition, new: Definition, *, by_admin: bool) -> Definition:
+    if by_admin:
+        new = replace(new, set_by_admin=old.set_by_admin | _changed_parts(old, new))
+    if sum(len(listener.services) for listener in new.listeners.values()) > limits.SUBSCRIPTIONS:
+        raise Refusal(Error.LimitExceeded, f"a dataspace's listeners contact at most {limits.SUBSCRIPTIONS:,} services")
+    if len(pack(new)) > limits.DEFINITION_BYTES:
+        raise Refusal(Error.LimitExceeded, "a dataspace's definition holds at most 2 MiB")
+    return new
+
+
+def _listener_part(listener_id: str) -> str:
+    return f"listener {listener_id}"
+
+
+def _changed_parts(old: Definition, new: Definition) -> set[str]:
+    parts = {name for name in (*SETTINGS, "schema") if getattr(old, name) != getattr(new, name)}
+    parts.update(name for name in old.grants | new.grants if old.grants.get(name) != new.grants.get(name))
+    listeners = old.listeners | new.listeners
+    return parts | {_listener_part(key) for key in listeners if old.listeners.get(key) != new.listeners.get(key)}

@@ -1,0 +1,1 @@
+"""Tell listeners and watchers what the change log says."""

@@ -1,0 +1,83 @@
+"""The couriers of one dataspace, and the saving of their progress."""
+
+import asyncio
+from contextlib import suppress
+
+from ads.catalog.catalog import Dataspace
+from ads.events import places, progress
+from ads.events.courier import OUTAGE_PAUSE_SECONDS, Courier, Outbox, Route
+from ads.events.feed import Feed
+from ads.model.errors import Refusal
+
+SAVE_EVERY_SECONDS = 0.2
+
+
+class Deliveries:
+    def __init__(self, outbox: Outbox, dataspace: Dataspace) -> None:
+        self._outbox = outbox
+        self._dataspace = dataspace
+        self._progress: dict[str, progress.Progress] = {}
+        self._couriers: dict[str, asyncio.Task[None]] = {}
+        self._feed: Feed | None = None
+        self._unsaved = asyncio.Event()
+        self._saving = asyncio.Lock()
+        self._task = asyncio.create_task(self._run())
+
+    def follow(self, dataspace: Dataspace) -> None:
+        """Start and stop couriers to match the definition."""
+        self._dataspace = dataspace
+        if not self._feed:
+            return
+        self._progress = progress.for_subscriptions(dataspace.definition, self._progress)
+        for key in self._couriers.keys() - self._progress.keys():
+            self._couriers.pop(key).cancel()
+        for listener_id, listener in dataspace.definition.listeners.items():
+            for service, subscription in listener.services.items():
+                if (key := subscription.id) not in self._couriers:
+                    route = Route(dataspace, listener_id, service, key)
+                    courier = Courier(self._outbox, route, self._feed, self._progress[key], self._unsaved.set)
+                    self._couriers[key] = asyncio.create_task(courier.run())
+
+    async def safe_to_trim(self) -> int:
+        """The log position up to which no subscription needs anything, also after a crash."""
+        if not self._feed:
+            return 0
+        self._feed.wake_all()  # Couriers that wait move on past what did not concern them.
+        await asyncio.sleep(0)
+        place = min((places.from_text(each.place) for each in self._progress.values()), default=self._feed.place)
+        await self._save()
+        return places.last_whole_entry(place)
+
+    async def stop(self, *, save: bool) -> None:
+        tasks = [self._task, *self._couriers.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if save and self._unsaved.is_set():
+            with suppress(Refusal):
+                await self._save()
+
+    async def _run(self) -> None:
+        instance, space = self._dataspace.home.instance, self._dataspace.definition.id
+        while True:
+            try:
+                self._progress = await progress.load(self._dataspace)
+                head = (await instance.log_heads([space]))[space]
+                break
+            except Refusal:
+                await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
+        with self._outbox.feeds.reading(self._dataspace, head) as self._feed:
+            self.follow(self._dataspace)
+            while await self._unsaved.wait():
+                with suppress(Refusal):
+                    await self._save()
+                await asyncio.sleep(SAVE_EVERY_SECONDS)
+
+    async def _save(self) -> None:
+        async with self._saving:
+            self._unsaved.clear()
+            try:
+                await progress.save(self._dataspace.home.instance, self._dataspace.definition.id, self._progress)
+            except BaseException:
+                self._unsaved.set()
+                raise

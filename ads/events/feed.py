@@ -1,0 +1,131 @@
+"""Follows one dataspace's log for all its readers in this process, and wakes only those whom a change concerns."""
+
+import asyncio
+import time
+from bisect import bisect_right
+from collections import deque
+from operator import attrgetter
+
+from ads.events import places
+from ads.events.parts import Stretch, read_stretch
+from ads.model.errors import Refusal
+from ads.model.limits import MIB
+from ads.storage.instance import READ_BYTES, Instance
+
+RECENT_BYTES = MIB
+UNHEARD_PAUSE_SECONDS = 0.008
+"""After changes that concerned nobody. Reading them a few commits at a time keeps idle readers cheap."""
+
+Waiter = asyncio.Future[int]
+
+
+class Feed:
+    """A reader that has fallen behind reads the log for itself, so it costs no memory here and delays nobody."""
+
+    def __init__(self, instance: Instance, space: str, place: int) -> None:
+        self._instance = instance
+        self._space = space
+        self.place = place
+        self.readers = 0
+        self.grew_at = 0.0
+        self._recent: deque[tuple[int, Stretch]] = deque()
+        """Each with the place at which it begins."""
+        self._recent_bytes = 0
+        self._waiters: dict[int, dict[bytes, set[Waiter]]] = {}
+        """By the length of their prefix, and the prefix."""
+        self._stale = self._closed = False
+        self._follower: asyncio.Task[None] | None = None
+
+    async def read(self, place: int, *, from_log: bool = False) -> Stretch:
+        """What follows a place: nothing, if the reader has caught up."""
+        if place >= self.place:
+            return Stretch([], 0)
+        if from_log or not self._recent or place < self._recent[0][0]:
+            return await read_stretch(self._instance, self._space, place)
+        parts = []
+        for start, stretch in reversed(self._recent):
+            parts.append(stretch.parts[bisect_right(stretch.parts, place, key=attrgetter("place")) :])
+            if start <= place:
+                break
+        return Stretch([part for some in reversed(parts) for part in some], 0)
+
+    async def wait(self, place: int, prefix: bytes, seconds: float | None = None) -> int:
+        """Until a key with the prefix changes, or `wake_all`. Returns a place up to which none has."""
+        if place < self.place:
+            return place
+        loop = asyncio.get_running_loop()
+        waiter: Waiter = loop.create_future()
+        by_prefix = self._waiters.setdefault(len(prefix), {})
+        alike = by_prefix.setdefault(prefix, set())
+        alike.add(waiter)
+        timer = None if seconds is None else loop.call_later(seconds, self._wake, {waiter})
+        try:
+            return max(place, await waiter)
+        finally:
+            if timer:
+                timer.cancel()
+            alike.remove(waiter)
+            if not alike:
+                del by_prefix[prefix]
+                if not by_prefix:
+                    del self._waiters[len(prefix)]
+
+    def _wake(self, waiters: set[Waiter]) -> None:
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(self.place)
+
+    def wake_all(self) -> None:
+        for by_prefix in self._waiters.values():
+            for alike in by_prefix.values():
+                self._wake(alike)
+
+    def hint(self) -> None:
+        """The log may have grown."""
+        self._stale = True
+        self._follower = self._follower or asyncio.create_task(self._follow())
+
+    def forget_recent(self) -> None:
+        self._recent.clear()
+        self._recent_bytes = 0
+
+    def close(self) -> None:
+        """A read in flight may finish, since cancelling it would cost the driver a connection."""
+        self._closed = True
+
+    async def _follow(self) -> None:
+        try:
+            while self._stale and not self._closed:
+                self._stale = False
+                stretch = await read_stretch(self._instance, self._space, self.place, READ_BYTES)
+                self._stale = self._stale or not stretch.is_last
+                heard = self._take_in(stretch)
+                await asyncio.sleep(0 if heard or not stretch.is_last else UNHEARD_PAUSE_SECONDS)
+        except Refusal:
+            pass  # The next poll hints again.
+        finally:
+            self._follower = None
+
+    def _take_in(self, stretch: Stretch) -> bool:
+        """Whether any reader may care."""
+        if stretch.trimmed_to:
+            self.wake_all()
+            self.forget_recent()
+            self.place = stretch.trimmed_to
+        if not stretch.parts:
+            return True
+        keys = [key for part in stretch.parts for _, key, _ in part.changes.items]
+        heard = not self._waiters
+        for length, by_prefix in self._waiters.items():
+            for prefix in by_prefix.keys() & {key[:length] for key in keys}:
+                self._wake(by_prefix[prefix])
+                heard = True
+        while self._recent and self._recent_bytes + stretch.size > RECENT_BYTES:
+            self._recent_bytes -= self._recent.popleft()[1].size
+        self._recent.append((self.place, stretch))
+        self._recent_bytes += stretch.size
+        self.place, self.grew_at = stretch.parts[-1].place, time.monotonic()
+        return heard
+
+    def is_behind(self, head: int) -> bool:
+        return self.place < places.after_entry(head)

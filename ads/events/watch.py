@@ -1,0 +1,78 @@
+"""Watch streams, as server-sent events."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+from ads.access import policy
+from ads.access.identity import Identities
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.events import places
+from ads.events.feeds import Feeds
+from ads.events.parts import event_attributes, render_part, stored_prefix
+from ads.model.dataspaces import Definition, Interest, Reference
+from ads.model.errors import Error, Refusal
+from ads.model.events import EventRenderer
+
+HEARTBEAT_SECONDS = 15
+
+
+class Watches:
+    def __init__(self, catalog: Catalog, identities: Identities, feeds: Feeds, renderer: EventRenderer) -> None:
+        self._catalog = catalog
+        self._identities = identities
+        self._feeds = feeds
+        self._renderer = renderer
+
+    async def stream(
+        self, token: str, reference: Reference, interest: Interest, cursor: str | None
+    ) -> AsyncGenerator[bytes, None]:
+        """Once it has begun, whatever goes wrong just ends it: reconnecting then gives the reason."""
+        dataspace = await self._admit(token, reference)
+        definition = dataspace.definition
+        if interest.table is not None and interest.table not in definition.tables:
+            raise Refusal(Error.DoesNotExist, f"dataspace {definition.name} has no table {interest.table}")
+        marks = await self._feeds.marks(dataspace)
+        head = places.after_entry(marks.head)
+        place = head if cursor is None else places.from_cursor(definition.id, cursor)
+        if not places.after_entry(marks.trimmed) <= place <= head:
+            raise places.expired()
+
+        reference = Reference(definition.name, definition.owner, bool(definition.owner))
+        prefix = stored_prefix(interest, definition.data_type)
+        with self._feeds.reading(dataspace, marks.head) as feed, suppress(Refusal):
+            yield self._event(b"ready", definition, place)
+            heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
+            while True:
+                stretch = await feed.read(place)
+                current = (await self._admit(token, reference)).definition
+                if stretch.trimmed_to or current.id != definition.id:
+                    return
+                events = [
+                    self._event(b"change", current, part.place, content)
+                    for part in stretch.parts
+                    if (content := render_part(part, interest, current, self._renderer))
+                ]
+                progressed = bool(stretch.parts)
+                place = stretch.parts[-1].place if progressed else place
+                del stretch  # A client that stops reading should pin only what it is being sent.
+                if not events and time.monotonic() >= heartbeat_due:
+                    events = [self._event(b"heartbeat", current, place)]
+                if events:
+                    yield b"".join(events)
+                    heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
+                if place < feed.place:
+                    await asyncio.sleep(0 if progressed else 0.05)
+                else:
+                    place = await feed.wait(place, prefix, max(0.001, heartbeat_due - time.monotonic()))
+
+    async def _admit(self, token: str, reference: Reference) -> Dataspace:
+        caller = await self._identities.identify(token)
+        dataspace, rights = await policy.resolve(self._catalog, caller, reference)
+        policy.check_watch(rights)
+        return dataspace
+
+    def _event(self, name: bytes, definition: Definition, place: int, content: bytes = b"") -> bytes:
+        data = self._renderer.render_event(event_attributes(definition, place), content)
+        return b"event: %s\nid: %s\ndata: %s\n\n" % (name, places.to_cursor(definition.id, place).encode(), data)

@@ -1,0 +1,48 @@
+"""Posts events to services, signed as Standard Webhooks prescribes."""
+
+import io
+from datetime import UTC, datetime
+
+import aiohttp
+from standardwebhooks import Webhook
+
+from ads.http.replies import XML
+
+TIMEOUT_SECONDS = 15
+
+
+class Webhooks:
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+
+    async def post(self, endpoint: str, secret: str, message_id: str, body: bytes) -> str | None:
+        """None if the service took it. The reason never repeats the endpoint, which only the admin may see."""
+        now = datetime.now(UTC)
+        headers = {
+            "Content-Type": XML,
+            "webhook-id": message_id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": Webhook(secret).sign(message_id, now, body),
+        }
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),  # Or slow services could use up the others' connections.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+            headers={"User-Agent": "ADS"},
+        )
+        data = io.BytesIO(body)  # aiohttp sends a stream in pieces, and bytes in one.
+        try:
+            async with self._session.post(endpoint, data=data, headers=headers, allow_redirects=False) as response:
+                return None if 200 <= response.status < 300 else f"the endpoint answered {response.status}"
+        except TimeoutError:
+            return f"the endpoint did not answer within {TIMEOUT_SECONDS} s"
+        except aiohttp.ClientSSLError:
+            return "TLS with the endpoint failed"
+        except aiohttp.ClientConnectorError:
+            return "cannot connect to the endpoint"
+        except (aiohttp.ClientError, ValueError) as error:
+            return f"the post failed with {type(error).__name__}"
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()

@@ -1,0 +1,26 @@
+"""What listeners and watchers are told."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from ads.model.requests import Outcome
+
+
+class EventGroup(Struct, gc=False):
+    """Items that one operation changed."""
+
+    operation: str
+    table: str | None
+    service: str | None
+    time_ms: int
+    outcomes: list[Outcome]
+
+
+class EventRenderer(Protocol):
+    def render_groups(self, groups: Sequence[EventGroup]) -> bytes: ...
+
+    def render_event(self, attributes: dict[str, str | None], content: bytes) -> bytes: ...
+
+    def render_gap(self) -> bytes: ...

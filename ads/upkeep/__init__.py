@@ -1,0 +1,1 @@
+"""Background work on an instance, done by one node at a time."""

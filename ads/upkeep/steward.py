@@ -1,0 +1,120 @@
+"""While this process leads an instance, it delivers to the listeners of its dataspaces and does their chores."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from ads.catalog.catalog import Dataspace
+from ads.catalog.mirror import Mirror
+from ads.engine.lanes import AllLanes
+from ads.events.courier import Outbox
+from ads.events.deliveries import Deliveries
+from ads.events.feeds import CATALOG_AGE_SECONDS
+from ads.model.errors import Refusal
+from ads.model.limits import Limits
+from ads.storage import layout
+from ads.upkeep import sweeper
+from ads.upkeep.chores import Chores
+from ads.upkeep.leadership import Leadership
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 0.5
+ROUND_SECONDS_PER_DATASPACE = 0.003
+CATALOG_LOG_SECONDS = 600
+STOP_SECONDS = 2
+
+
+class Steward:
+    def __init__(self, outbox: Outbox, home: Mirror, lanes: AllLanes, limits: Limits) -> None:
+        self._outbox = outbox
+        self._home = home
+        self._lanes = lanes
+        self._limits = limits
+        self._leadership = Leadership(home.instance)
+        self._task: asyncio.Task[None] | None = None
+        self._deliveries: dict[str, Deliveries] = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        self._dataspaces: dict[str, Dataspace] = {}
+        self._chores: dict[str, Chores] = {}
+        self._changes = -1
+        self._catalog_head, self._catalog_due = 0, 0.0
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._run())
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+            with suppress(TimeoutError):
+                async with asyncio.timeout(STOP_SECONDS):
+                    await self._end_deliveries(set(self._deliveries), save=True)
+                    await self._leadership.resign()
+
+    async def _run(self) -> None:
+        while True:
+            term_end = await self._leadership.win()
+            async with asyncio.TaskGroup() as group:
+                jobs = [group.create_task(self._repeat(job)) for job in (self._follow_catalog, self._do_chores)]
+                await self._leadership.keep(term_end)
+                for job in jobs:
+                    job.cancel()
+            await self._end_deliveries(set(self._deliveries), save=False)
+            self._forget()
+
+    async def _repeat(self, job: Callable[[], Awaitable[float]]) -> None:
+        """The job says how long to pause."""
+        while True:
+            try:
+                pause = await job()
+            except Exception as error:
+                if not isinstance(error, Refusal):
+                    log.exception("background work on instance %s failed unexpectedly", self._home.instance.id)
+                pause = ROUND_SECONDS
+            await asyncio.sleep(pause)
+
+    async def _follow_catalog(self) -> float:
+        catalog = self._outbox.catalog
+        await catalog.catch_up(self._home, CATALOG_AGE_SECONDS)
+        if self._changes != (changes := catalog.changes(self._home)):
+            self._changes, self._dataspaces = changes, catalog.active_on(self._home)
+            listened_to = {key: each for key, each in self._dataspaces.items() if each.definition.listeners}
+            for key, dataspace in listened_to.items():
+                if key in self._deliveries:
+                    self._deliveries[key].follow(dataspace)
+                else:
+                    self._deliveries[key] = Deliveries(self._outbox, dataspace)
+            await self._end_deliveries(self._deliveries.keys() - listened_to.keys(), save=False)
+        return CATALOG_AGE_SECONDS
+
+    async def _end_deliveries(self, keys: set[str], *, save: bool) -> None:
+        await asyncio.gather(*(self._deliveries.pop(key).stop(save=save) for key in keys))
+
+    async def _do_chores(self) -> float:
+        self._chores = {
+            key: self._chores.get(key) or Chores(self._lanes.of(dataspace), key, self._limits)
+            for key, dataspace in self._dataspaces.items()
+        }
+        heads = await self._home.instance.log_heads([layout.CATALOG, *self._chores])
+        unfinished = False
+        for count, (key, chores) in enumerate(self._chores.items(), 1):
+            if dataspace := self._dataspaces.get(key):
+                with suppress(Refusal):
+                    unfinished |= await chores.do(dataspace, heads[key], self._deliveries.get(key))
+            if count % 50 == 0:
+                await asyncio.sleep(0)
+        await self._tend_catalog(heads[layout.CATALOG])
+        return 0 if unfinished else ROUND_SECONDS + len(self._chores) * ROUND_SECONDS_PER_DATASPACE
+
+    async def _tend_catalog(self, head: int) -> None:
+        """A node whose mirror is older than what is trimmed here just loads the catalogue again."""
+        if time.monotonic() >= self._catalog_due:
+            if self._catalog_head:
+                await self._home.instance.trim_log(layout.CATALOG, self._catalog_head)
+            await sweeper.remove_old_marks(self._home.instance, layout.CATALOG)
+            self._catalog_head, self._catalog_due = head, time.monotonic() + CATALOG_LOG_SECONDS

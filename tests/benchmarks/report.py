@@ -1,0 +1,36 @@
+"""Takes rounds of measurements, and prints them as Markdown tables."""
+
+import statistics
+
+from tests.benchmarks.wrk import measure
+
+
+class Figures:
+    """One system's rounds of one workload."""
+
+    def __init__(self, rounds):
+        rates = [each["rate"] for each in rounds]
+        self.rate, median, p99 = (
+            statistics.median(each[name] for each in rounds) for name in ("rate", "median_ms", "p99_ms")
+        )
+        self.spread = f"{self.rate:,.0f} ({min(rates):,.0f} to {max(rates):,.0f})"
+        self.latency = f"{median:.1f} / {p99:.0f}"
+
+
+def compare(targets, workload, folder, options):
+    """The systems take turns, so that a change in the machine's speed falls on all of them."""
+    rounds = [
+        [measure(target.load(workload), folder, options.seconds, options.connections) for target in targets]
+        for _ in range(options.rounds)
+    ]
+    return map(Figures, zip(*rounds, strict=True))
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
