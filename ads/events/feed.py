@@ -4,6 +4,7 @@ import asyncio
 import time
 from bisect import bisect_right
 from collections import deque
+from collections.abc import Iterable
 from operator import attrgetter
 
 from ads.events import places
@@ -20,7 +21,7 @@ Waiter = asyncio.Future[int]
 
 
 class Feed:
-    """A reader that has fallen behind reads the log for itself, so it costs no memory here and delays nobody."""
+    """It reads only while somebody waits. Whoever has fallen behind reads the log alone, and so delays nobody."""
 
     def __init__(self, instance: Instance, space: str, place: int) -> None:
         self._instance = instance
@@ -33,7 +34,7 @@ class Feed:
         self._recent_bytes = 0
         self._waiters: dict[int, dict[bytes, set[Waiter]]] = {}
         """By the length of their prefix, and the prefix."""
-        self._stale = self._closed = False
+        self._stale = self._lags = False
         self._follower: asyncio.Task[None] | None = None
 
     async def read(self, place: int, *, from_log: bool = False) -> Stretch:
@@ -53,11 +54,15 @@ class Feed:
         """Until a key with the prefix changes, or `wake_all`. Returns a place up to which none has."""
         if place < self.place:
             return place
+        if place > self.place and (self._lags or not self._waiters):
+            self._skip_to(place)
         loop = asyncio.get_running_loop()
         waiter: Waiter = loop.create_future()
         by_prefix = self._waiters.setdefault(len(prefix), {})
         alike = by_prefix.setdefault(prefix, set())
         alike.add(waiter)
+        if self._stale:
+            self.hint()
         timer = None if seconds is None else loop.call_later(seconds, self._wake, {waiter})
         try:
             return max(place, await waiter)
@@ -83,22 +88,27 @@ class Feed:
     def hint(self) -> None:
         """The log may have grown."""
         self._stale = True
-        self._follower = self._follower or asyncio.create_task(self._follow())
+        if self._waiters and not self._follower:
+            self._follower = asyncio.create_task(self._follow())
 
     def forget_recent(self) -> None:
         self._recent.clear()
         self._recent_bytes = 0
 
-    def close(self) -> None:
-        """A read in flight may finish, since cancelling it would cost the driver a connection."""
-        self._closed = True
+    def _skip_to(self, place: int) -> None:
+        self.wake_all()
+        self.forget_recent()
+        self.place, self._stale = place, True
 
     async def _follow(self) -> None:
         try:
-            while self._stale and not self._closed:
-                self._stale = False
-                stretch = await read_stretch(self._instance, self._space, self.place, READ_BYTES)
-                self._stale = self._stale or not stretch.is_last
+            while self._stale and self._waiters:
+                self._stale, start = False, self.place
+                stretch = await read_stretch(self._instance, self._space, start, READ_BYTES)
+                if start != self.place:
+                    continue
+                self._lags = not stretch.is_last
+                self._stale = self._stale or self._lags
                 heard = self._take_in(stretch)
                 await asyncio.sleep(0 if heard or not stretch.is_last else UNHEARD_PAUSE_SECONDS)
         except Refusal:
@@ -109,15 +119,14 @@ class Feed:
     def _take_in(self, stretch: Stretch) -> bool:
         """Whether any reader may care."""
         if stretch.trimmed_to:
-            self.wake_all()
-            self.forget_recent()
-            self.place = stretch.trimmed_to
+            self._skip_to(stretch.trimmed_to)
         if not stretch.parts:
             return True
-        keys = [key for part in stretch.parts for _, key, _ in part.changes.items]
+        keys: Iterable[bytes] = [key for part in stretch.parts for _, key, _ in part.changes.items]
         heard = not self._waiters
-        for length, by_prefix in self._waiters.items():
-            for prefix in by_prefix.keys() & {key[:length] for key in keys}:
+        for length, by_prefix in sorted(self._waiters.items(), reverse=True):
+            keys = {key[:length] for key in keys}  # Shorter and fewer with each turn.
+            for prefix in by_prefix.keys() & keys:
                 self._wake(by_prefix[prefix])
                 heard = True
         while self._recent and self._recent_bytes + stretch.size > RECENT_BYTES:
@@ -128,4 +137,4 @@ class Feed:
         return heard
 
     def is_behind(self, head: int) -> bool:
-        return self.place < places.after_entry(head)
+        return bool(self._waiters) and self.place < places.after_entry(head)

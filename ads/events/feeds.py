@@ -53,7 +53,6 @@ class Feeds:
         finally:
             feed.readers -= 1
             if not feed.readers:
-                feed.close()
                 del feeds[space], home.instance.on_logged[space]
 
     async def stop(self) -> None:
