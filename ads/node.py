@@ -3,16 +3,18 @@
 import asyncio
 import hashlib
 import logging
+import time
 import types
 from collections.abc import AsyncGenerator, Generator, Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
+from ads.access import policy
 from ads.access.identity import Identities
 from ads.admin.dispatch import administer, is_change
 from ads.admin.startup import Startup
-from ads.catalog.catalog import Catalog
+from ads.catalog.catalog import HEALTH_SECONDS, Catalog
 from ads.engine.engine import Engine
 from ads.engine.lanes import AllLanes
 from ads.events.courier import Outbox, Post
@@ -20,7 +22,10 @@ from ads.events.feeds import Feeds
 from ads.events.watch import Watches
 from ads.model.config import Config
 from ads.model.errors import Error, Refusal
-from ads.model.requests import Idempotency
+from ads.model.requests import Idempotency, Request
+from ads.model.rights import Caller
+from ads.observe.audit import Act, Audit, subjects
+from ads.observe.tally import Tally
 from ads.protocol.admin import read_command, render_answer
 from ads.protocol.documents import SMALL_BYTES, Element, parse
 from ads.protocol.events import XmlEventRenderer, read_watch
@@ -33,6 +38,9 @@ from ads.upkeep.steward import Steward
 log = logging.getLogger(__name__)
 
 
+AUDITED = (Error.Unauthenticated, Error.AccessDenied)
+
+
 class Reply(Struct, gc=False):
     body: bytes
     failures: int = 0
@@ -43,12 +51,19 @@ class Reply(Struct, gc=False):
     changed: bool = False
     """Whether it answers an admin change."""
 
+    act: Act | None = None
+    """For the audit record."""
 
-def refuse(reply_tag: str, error: Exception, root: Element | None = None) -> Reply:
+
+def refuse(route: str, error: Exception, root: Element | None = None, caller: Caller | None = None) -> Reply:
     if not isinstance(error, Refusal):
         log.error("a request failed unexpectedly", exc_info=error)
         error = Refusal(Error.UnknownFatalError, "the request failed unexpectedly; the service's log has the cause")
-    return Reply(render_refusal(reply_tag, error.failure, root), 1, error.error)
+    body = render_refusal("ADS-admin" if route == "admin" else "ADS-response", error.failure, root)
+    audited = route == "admin" or error.error in AUDITED
+    return Reply(
+        body, 1, error.error, act=Act(caller.name if caller else None, route, error.error.name) if audited else None
+    )
 
 
 @types.coroutine
@@ -61,18 +76,22 @@ def next_stage() -> Generator[None, None, None]:
 
 
 class Node:
-    def __init__(self, config: Config, data_dir: Path, admin_token: str, post: Post) -> None:
+    def __init__(
+        self, config: Config, data_dir: Path, admin_token: str, post: Post, shared_folder: Path | None = None
+    ) -> None:
         self.limits = config.limits
+        self.audit = Audit(data_dir)
+        self._tally = Tally(shared_folder)
         self._instances = [Instance(each, data_dir) for each in config.instances]
         self._catalog = Catalog(self._instances, config.system_instance)
         self._startup = Startup(self._catalog, config.dataspaces)
         lanes, feeds, identities = AllLanes(self._catalog), Feeds(self._catalog), Identities(self._catalog, admin_token)
         self._engine = Engine(self._catalog, lanes, XmlRenderer(), config.limits)
         self._watches = Watches(self._catalog, identities, feeds, XmlEventRenderer())
-        outbox = Outbox(self._catalog, feeds, XmlEventRenderer(), post)
+        outbox = Outbox(self._catalog, feeds, XmlEventRenderer(), post, self._tally)
         self._stewards = [Steward(outbox, home, lanes, config.limits) for home in self._catalog.mirrors.values()]
         self._feeds = feeds
-        self.identify = identities.identify
+        self.identify, self.identify_observer = identities.identify, identities.identify_observer
 
     async def start(self) -> None:
         await self._startup.begin()
@@ -90,7 +109,7 @@ class Node:
         await self._catalog.lease.renew()
 
     async def request(self, token: str, body: bytes, idempotency_key: bytes | None, arrived: float) -> Reply:
-        root = None
+        root = caller = request = None
         try:
             await next_stage()
             caller = await self.identify(token)
@@ -104,32 +123,60 @@ class Node:
                 request = await asyncio.to_thread(read_request, root, self.limits, idempotency)
                 await asyncio.to_thread(_drop_content, root)
             definition, results = await self._engine.execute(caller, request, arrived)
-            failures = 0
+            reply = Reply(render_response(definition, results, root.get("conversation-id")))
             for result in results:
-                failures += 1 if result.failure else result.failed_items
-            return Reply(render_response(definition, results, root.get("conversation-id")), failures)
+                reply.failures += 1 if result.failure else result.failed_items
+                if result.failure and result.failure.error is Error.AccessDenied:
+                    reply.act = Act(caller.name, result.name, result.failure.error.name)
         except Exception as error:
-            return refuse("ADS-response", error, root)
+            reply = refuse("request", error, root, caller)
+        if reply.act and request:
+            reply.act.about = [{"dataspace": request.served_by[0] or request.dataspace.name}]
+        if request:
+            return self.counted(reply, _kind(request), arrived, request.served_by)
+        return self.counted(reply, "request", arrived)
 
     async def admin(self, token: str, body: bytes) -> Reply:
-        root = None
+        arrived, root, caller, command = time.monotonic(), None, None, None
         try:
             caller = await self.identify(token)
             root = parse(body, self.limits)
             command = read_command(root, self.limits)
             views = await administer(self._catalog, caller, command)
-            return Reply(
-                render_answer(command.function, views, root.get("conversation-id")),
-                changed=is_change(command),
-            )
+            reply = Reply(render_answer(command.function, views, root.get("conversation-id")))
+            if is_change(command):
+                reply.changed, reply.act = True, Act(caller.name, command.function, "ok")
         except Exception as error:
-            return refuse("ADS-admin", error, root)
+            reply = refuse("admin", error, root, caller)
+        if reply.act and command:
+            reply.act.function, reply.act.about = command.function, subjects(command)
+        return self.counted(reply, "admin", arrived)
+
+    def counted(self, reply: Reply, operation: str, arrived: float, served_by: tuple[str, str] = ("", "")) -> Reply:
+        result = reply.error.name if reply.error else "partial" if reply.failures else "ok"
+        self._tally.count_request((*served_by, operation, result), time.monotonic() - arrived)
+        return reply
 
     def watch(
         self, token: str, parameters: Iterable[tuple[str, str]], last_id: str | None
     ) -> AsyncGenerator[bytes, None]:
         """Server-sent events. Before the first, a Refusal says why there will be none."""
         return self._watches.stream(token, *read_watch(parameters, last_id))
+
+    async def metrics(self, caller: Caller, wanted: list[str]) -> bytes:
+        from ads.observe.metrics import Snapshot  # Most starts never need the library.
+
+        policy.check_metrics(caller)
+        health = await self._catalog.health(HEALTH_SECONDS)
+        counts = await self._tally.of_all_workers(self._catalog.system.claims)
+        names = set(self._catalog.system.claims)
+        return await asyncio.to_thread(lambda: Snapshot(counts, names, health, wanted).render())
+
+
+def _kind(request: Request) -> str:
+    """The operation that the metrics count a request under."""
+    names = {operation.name for operation in request.operations}
+    return name if len(names) == 1 and (name := names.pop()) in policy.DATA_RIGHTS else "mixed"
 
 
 def _drop_content(root: Element) -> None:

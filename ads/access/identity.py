@@ -38,6 +38,10 @@ class Identities:
             return caller
         raise Refusal(Error.Unauthenticated, "the token is unknown or has been revoked")
 
+    async def identify_observer(self, token: str) -> Caller:
+        """For the metrics, which are needed most while the system instance is down. Only the admin is known then."""
+        return ADMIN if digest(token) == self._admin_digest else await self.identify(token)
+
     def _index(self) -> None:
         self._callers = {
             token_digest: Caller(service.name, Rights(CRUD, service.schema_crud, service.dataspace_crud))

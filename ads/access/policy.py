@@ -4,7 +4,7 @@ from ads.catalog.catalog import Catalog, Dataspace
 from ads.model.dataspaces import Definition, Reference, full_name
 from ads.model.errors import Error, Failure, Refusal
 from ads.model.requests import Operation
-from ads.model.rights import ALL_RIGHTS, NO_RIGHTS, C, Caller, D, R, Rights, U, letters
+from ads.model.rights import ALL_RIGHTS, METRICS, NO_RIGHTS, C, Caller, D, R, Rights, U, letters
 
 DATA_RIGHTS = {"add": C, "put": C | U, "set": U, "get": R, "delete": D, "query": R, "take": R | D}
 
@@ -102,8 +102,15 @@ def may_see(rights: Rights) -> bool:
 
 
 def check_function(caller: Caller, function: str) -> None:
+    if caller.name == METRICS:
+        raise Refusal(Error.AccessDenied, "this token is for /metrics alone")
     if not caller.is_admin and function not in OPEN_TO_SERVICES:
         raise Refusal(Error.AccessDenied, f"only the admin may call {function}")
+
+
+def check_metrics(caller: Caller) -> None:
+    if not caller.is_admin and caller.name != METRICS:
+        raise Refusal(Error.AccessDenied, "the metrics need the admin's token, or one from issue-token with <metrics/>")
 
 
 def check_create(caller: Caller, owner: str | None) -> None:

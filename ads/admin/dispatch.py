@@ -50,7 +50,7 @@ async def _run(catalog: Catalog, caller: Caller, command: Command) -> Sequence[V
         case "get-dataspace-schema":
             return [await listings.definition_of(catalog, caller, command.dataspaces[0].reference)]
         case "get-dataspace-types":
-            return listings.dataspace_types(catalog)
+            return await listings.dataspace_types(catalog)
         case "register-service":
             return [await services.register(catalog, command.services[0])]
         case "issue-token":

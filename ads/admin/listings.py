@@ -1,17 +1,13 @@
 """What admin calls show of dataspaces."""
 
-import asyncio
-from contextlib import suppress
-
 from msgspec.structs import replace
 
 from ads.access import policy
-from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.catalog import HEALTH_SECONDS, Catalog, Dataspace
 from ads.catalog.mirror import Claim, Mirror
 from ads.events.backlog import delivery_views
 from ads.model.commands import DataspaceSpec, DataspaceView, ListenerView, PluginView, SpaceTypeView
 from ads.model.dataspaces import DATA_TYPES, Definition, Reference
-from ads.model.errors import Refusal
 from ads.model.rights import Caller
 
 
@@ -66,14 +62,7 @@ async def listeners(catalog: Catalog, caller: Caller, reference: Reference) -> l
 
 
 async def dataspaces(catalog: Catalog, caller: Caller, data_types: list[str]) -> list[SpaceTypeView]:
-    reachable: dict[str, Mirror] = {}
-
-    async def refresh(mirror: Mirror) -> None:
-        with suppress(Refusal):
-            await mirror.refresh()
-            reachable[mirror.instance.id] = mirror
-
-    await asyncio.gather(*map(refresh, catalog.mirrors.values()))
+    reachable = {key: catalog.mirrors[key] for key, is_up in (await catalog.health()).items() if is_up}
     claims = sorted(catalog.system.claims.values(), key=lambda claim: (claim.name, claim.owner or ""))
     views = [view for claim in claims if (view := _listed(claim, reachable.get(claim.instance_id), caller))]
     return [
@@ -94,11 +83,12 @@ def _listed(claim: Claim, home: Mirror | None, caller: Caller) -> DataspaceView 
     return replace(view_of(Dataspace(definition, home), caller), schema=None)
 
 
-def dataspace_types(catalog: Catalog) -> list[SpaceTypeView]:
+async def dataspace_types(catalog: Catalog) -> list[SpaceTypeView]:
     """Every plugin serves every data type."""
     plugins: dict[str, PluginView] = {}
+    health = await catalog.health(HEALTH_SECONDS)
     for mirror in catalog.mirrors.values():
         instance, plugin = mirror.instance, mirror.instance.plugin
         view = plugins.setdefault(plugin.name, PluginView(plugin.name, plugin.version, plugin.class_name, {}))
-        view.instances[instance.id] = instance.name
+        view.instances[instance.id] = instance.name, health[instance.id]
     return [SpaceTypeView(data_type, list(plugins.values())) for data_type in DATA_TYPES]

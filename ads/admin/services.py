@@ -12,6 +12,7 @@ from ads.catalog.catalog import Catalog
 from ads.model import limits
 from ads.model.commands import Service, ServiceSpec, ServiceView
 from ads.model.errors import Error, Refusal
+from ads.model.rights import METRICS
 
 ATTRIBUTES = ("endpoint", "schema_crud", "dataspace_crud", "priority")
 
@@ -48,7 +49,8 @@ async def rotate_secret(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
 
 
 def listing(catalog: Catalog, specs: list[ServiceSpec]) -> list[ServiceView]:
-    services = [_registered(catalog, spec) for spec in specs] or catalog.system.services.values()
+    everyone = [service for service in catalog.system.services.values() if service.name != METRICS]
+    services = [_registered(catalog, spec) for spec in specs] or everyone
     return [ServiceView(service, with_token_ids=True) for service in sorted(services, key=lambda each: each.name)]
 
 
@@ -77,6 +79,8 @@ async def remove(catalog: Catalog, spec: ServiceSpec) -> None:
 def _registered(catalog: Catalog, spec: ServiceSpec) -> Service:
     if service := catalog.system.services.get(spec.name):
         return service
+    if spec.name == METRICS:
+        return Service(name=METRICS, signing_secret="")  # Its revision, 0, stands for an absent record.
     raise Refusal(Error.DoesNotExist, f"no service {spec.name} is registered")
 
 

@@ -1,5 +1,6 @@
 """Finds dataspaces by name, across all instances."""
 
+import asyncio
 import time
 
 from msgspec import Struct
@@ -9,6 +10,8 @@ from ads.catalog.mirror import Claim, Mirror
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
 from ads.storage.instance import Instance
+
+HEALTH_SECONDS = 2
 
 
 class Dataspace(Struct, frozen=True, gc=False):
@@ -57,6 +60,18 @@ class Catalog:
     async def catch_up(self, home: Mirror, max_age: float) -> None:
         await self.system.refresh(time.perf_counter() - max_age)
         await home.refresh(self.system.polled_at)
+
+    async def health(self, seconds: float | None = None) -> dict[str, bool]:
+        """Brings every mirror up to date, and says by id which instances answered in time."""
+
+        async def answers(mirror: Mirror) -> bool:
+            try:
+                await asyncio.wait_for(mirror.refresh(), seconds)
+            except (Refusal, TimeoutError):
+                return False
+            return True
+
+        return dict(zip(self.mirrors, await asyncio.gather(*map(answers, self.mirrors.values())), strict=True))
 
     def home_of(self, claim: Claim) -> Mirror:
         if home := self.mirrors.get(claim.instance_id):

@@ -115,6 +115,7 @@ class Mirror:
         while self.polled_at < since:
             if not self._poll or self._poll.done():
                 self._poll = asyncio.create_task(self._catch_up())
+                self._poll.add_done_callback(lambda poll: poll.cancelled() or poll.exception())  # All may have left.
             await asyncio.shield(self._poll)
 
     async def _catch_up(self) -> None:

@@ -16,7 +16,7 @@ from ads.model.limits import Limits
 from ads.model.requests import OperationResult, Renderer, Request
 from ads.model.rights import Caller, Rights
 
-Target = tuple[Definition, Rights, Lanes]
+Target = tuple[Definition, Rights, Lanes, tuple[str, str]]
 Answer = tuple[Definition, list[OperationResult]]
 
 
@@ -39,7 +39,7 @@ class Engine:
             if self._resolved_at != self._catalog.system.polled_at:
                 self._resolved, self._resolved_at = {}, self._catalog.system.polled_at
             target = self._resolved.get((caller.name, request.dataspace))
-            definition, rights, lanes = target or await self._resolve(caller, request.dataspace)
+            definition, rights, lanes, request.served_by = target or await self._resolve(caller, request.dataspace)
             steps = plan(request, definition, rights)
             if deadline is not None and time.monotonic() >= deadline:
                 raise too_late()
@@ -58,5 +58,6 @@ class Engine:
         """The answer holds for as long as the copy of the catalogue that it came from."""
         resolved = self._resolved
         dataspace, rights = await policy.resolve(self._catalog, caller, reference)
-        target = resolved[caller.name, reference] = dataspace.definition, rights, self._lanes.of(dataspace)
+        served_by = dataspace.definition.full_name, dataspace.home.instance.id
+        target = resolved[caller.name, reference] = dataspace.definition, rights, self._lanes.of(dataspace), served_by
         return target

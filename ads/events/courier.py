@@ -20,6 +20,7 @@ from ads.model.commands import Service
 from ads.model.dataspaces import Definition, Interest
 from ads.model.errors import Refusal
 from ads.model.events import EventRenderer
+from ads.observe.tally import Tally
 from ads.storage import layout
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class Outbox(Struct, frozen=True):
     feeds: Feeds
     renderer: EventRenderer
     post: Post
+    tally: Tally
 
 
 class Route(Struct, frozen=True):
@@ -94,7 +96,9 @@ class Courier:
             return  # The right has just come back, and the gap goes first.
         body = renderer.render_event(event_attributes(definition, through, self._route.listener_id), content)
         service = self._outbox.catalog.system.services.get(self._route.service)
-        if error := await self._post(service, body, f"{place}/{through}"):
+        error = await self._post(service, body, f"{place}/{through}")
+        self._outbox.tally.count_delivery(definition.full_name, "failed" if error else "ok")
+        if error:
             del body, content
             progress.last_error, progress.last_error_ms = error, layout.now_ms()
             self._retry_through = through

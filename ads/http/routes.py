@@ -6,18 +6,21 @@ from functools import partial
 
 from aiohttp import hdrs, web
 
+from ads.http import console
 from ads.http.body import body_at_hand, read_body
 from ads.http.replies import XML, XmlResponse
 from ads.http.streams import Streams
 from ads.model import limits
 from ads.model.errors import Error, Refusal
-from ads.node import Node, refuse
+from ads.model.rights import Caller
+from ads.node import Node, Reply, refuse
 from ads.protocol.schemas import PUBLISHED, schema_text
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 POST = ("POST",)
 GET = ("GET", "HEAD")
+PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Routes:
@@ -28,6 +31,8 @@ class Routes:
             "/v1/request": (POST, self._request),
             "/v1/admin": (POST, self._admin),
             "/v1/watch": (("GET",), self._watch),
+            "/metrics": (GET, self._metrics),
+            **{path: (GET, handler) for path, handler in console.handlers().items()},
             "/healthz": (GET, self._health),
             "/readyz": (GET, self._readiness),
             **{f"/xsd/{name}.xsd": (GET, partial(self._schema, name)) for name in PUBLISHED},
@@ -43,24 +48,46 @@ class Routes:
             token, body = await self._receive(request, self._node.limits.request_bytes)
             key = _idempotency_key(request)
         except Exception as error:
-            return XmlResponse(refuse("ADS-response", error))
-        return XmlResponse(await self._node.request(token, body, key, arrived))
+            return self._refuse(request, "request", error, arrived)
+        return self._respond(request, await self._node.request(token, body, key, arrived))
 
     async def _admin(self, request: web.BaseRequest) -> web.StreamResponse:
+        arrived = time.monotonic()
         try:
             token, body = await self._receive(request, limits.ADMIN_BODY_BYTES)
         except Exception as error:
-            return XmlResponse(refuse("ADS-admin", error))
-        return XmlResponse(await self._node.admin(token, body))
+            return self._refuse(request, "admin", error, arrived)
+        return self._respond(request, await self._node.admin(token, body))
 
     async def _watch(self, request: web.BaseRequest) -> web.StreamResponse:
+        arrived, caller = time.monotonic(), None
         try:
-            await self._node.identify(token := _token(request))
+            caller = await self._node.identify(token := _token(request))
             events = self._node.watch(token, request.query.items(), request.headers.get("Last-Event-ID"))
             ready = await anext(events)
         except Exception as error:
-            return XmlResponse(refuse("ADS-response", error))
+            return self._refuse(request, "watch", error, arrived, caller)
+        self._node.counted(Reply(ready), "watch", arrived)
         return await self._streams.send(request, ready, events)
+
+    async def _metrics(self, request: web.BaseRequest) -> web.StreamResponse:
+        arrived, caller = time.monotonic(), None
+        try:
+            caller = await self._node.identify_observer(_token(request))
+            text = await self._node.metrics(caller, request.query.getall("name[]", []))
+        except Exception as error:
+            return self._refuse(request, "metrics", error, arrived, caller)
+        return web.Response(body=text, headers={hdrs.CONTENT_TYPE: PROMETHEUS, hdrs.CACHE_CONTROL: "no-store"})
+
+    def _refuse(
+        self, request: web.BaseRequest, route: str, error: Exception, arrived: float, caller: Caller | None = None
+    ) -> web.StreamResponse:
+        return self._respond(request, self._node.counted(refuse(route, error, caller=caller), route, arrived))
+
+    def _respond(self, request: web.BaseRequest, reply: Reply) -> web.StreamResponse:
+        if reply.act:
+            self._node.audit.record(reply.act, request.remote)
+        return XmlResponse(reply)
 
     async def _receive(self, request: web.BaseRequest, limit: int) -> tuple[str, bytes]:
         token = _token(request)
@@ -83,12 +110,11 @@ class Routes:
         return web.Response(body=schema_text(name), headers={hdrs.CONTENT_TYPE: XML})
 
     async def _unknown(self, request: web.BaseRequest) -> web.StreamResponse:
-        return XmlResponse(
-            refuse("ADS-response", Refusal(Error.DoesNotExist, f"the routes are {', '.join(self._routes)}"))
-        )
+        routes = [path for path in self._routes if path.startswith(("/v1", "/xsd")) or "." not in path[1:]]
+        return XmlResponse(refuse("request", Refusal(Error.DoesNotExist, f"the routes are {', '.join(routes)}")))
 
     async def _wrong_method(self, methods: tuple[str, ...]) -> web.StreamResponse:
-        reply = refuse("ADS-response", Refusal(Error.OperationNotSupported, f"use {methods[0]}"))
+        reply = refuse("request", Refusal(Error.OperationNotSupported, f"use {methods[0]}"))
         return XmlResponse(reply, 405, f"Allow: {', '.join(methods)}\r\n")
 
 

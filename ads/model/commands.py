@@ -103,8 +103,8 @@ class PluginView(Struct, frozen=True):
     version: str
     class_name: str
 
-    instances: dict[str, str]
-    """Names by id."""
+    instances: dict[str, tuple[str, bool]]
+    """By id, the name and whether it answers."""
 
 
 class SpaceTypeView(Struct, frozen=True):

@@ -68,6 +68,9 @@ class Request(Struct, gc=False):
     deadline_ms: int | None
     idempotency: "Idempotency | None"
 
+    served_by: tuple[str, str] = ("", "")
+    """The dataspace's full name and its instance's id, once they are known."""
+
 
 class Idempotency(Struct, frozen=True, gc=False):
     key: bytes

@@ -40,3 +40,5 @@ class Caller(Struct, frozen=True):
 
 
 ADMIN = Caller("admin", ALL_RIGHTS, is_admin=True)
+METRICS = "metrics"
+"""Holds the tokens that may read the metrics and nothing else. It is kept like a service, but none has that name."""

@@ -8,7 +8,7 @@ from ads.model.column_types import XML_SPACE
 from ads.model.commands import Command, DataspaceView, ListenerView, PluginView, ServiceSpec, ServiceView, View
 from ads.model.errors import Error, Refusal
 from ads.model.limits import Limits
-from ads.model.rights import parse_mask
+from ads.model.rights import METRICS, parse_mask
 from ads.protocol.attributes import data_type, flag, optional_int
 from ads.protocol.dataspaces import DEFINING, NAMING, read_dataspace, render_dataspace
 from ads.protocol.documents import Element, check_content, invalid, validate
@@ -27,6 +27,8 @@ class Takes(Struct, frozen=True):
     as_filter: bool = False
     """Any number of them, rather than exactly one."""
 
+    or_metrics: bool = False
+
 
 FUNCTIONS = {
     "create": Takes("dataspace", DEFINING),
@@ -39,10 +41,10 @@ FUNCTIONS = {
     "remove-listener": Takes("ADS-listen", LISTENING),
     "get-listeners": Takes("dataspace", NAMING),
     "register-service": Takes("service", SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority"}),
-    "issue-token": Takes("service", SERVICE),
-    "revoke-token": Takes("service", SERVICE | {"token-id", "all"}),
+    "issue-token": Takes("service", SERVICE, or_metrics=True),
+    "revoke-token": Takes("service", SERVICE | {"token-id", "all"}, or_metrics=True),
     "rotate-secret": Takes("service", SERVICE),
-    "get-services": Takes("service", SERVICE, as_filter=True),
+    "get-services": Takes("service", SERVICE, as_filter=True, or_metrics=True),
     "remove-service": Takes("service", SERVICE),
 }
 
@@ -58,7 +60,7 @@ def read_command(root: Element, limits: Limits) -> Command:
         raise invalid(root, "only a reply holds an error or text")
     takes = FUNCTIONS[function]
     for child in root:
-        if child.tag != takes.tag:
+        if child.tag != takes.tag and not (takes.or_metrics and child.tag == METRICS):
             raise invalid(child, f"{function} takes no {child.tag!s}")
         check_content(child, takes.content, function)
     if takes.tag and not takes.as_filter and len(root) != 1:
@@ -71,7 +73,7 @@ def read_command(root: Element, limits: Limits) -> Command:
         function,
         [read_dataspace(node) for node in root.iterchildren("dataspace")]
         + [read_listen_call(node, adding=function == "add-listener") for node in root.iterchildren("ADS-listen")],
-        [_read_service(node) for node in root.iterchildren("service")],
+        [_read_service(node) for node in root.iterchildren("service", METRICS)],
         [data_type(node.attrib["name"]) for node in root.iterchildren("space-type")],
     )
 
@@ -79,7 +81,7 @@ def read_command(root: Element, limits: Limits) -> Command:
 def _read_service(node: Element) -> ServiceSpec:
     endpoint, schema, dataspace = node.get("endpoint"), node.get("schema-crud"), node.get("dataspace-crud")
     return ServiceSpec(
-        f"{node.get('category')}.{node.get('name')}",
+        METRICS if node.tag == METRICS else f"{node.get('category')}.{node.get('name')}",
         endpoint and endpoint.strip(XML_SPACE),
         parse_mask(schema) if schema else None,
         parse_mask(dataspace) if dataspace else None,
@@ -102,7 +104,10 @@ def _render(view: View) -> str:
     if isinstance(view, ServiceView):
         return _render_service(view)
     if isinstance(view, PluginView):
-        instances = (element("database-instance", {"id": key, "name": name}) for key, name in view.instances.items())
+        instances = (
+            element("database-instance", {"id": key, "name": name, "available": None if is_up else False})
+            for key, (name, is_up) in view.instances.items()
+        )
         attributes = {"name": view.name, "version": view.version, "class-name": view.class_name}
         return element("database-impl", attributes, "".join(instances))
     return element("space-type", {"name": view.name}, "".join(map(_render, view.content)))
@@ -110,6 +115,10 @@ def _render(view: View) -> str:
 
 def _render_service(view: ServiceView) -> str:
     service = view.service
+    issued = {"token": view.token, "token-id": view.token_id}
+    tokens = "".join(element("token", {"token-id": each}) for each in service.tokens if view.with_token_ids)
+    if service.name == METRICS:
+        return element(METRICS, issued, tokens)
     category, name = service.name.split(".")
     attributes = {
         "category": category,
@@ -118,9 +127,7 @@ def _render_service(view: ServiceView) -> str:
         "schema-crud": f"{service.schema_crud:04b}",
         "dataspace-crud": f"{service.dataspace_crud:04b}",
         "priority": service.priority,
-        "token": view.token,
-        "token-id": view.token_id,
+        **issued,
         "signing-secret": service.signing_secret if view.with_secret else None,
     }
-    token_ids = service.tokens if view.with_token_ids else ()
-    return element("service", attributes, "".join(element("token", {"token-id": each}) for each in token_ids))
+    return element("service", attributes, tokens)

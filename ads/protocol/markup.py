@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 from ads.model.errors import Failure
 
@@ -32,11 +33,13 @@ def escape(text: str) -> str:
 
 def attributes(values: Mapping[str, object]) -> str:
     """Those that are None are left out."""
-    return "".join(
-        f' {name}="{str(value).lower() if isinstance(value, bool) else escape(str(value))}"'
-        for name, value in values.items()
-        if value is not None
-    )
+    return "".join(f' {name}="{_text(value)}"' for name, value in values.items() if value is not None)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{Decimal(str(value)):f}" if isinstance(value, float) else escape(str(value))
 
 
 def element(tag: str, values: Mapping[str, object], content: str = "") -> str:

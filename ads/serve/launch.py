@@ -1,6 +1,7 @@
 """`ads serve`: checks the set-up, then runs one worker or several."""
 
 import shlex
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -38,18 +39,23 @@ def launch(config_file: Path | None, data_dir: Path, address: Address, workers: 
 
     url = address.url(listeners[0].getsockname()[1])
     greet = partial(print, _greeting(url, token_file, is_first), flush=True)
-    setup = Setup(config, data_dir, token, address)
     if workers == 1:
-        work(setup, listeners[0], greet)
+        work(Setup(config, data_dir, token, address), listeners[0], greet)
     else:
-        supervise(setup, listeners, greet)
+        with tempfile.TemporaryDirectory(prefix="ads-") as shared:
+            supervise(Setup(config, data_dir, token, address, Path(shared)), listeners, greet)
 
 
 def _greeting(url: str, token_file: Path | None, is_first: bool) -> str:
     lines = [f"ADS is listening on {url}"]
     if is_first:
         token = f"$(cat {shlex.quote(str(token_file))})" if token_file else f"${admin_token.VARIABLE}"
-        lines += [f"The admin token is in {token_file or token}", "", "Create a dataspace, put and get:"]
+        lines += [
+            f"The admin token is in {token_file or token}",
+            f"The console is at {url}/console/",
+            "",
+            "Create a dataspace, put and get:",
+        ]
         lines += [
             f"  curl {url}/v1/{route} -H \"Authorization: Bearer {token}\" --data-binary '{body}'"
             for route, bodies in FIRST_STEPS.items()

@@ -11,7 +11,8 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from ads.model.errors import StartError
-from ads.serve.worker import STOP_SIGNALS, Setup, start_logging, work
+from ads.observe.logs import start_logging
+from ads.serve.worker import STOP_SIGNALS, Setup, work
 
 log = logging.getLogger(__name__)
 

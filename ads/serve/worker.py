@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import logging
 import signal
 import socket
 import sys
@@ -15,6 +14,7 @@ from ads.http.server import serving
 from ads.http.webhooks import Webhooks
 from ads.model.config import Config
 from ads.node import Node
+from ads.observe.logs import start_logging
 from ads.serve.address import Address
 
 if sys.platform == "win32":
@@ -31,10 +31,8 @@ class Setup(Struct, frozen=True):
     admin_token: str
     address: Address
 
-
-def start_logging() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("ads").setLevel(logging.INFO)
+    shared_folder: Path | None = None
+    """Where several workers leave their counts for each other."""
 
 
 def work(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], parent: int | None = None) -> None:
@@ -45,7 +43,7 @@ def work(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], pa
 
 async def _serve(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], parent: int | None) -> None:
     webhooks = Webhooks()
-    node = Node(setup.config, setup.data_dir, setup.admin_token, webhooks.post)
+    node = Node(setup.config, setup.data_dir, setup.admin_token, webhooks.post, setup.shared_folder)
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
     for each in STOP_SIGNALS:

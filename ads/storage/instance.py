@@ -144,8 +144,9 @@ class Instance:
         if (now := time.monotonic()) >= self._quiet_until:
             self._quiet_until = now + COMPLAIN_EVERY_SECONDS
             expected = isinstance(cause, plugdb.BackendError | TimeoutError)
-            reason = "no answer in time" if isinstance(cause, TimeoutError) else cause
-            log.warning("database instance %s failed: %s", self.id, reason, exc_info=not expected)
+            reason = "no answer in time" if isinstance(cause, TimeoutError) else cause if expected else "a fault"
+            fields = {"fields": {"backend": self.id}}
+            log.warning("database instance %s failed: %s", self.id, reason, exc_info=not expected, extra=fields)
         if error is Error.Unavailable:
             return self.unavailable()
         return Refusal(error, f"database instance {self.id} did not confirm the commit, which may have happened")

@@ -1,0 +1,13 @@
+"""The `ads` command. What a subcommand needs is imported when it runs, so that --help is quick."""
+
+from ads.cli import data, dataspaces, listeners, server, services
+from ads.cli.commands import group
+
+app = group("ADS: a database facade with the same guarantees on every backend.", add_completion=True)
+for part in (server, data):
+    app.add_typer(part.app)
+app.add_typer(dataspaces.app, name="dataspace")
+app.add_typer(services.app, name="service")
+app.add_typer(services.tokens, name="token")
+app.add_typer(dataspaces.rights, name="rights")
+app.add_typer(listeners.app, name="listener")

@@ -1,0 +1,224 @@
+"""The commands that read and write items."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ads.cli import output
+from ads.cli.commands import Call, DataspaceName, Owner, Prefix, Private, TableName, command, fail, group
+
+if TYPE_CHECKING:
+    from ads.client import AdsError, Item, Sync
+    from ads.client.spaces import Space
+
+app = group()
+Version = Annotated[int | None, Option(min=1, help="Only if the item is at this version.")]
+DESTRUCTIVE = (
+    "/ADS-request/delete | //@drop-data[. = 'true' or . = '1']"
+    " | /ADS-admin[contains(@function, 'remove') or @function = 'revoke-token' or @function = 'rotate-secret']"
+)
+
+
+def open_space(call: Call, name: str, table: str | None, owner: str | None, private: bool | None) -> "Space[Sync, Any]":
+    if table:
+        return call.client.table(name, table, owner=owner, private=private)
+    if call.client.data_type(name, owner=owner, private=private) == "column":
+        fail(f"{name} is a column dataspace; name a table with --table")
+    return call.client.entries(name, owner=owner, private=private)
+
+
+def print_items(call: Call, items: "Iterable[Item[Any]]") -> None:
+    def for_script(item: "Item[Any]") -> "Item[Any]":
+        item.value = output.tagged(item.value)
+        return item
+
+    header = "KEY", "VERSION", "EXPIRES", "VALUE"
+    output.print_list(
+        call.json,
+        map(for_script, items) if call.json else items,
+        header,
+        lambda item: (item.key, item.version, item.expires, item.value),
+    )
+
+
+def successes(results: "list[Item[Any] | AdsError]") -> "list[Item[Any]]":
+    """Reports the failures."""
+    for error in dict.fromkeys(each for each in results if isinstance(each, Exception)):
+        output.complain(f"{type(error).__name__}: {error}")
+    return [each for each in results if not isinstance(each, Exception)]
+
+
+@command(app)
+def get(
+    call: Call,
+    dataspace: DataspaceName,
+    keys: Annotated[list[str], Argument(metavar="KEY...")],
+    table: TableName = None,
+    raw: Annotated[bool, Option("--raw", help="Print one entry's value exactly, and nothing else.")] = False,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Read items. Fails if one is absent."""
+    from ads.client import op
+
+    if raw and (table or call.json or len(keys) > 1):
+        fail("--raw prints one entry, so it goes with one key, and without --table or --json")
+    items = successes(open_space(call, dataspace, table, owner, private).batch(map(op.get, keys)))
+    if raw:
+        sys.stdout.buffer.writelines(it.value if isinstance(it.value, bytes) else it.value.encode() for it in items)
+    elif items or call.json:
+        print_items(call, items)
+    raise typer.Exit(len(items) < len(keys))
+
+
+@command(app)
+def put(
+    call: Call,
+    dataspace: DataspaceName,
+    key: Annotated[str, Argument(metavar="KEY")],
+    values: Annotated[list[str] | None, Argument(metavar="[VALUE | COLUMN=VALUE...]", show_default=False)] = None,
+    table: TableName = None,
+    file: Annotated[Path | None, Option(help="Take the value from a UTF-8 file; - is standard input.")] = None,
+    binary: Annotated[bool, Option("--binary", help="Store the file as bytes.")] = False,
+    add: Annotated[bool, Option("--add", help="Only if the item is absent.")] = False,
+    update: Annotated[bool, Option("--set", help="Only if it exists; of a row, change just these columns.")] = False,
+    by: Annotated[int | None, Option(help="Add this to a counter.")] = None,
+    version: Version = None,
+    ttl: Annotated[float | None, Option(metavar="SECONDS", help="Let the item expire.")] = None,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Write an item. Put -- before a value that begins with a dash."""
+    from ads.client import op
+
+    if add and (update or version or by is not None):
+        fail("--add cannot go with --set, --version or --by")
+    if table and (file or by is not None):
+        fail("a row is written as COLUMN=VALUE, without --file or --by")
+    if not table and len(values or ()) + bool(file) + (by is not None) != 1:
+        open_space(call, dataspace, table, owner, private)
+        fail("give one value (in quotes if it has spaces), or --file, or --by")
+    if binary and not file:
+        fail("--binary goes with --file")
+    value = _columns(values or []) if table else _file_value(file, binary) if file else values and values[0]
+    options = {name: each for name, each in {"by": by, "version": version, "ttl": ttl}.items() if each is not None}
+    step = op.Op("add" if add else "set" if update else "put", key, value, None, dict(options))
+    if not (items := successes(open_space(call, dataspace, table, owner, private).batch([step]))):
+        raise typer.Exit(1)
+    total = "" if by is None else f"{items[0].value}, "
+    call.show(items[0], f"{output.printable(key)} is {total}at version {items[0].version}.")
+
+
+def _columns(pairs: list[str]) -> dict[str, str]:
+    columns = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals or name in columns:
+            fail(f"write each column once, as COLUMN=VALUE: {name}")
+        columns[name] = value
+    return columns
+
+
+def read_file(file: Path) -> bytes:
+    return sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+
+
+def _file_value(file: Path, binary: bool) -> str | bytes:
+    try:
+        return read_file(file) if binary else read_file(file).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        fail(f"{file} is not UTF-8 text; save it as that, or store its bytes with --binary")
+
+
+@command(app, destroys=True)
+def delete(
+    call: Call,
+    dataspace: DataspaceName,
+    keys: Annotated[list[str] | None, Argument(metavar="[KEY...]", show_default=False)] = None,
+    table: TableName = None,
+    prefix: Prefix = "",
+    everything: Annotated[bool, Option("--all", help="Every item.")] = False,
+    version: Version = None,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Delete items, by key or by prefix."""
+    from ads.client import op
+
+    if bool(keys) + bool(prefix) + everything != 1 or (version and not keys):
+        fail("give keys, or --prefix, or --all; --version goes with keys")
+    space = open_space(call, dataspace, table, owner, private)
+    what = ", ".join(keys) if keys else f"every key that begins with {prefix}" if prefix else "everything"
+    call.confirm(f"Delete {what} in {f'table {table} of ' if table else ''}{dataspace}?")
+    if keys:
+        count = len(successes(space.batch(op.delete(key, version=version) for key in keys)))
+    else:
+        with output.progress("Deleting") as report:
+            count = space.delete_range(prefix, everything=everything, on_progress=report)
+    call.show({"deleted": count}, f"Deleted {count:,}.")
+    raise typer.Exit(count < len(keys or ()))
+
+
+@command(app, "list")
+def list_items(
+    call: Call,
+    dataspace: DataspaceName,
+    table: TableName = None,
+    prefix: Prefix = "",
+    after: Annotated[str | None, Option(metavar="KEY", help="Only keys after this one.")] = None,
+    before: Annotated[str | None, Option(metavar="KEY", help="Only keys before this one.")] = None,
+    reverse: Annotated[bool, Option("--reverse", help="Last key first.")] = False,
+    limit: Annotated[int | None, Option("--limit", "-n", min=1, help="At most so many.")] = None,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """List items in the order of their keys."""
+    space = open_space(call, dataspace, table, owner, private)
+    print_items(call, counted(space.range(prefix, after=after, before=before, reverse=reverse, limit=limit), limit))
+
+
+def counted(items: "Iterable[Item[Any]]", total: int | None) -> "Iterator[Item[Any]]":
+    with output.progress("Reading", total, shown=not sys.stdout.isatty()) as report:
+        for count, item in enumerate(items):
+            if not count % 1000:
+                report(count)
+            yield item
+
+
+@command(app)
+def watch(
+    call: Call,
+    dataspace: DataspaceName,
+    table: TableName = None,
+    prefix: Prefix = "",
+    after: Annotated[str | None, Option(metavar="CURSOR", help="Resume from an event's cursor.")] = None,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Print changes as they happen, until Ctrl-C. With --json, one event to a line."""
+    space = call.client.table(dataspace, table or "", owner=owner, private=private)
+    with space.watch(prefix, after=after) as events:
+        print(f"Watching {dataspace} after {events.cursor}", file=sys.stderr)
+        for event in events:
+            for change in event.changes:
+                if call.json:
+                    change.value = output.tagged(change.value)
+                else:
+                    cells = change.time, change.service, change.operation, change.table, change.key, change.version
+                    print(*(output.cell(each) for each in (*cells, change.value) if each is not None), sep="  ")
+            print(output.as_json(event) + "\n" if call.json else "", end="", flush=True)
+
+
+@command(app, destroys=True)
+def send(call: Call, file: Annotated[Path, Argument(metavar="FILE", help="- is standard input.")]) -> None:
+    """Send an ADS-request or ADS-admin file, and print the reply. Fails if anything in it did."""
+    from ads.client.documents import describe, parse_document, pretty
+
+    if parse_document(document := read_file(file)).xpath(DESTRUCTIVE):
+        call.confirm(f"{file} deletes or revokes something. Send it?")
+    reply = call.client.send(document)
+    call.show(describe(reply), pretty(reply))
+    raise typer.Exit(bool(reply.xpath("//@error")))

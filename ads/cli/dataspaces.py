@@ -1,0 +1,158 @@
+"""The commands about dataspaces and the rights on them."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ads.cli import output
+from ads.cli.commands import Call, DataspaceName, Owner, Private, ServiceName, command, fail, group
+
+if TYPE_CHECKING:
+    from ads.client import Column, Dataspace
+
+app = group("Create, inspect and remove dataspaces.")
+rights = group("Give services rights on public dataspaces.")
+
+TABLE_HELP = "Such as lines=level:indexed,ms:integer,note. Repeat it for more tables."
+
+
+@command(app, destroys=True)
+def create(
+    call: Call,
+    name: Annotated[str, Argument(metavar="DATASPACE")],
+    data_type: Annotated[str | None, Option("--type", help="key-value, or with --table column.")] = None,
+    tables: Annotated[list[str] | None, Option("--table", "-t", metavar="NAME=COLUMNS", help=TABLE_HELP)] = None,
+    version: Annotated[str, Option("--schema-version", metavar="MAJOR.MINOR")] = "1.0",
+    grants: Annotated[list[str] | None, Option("--grant", metavar="SERVICE=CRUD", help="Data rights.")] = None,
+    instance: Annotated[str | None, Option(metavar="ID", help="Where to store it.")] = None,
+    default_ttl: Annotated[float | None, Option(metavar="SECONDS", help="For items written without one.")] = None,
+    drop_data: Annotated[bool, Option("--drop-data", help="Let a new major version lose data.")] = False,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Create a dataspace, or update what is named of an existing one."""
+    schema = None if tables is None else {table: _columns(text) for table, text in _pairs(tables, "--table").items()}
+    if drop_data:
+        call.confirm(f"Lose the data of whatever this drops or retypes in {name}?")
+    made = call.client.admin.create(
+        name,
+        data_type,
+        tables=schema,
+        version=version,
+        rights=_pairs(grants or [], "--grant"),
+        private=private,
+        owner=owner,
+        instance_id=instance,
+        default_ttl=default_ttl,
+        drop_data=drop_data,
+    )
+    call.show(made, f"{made.name}: {made.action}.")
+
+
+def _pairs(texts: list[str], option: str) -> dict[str, str]:
+    pairs = {}
+    for name, equals, value in (text.partition("=") for text in texts):
+        if not equals or name.strip() in pairs:
+            fail(f"{option} takes NAME=..., with each name once: {name}")
+        pairs[name.strip()] = value.strip()
+    return pairs
+
+
+def _columns(text: str) -> "dict[str, Column]":
+    from ads.client import Column
+
+    columns = {}
+    for part in filter(str.strip, text.split(",")):
+        name, *words = (word.strip() for word in part.split(":"))
+        types = [word.lower() for word in words if word.lower() != "indexed"]
+        if name in columns or len(types) > 1:
+            fail(f"write each column once, as NAME[:TYPE][:indexed]: {part}")
+        columns[name] = Column(types[0] if types else "string", len(types) < len(words))
+    return columns
+
+
+@command(app, "list")
+def list_dataspaces(call: Call) -> None:
+    """List the dataspaces that you may see."""
+
+    def row(each: "Dataspace") -> tuple[object, ...]:
+        instance = each.instance_id + ("" if each.available else " (DOWN)")
+        return each.name, each.data_type, each.owner or "public", instance, len(each.listeners)
+
+    header = "NAME", "TYPE", "OWNER", "INSTANCE", "LISTENERS"
+    output.print_list(call.json, call.client.admin.dataspaces(), header, row)
+
+
+@command(app)
+def show(call: Call, name: DataspaceName, owner: Owner = None, private: Private = None) -> None:
+    """Show a dataspace's definition."""
+    found = call.client.admin.dataspace(name, owner=owner, private=private)
+    facts = {
+        "name": found.name,
+        "type": found.data_type,
+        "owner": found.owner or "public",
+        "instance": found.instance_id,
+        "default ttl": found.default_ttl and f"{found.default_ttl:g} s",
+        "schema version": found.version,
+        **{
+            f"table {table}": [f"{name}:{it.type}{':indexed' * it.indexed}" for name, it in columns.items()] or " "
+            for table, columns in found.tables.items()
+        },
+        **{
+            f"rights of {service}": f"data {it.data or '-'}, schema {it.schema or '-'}, dataspace {it.dataspace or '-'}"
+            for service, it in found.rights.items()
+        },
+        **{f"listener {each.id}": each.services for each in found.listeners},
+    }
+    call.show(found, output.facts(facts))
+
+
+@command(app, destroys=True)
+def remove(call: Call, name: DataspaceName, owner: Owner = None, private: Private = None) -> None:
+    """Remove a dataspace with all its data."""
+    call.client.data_type(name, owner=owner, private=private)
+    call.confirm(f"Remove {name} and all its data?")
+    with output.progress("Removing"):
+        call.client.admin.remove(name, owner=owner, private=private)
+    call.show({"removed": name}, f"{name}: removed.")
+
+
+@command(rights)
+def grant(
+    call: Call,
+    name: DataspaceName,
+    service: ServiceName,
+    data: Annotated[str, Argument(metavar="[CRUD]", help="Data rights, such as CR.", show_default=False)] = "",
+    schema: Annotated[str, Option(metavar="CRUD", help="Rights on its schema.", show_default=False)] = "",
+    dataspace: Annotated[str, Option(metavar="CRUD", help="Rights on the dataspace.", show_default=False)] = "",
+) -> None:
+    """Set a service's rights, in place of those that it had."""
+    from ads.client import Rights
+
+    if not (data or schema or dataspace):
+        fail("name some rights, such as CR; `ads rights revoke` takes all away")
+    _print_rights(call, [call.client.admin.authorize(name, {service: Rights(data, schema, dataspace)})])
+
+
+@command(rights, destroys=True)
+def revoke(call: Call, name: DataspaceName, service: ServiceName) -> None:
+    """Take away all of a service's rights on a dataspace."""
+    call.confirm(f"Take away the rights of {service} on {name}?")
+    _print_rights(call, [call.client.admin.authorize(name, {service: ""})])
+
+
+@command(rights, "list")
+def list_rights(call: Call, name: Annotated[str | None, Argument(metavar="[DATASPACE]")] = None) -> None:
+    """List who holds what, on one dataspace or on all."""
+    admin = call.client.admin
+    _print_rights(call, [admin.dataspace(name, private=False)] if name else admin.dataspaces())
+
+
+def _print_rights(call: Call, dataspaces: "list[Dataspace]") -> None:
+    fields = "name", "service", "data", "schema", "dataspace"
+    held = [
+        dict(zip(fields, (each.name, service, it.data, it.schema, it.dataspace), strict=True))
+        for each in dataspaces
+        for service, it in each.rights.items()
+    ]
+    output.print_list(call.json, held, [name.upper() for name in fields], lambda it: [v or "-" for v in it.values()])

@@ -1,0 +1,103 @@
+"""Tables for people and JSON for scripts. Stored text is shown as text, whatever it holds."""
+
+import base64
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+MEASURED_ROWS = 1000
+"""Column widths come from the first rows, so that the rest can stream."""
+WIDEST = 48
+
+
+def printable(text: str) -> str:
+    """With escapes for whatever a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def complain(message: str) -> None:
+    print(f"ads: {printable(message)}", file=sys.stderr)
+
+
+def cell(value: object) -> str:
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, bytes):
+        return "base64:" + base64.b64encode(value).decode()
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}Z"
+    if isinstance(value, list):
+        return ", ".join(map(cell, value))
+    if isinstance(value, dict):
+        return " ".join(f"{cell(name)}={cell(each)}" for name, each in value.items())
+    return "" if value is None else str(value)
+
+
+def tagged(value: Any) -> Any:
+    """Bytes as {"base64": …}, so that a script can tell them from text."""
+    if isinstance(value, dict):
+        return {name: tagged(each) for name, each in value.items()}
+    return {"base64": value} if isinstance(value, bytes) else value
+
+
+def as_json(value: object) -> str:
+    import msgspec
+
+    return msgspec.json.encode(value).decode()
+
+
+def print_list(
+    as_array: bool, values: Iterable[T], header: Sequence[str], row: Callable[[T], Sequence[object]]
+) -> None:
+    values = iter(values)
+    first = list(islice(values, MEASURED_ROWS))
+    if as_array:
+        sys.stdout.write("[")
+        sys.stdout.writelines(f"{',' if n else ''}\n{as_json(each)}" for n, each in enumerate(chain(first, values)))
+        sys.stdout.write("\n]\n")
+    elif first:
+        _print_table(header, [list(map(cell, row(each))) for each in first], (map(cell, row(each)) for each in values))
+    else:
+        print("None.", file=sys.stderr)
+
+
+def _print_table(header: Sequence[str], first: list[list[str]], rest: Iterable[Iterable[str]]) -> None:
+    from rich.cells import cell_len
+
+    top = [list(map(printable, header)), *first]
+    widths = [min(WIDEST, max(map(cell_len, column))) for column in zip(*top, strict=True)]
+    for texts in chain(top, rest):
+        padded = [
+            text.ljust(width) if text.isascii() else text + " " * (width - cell_len(text))
+            for text, width in zip(texts, widths, strict=True)
+        ]
+        sys.stdout.write("  ".join(padded).rstrip() + "\n")
+
+
+@contextmanager
+def progress(what: str, total: int | None = None, *, shown: bool = True) -> Iterator[Callable[[int], object]]:
+    """Gives a function to call with how much is done. The bar shows only on a terminal."""
+    if not (shown and sys.stderr.isatty()):
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    columns = "{task.description}", BarColumn(), "{task.completed:,}", TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+def facts(values: Mapping[str, object]) -> str:
+    """One to a line, leaving out those that are empty."""
+    shown = {printable(name): cell(value) for name, value in values.items() if value}
+    width = max(map(len, shown), default=0) + 2
+    return "\n".join(f"{name + ':':{width}}{text}".rstrip() for name, text in shown.items())

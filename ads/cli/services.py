@@ -1,0 +1,95 @@
+"""The commands about services and their tokens."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ads.cli import output
+from ads.cli.commands import Call, ServiceName, command, fail, group
+
+if TYPE_CHECKING:
+    from ads.client import Service
+
+app = group("Register and remove services.")
+tokens = group("Issue and revoke tokens.")
+Holder = Annotated[str, Argument(metavar="SERVICE", help="Category.Name, or metrics for a token that reads /metrics.")]
+
+
+@command(app)
+def register(
+    call: Call,
+    service: ServiceName,
+    endpoint: Annotated[str | None, Option(metavar="URL", help="Where its listeners' events go.")] = None,
+    schema: Annotated[str | None, Option(metavar="CRUD", help="Schema rights on its private dataspaces.")] = None,
+    dataspace: Annotated[str | None, Option(metavar="CRUD", help="Rights on those; C lets it create them.")] = None,
+    priority: Annotated[int | None, Option(min=0, max=9, help="9 is the highest.")] = None,
+) -> None:
+    """Register a service and print its token, or change what is named of a known one."""
+    admin = call.client.admin
+    _show(
+        call,
+        admin.register(service, endpoint=endpoint, schema_rights=schema, dataspace_rights=dataspace, priority=priority),
+    )
+
+
+def _show(call: Call, service: "Service") -> None:
+    secrets = {"token": service.token, "token id": service.token_id, "signing secret": service.signing_secret}
+    note = "\nKeep these now: they are not shown again." if any(secrets.values()) else ""
+    call.show(service, output.facts({"service": service.name, "endpoint": service.endpoint, **secrets}) + note)
+
+
+@command(app, "list")
+def list_services(call: Call) -> None:
+    """List the services."""
+    output.print_list(
+        call.json,
+        call.client.admin.services(),
+        ("SERVICE", "SCHEMA", "DATASPACE", "PRIORITY", "TOKENS", "ENDPOINT"),
+        lambda it: (it.name, it.schema_rights, it.dataspace_rights, it.priority, len(it.token_ids), it.endpoint),
+    )
+
+
+@command(app, destroys=True)
+def rotate_secret(call: Call, service: ServiceName) -> None:
+    """Replace the secret that signs a service's events."""
+    call.confirm(f"Replace the signing secret of {service}? Its old one stops working.")
+    _show(call, call.client.admin.rotate_secret(service))
+
+
+@command(app, destroys=True)
+def remove(call: Call, service: ServiceName) -> None:
+    """Remove a service with its tokens, rights and listeners."""
+    call.client.admin.services(service)
+    call.confirm(f"Remove {service} with its tokens, rights and listeners?")
+    call.client.admin.remove_service(service)
+    call.show({"removed": service}, f"{service}: removed.")
+
+
+@command(tokens)
+def issue(call: Call, service: Holder) -> None:
+    """Issue a further token."""
+    _show(call, call.client.admin.issue_token(service))
+
+
+@command(tokens, "list")
+def list_tokens(call: Call, service: Annotated[str | None, Argument(metavar="[SERVICE]")] = None) -> None:
+    """List the ids of tokens."""
+    admin = call.client.admin
+    holders = admin.services(service) if service else admin.services() + admin.services("metrics")
+    found = [{"service": each.name, "token_id": token_id} for each in holders for token_id in each.token_ids]
+    output.print_list(call.json, found, ("SERVICE", "TOKEN ID"), lambda it: list(it.values()))
+
+
+@command(tokens, destroys=True)
+def revoke(
+    call: Call,
+    service: Holder,
+    token_id: Annotated[str | None, Argument(metavar="[TOKEN_ID]")] = None,
+    everything: Annotated[bool, Option("--all", help="Every token of the service.")] = False,
+) -> None:
+    """Revoke a token."""
+    if bool(token_id) == everything:
+        fail("give a token's id, which `ads token list` shows, or --all")
+    call.confirm(f"Revoke {'every token' if everything else f'token {token_id}'} of {service}?")
+    left = call.client.admin.revoke_token(service, token_id, everything=everything)
+    call.show(left, f"Revoked. Tokens left to {left.name}: {len(left.token_ids)}.")

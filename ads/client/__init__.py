@@ -1,0 +1,77 @@
+"""The Python client. Importing it loads nothing of the server."""
+
+from ads.client import op
+from ads.client.client import AsyncClient, Client
+from ads.client.definitions import Backend, Column, Dataspace, Listener, Rights, Service
+from ads.client.errors import (
+    AccessDenied,
+    AdsError,
+    AlreadyExists,
+    CursorExpired,
+    DeadlineExceeded,
+    DoesNotExist,
+    InvalidRequest,
+    LimitExceeded,
+    NewerVersion,
+    NoSuchDataspace,
+    NoSuchTable,
+    NotExecuted,
+    OperationNotSupported,
+    OutcomeUnknown,
+    QuotaExceeded,
+    RateLimited,
+    SchemaVersionConflict,
+    SchemaViolation,
+    TypeMismatch,
+    Unauthenticated,
+    Unavailable,
+    UnknownFatalError,
+    UnknownOperation,
+)
+from ads.client.events import Change, Event, parse_webhook
+from ads.client.items import Item
+from ads.client.modes import Async, Sync
+from ads.client.spaces import Entries, Table
+
+__all__ = [
+    "AccessDenied",
+    "AdsError",
+    "AlreadyExists",
+    "Async",
+    "AsyncClient",
+    "Backend",
+    "Change",
+    "Client",
+    "Column",
+    "CursorExpired",
+    "Dataspace",
+    "DeadlineExceeded",
+    "DoesNotExist",
+    "Entries",
+    "Event",
+    "InvalidRequest",
+    "Item",
+    "LimitExceeded",
+    "Listener",
+    "NewerVersion",
+    "NoSuchDataspace",
+    "NoSuchTable",
+    "NotExecuted",
+    "OperationNotSupported",
+    "OutcomeUnknown",
+    "QuotaExceeded",
+    "RateLimited",
+    "Rights",
+    "SchemaVersionConflict",
+    "SchemaViolation",
+    "Service",
+    "Sync",
+    "Table",
+    "TypeMismatch",
+    "Unauthenticated",
+    "Unavailable",
+    "UnknownFatalError",
+    "UnknownOperation",
+    "op",
+    "parse_webhook",
+]

@@ -1,0 +1,150 @@
+"""Admin calls. A service may make those about dataspaces and listeners, within its rights."""
+
+from collections.abc import Iterable, Mapping
+
+from lxml.etree import _Element as Element
+
+from ads.client import definitions as xml
+from ads.client.definitions import Backend, Column, Dataspace, Listener, Rights, Service
+from ads.client.modes import Handle, Mode, dual
+from ads.client.session import Repeat, Session, read_all
+from ads.protocol.markup import element
+
+LONG_WORK_SECONDS = 3600
+"""Removing a dataspace, or dropping a table, returns once the data is gone."""
+
+
+class Admin(Handle[Mode]):
+    """`owner` and `private` pick among dataspaces of one name. For tokens, "metrics" stands in for a service."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._blocks = session.transport.blocks
+
+    async def _call(self, function: str, content: str = "", wait: float = 0) -> Element:
+        repeat = Repeat.HARMLESS if function.startswith("get-") else Repeat.NEVER
+        body = element("ADS-admin", {"function": function}, content)
+        return await self._session.call("/v1/admin", body, repeat, wait)
+
+    @dual
+    async def create(
+        self,
+        name: str,
+        data_type: str | None = None,
+        *,
+        tables: Mapping[str, Mapping[str, Column | str]] | None = None,
+        version: str = "1.0",
+        rights: Mapping[str, Rights | str] | None = None,
+        listeners: Iterable[Listener] = (),
+        private: bool | None = None,
+        owner: str | None = None,
+        instance_id: str | None = None,
+        default_ttl: float | None = None,
+        drop_data: bool = False,
+    ) -> Dataspace:
+        """Or updates it. The type is column if there are tables, else key-value. Letters alone are data rights."""
+        content = xml.write_rights(rights) if rights else ""
+        content += "" if tables is None else xml.write_schema(tables, version)
+        content += element("listeners", {}, "".join(xml.write_listener(each, {}) for each in listeners))
+        values = {
+            "name": name,
+            "data-type": data_type or ("key-value" if tables is None else "column"),
+            "private": private,
+            "owner": owner,
+            "instance-id": instance_id,
+            "default-ttl": default_ttl,
+            "drop-data": drop_data or None,
+        }
+        reply = await self._call("create", element("dataspace", values, content), drop_data * LONG_WORK_SECONDS)
+        return xml.read_dataspace(reply[0])
+
+    @dual
+    async def remove(self, name: str, *, owner: str | None = None, private: bool | None = None) -> None:
+        await self._call("remove", _dataspace(name, owner, private), LONG_WORK_SECONDS)
+
+    @dual
+    async def authorize(self, name: str, rights: Mapping[str, Rights | str]) -> Dataspace:
+        """Replaces the rights of the services listed; "" takes all away."""
+        reply = await self._call("authorize", _dataspace(name, None, False, xml.write_rights(rights)))
+        return xml.read_dataspace(reply[0])
+
+    @dual
+    async def dataspaces(self) -> list[Dataspace]:
+        """Without their schemas."""
+        found = map(xml.read_dataspace, (await self._call("get-dataspaces")).iter("dataspace"))
+        return sorted(found, key=lambda each: (each.name, each.owner or ""))
+
+    @dual
+    async def dataspace(self, name: str, *, owner: str | None = None, private: bool | None = None) -> Dataspace:
+        return xml.read_dataspace((await self._call("get-dataspace-schema", _dataspace(name, owner, private)))[0])
+
+    @dual
+    async def backends(self) -> list[Backend]:
+        return [each for plugin in (await self._call("get-dataspace-types"))[0] for each in xml.read_backends(plugin)]
+
+    @dual
+    async def register(
+        self,
+        service: str,
+        *,
+        endpoint: str | None = None,
+        schema_rights: str | None = None,
+        dataspace_rights: str | None = None,
+        priority: int | None = None,
+    ) -> Service:
+        """The first time, the result has the token and signing secret. A repeat changes only what it gives."""
+        schema, dataspace = ("0000" if rights == "" else rights for rights in (schema_rights, dataspace_rights))
+        values = {"endpoint": endpoint, "schema_crud": schema, "dataspace_crud": dataspace, "priority": priority}
+        return await self._about("register-service", service, **values)
+
+    async def _about(self, function: str, service: str, /, **values: object) -> Service:
+        return xml.read_service((await self._call(function, xml.write_service(service, **values)))[0])
+
+    @dual
+    async def issue_token(self, service: str) -> Service:
+        return await self._about("issue-token", service)
+
+    @dual
+    async def revoke_token(self, service: str, token_id: str | None = None, *, everything: bool = False) -> Service:
+        return await self._about("revoke-token", service, token_id=token_id, all=everything or None)
+
+    @dual
+    async def rotate_secret(self, service: str) -> Service:
+        return await self._about("rotate-secret", service)
+
+    @dual
+    async def services(self, *names: str) -> list[Service]:
+        """Those named, or all."""
+        reply = await self._call("get-services", "".join(map(xml.write_service, names)))
+        return [xml.read_service(each) for each in reply]
+
+    @dual
+    async def remove_service(self, service: str) -> None:
+        await self._call("remove-service", xml.write_service(service))
+
+    @dual
+    async def add_listener(
+        self, name: str, listener: Listener, *, owner: str | None = None, private: bool | None = None
+    ) -> Listener:
+        naming: dict[str, object] = {"dataspace": name, "owner": owner, "private": private}
+        return xml.read_listener((await self._call("add-listener", xml.write_listener(listener, naming)))[0])
+
+    @dual
+    async def remove_listener(
+        self, name: str, listener_id: str, *, owner: str | None = None, private: bool | None = None
+    ) -> None:
+        values = {"dataspace": name, "owner": owner, "private": private, "listener-id": listener_id}
+        await self._call("remove-listener", element("ADS-listen", values))
+
+    @dual
+    async def listeners(self, name: str, *, owner: str | None = None, private: bool | None = None) -> list[Listener]:
+        """With how their deliveries stand."""
+        return [xml.read_listener(each) for each in await self._call("get-listeners", _dataspace(name, owner, private))]
+
+    @dual
+    async def metrics(self) -> str:
+        return (await read_all(await self._session.download("/metrics", self._session.timeout))).decode()
+
+
+def _dataspace(name: str, owner: str | None, private: bool | None, content: str = "") -> str:
+    return element("dataspace", {"name": name, "owner": owner, "private": private}, content)

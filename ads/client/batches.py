@@ -1,0 +1,122 @@
+"""Turns steps into requests, and replies into one result for each step."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from lxml.etree import _Element as Element
+from msgspec import Struct
+
+from ads.client import errors
+from ads.client.items import Item, Types, read_item, write_item
+from ads.client.op import Op
+from ads.client.session import Repeat, Session
+from ads.model.limits import ATOMIC_ITEMS, ATOMIC_KEY_BYTES, MIB
+from ads.protocol.markup import attributes, escape
+
+Result = Item[Any] | errors.AdsError
+
+
+class Target(Struct, frozen=True):
+    """A dataspace, and how a handle sees its items."""
+
+    session: Session
+    naming: dict[str, object]
+    start: str
+    tag: str
+    table: str | None = None
+    types: Types | None = None
+
+    async def call(self, content: str, repeat: Repeat, options: str = "", wait: float = 0) -> Element:
+        return await self.session.call("/v1/request", f"{self.start}{options}>{content}</ADS-request>", repeat, wait)
+
+    def operation(self, name: str, content: str, table: str | None = None, options: str = "") -> str:
+        named = f' table="{escape(table)}"' if (table := table or self.table) else ""
+        return f"<{name}{named}{options}>{content}</{name}>"
+
+
+def root_start(naming: dict[str, object]) -> str:
+    return f"<ADS-request{attributes(naming)}"
+
+
+def checked(element: Element) -> Element:
+    if element.get("error"):
+        raise errors.error_of(element)
+    return element
+
+
+async def run_one(target: Target, op: Op) -> Item[Any]:
+    reads = op.name == "get"
+    content = target.operation(op.name, write_item(op, target.tag))
+    reply = await target.call(content, Repeat.HARMLESS if reads else Repeat.UNDER_A_KEY)
+    return read_item(checked(checked(reply[0])[0]), target.types, written=not reads)
+
+
+async def run_atomic(target: Target, ops: list[Op]) -> list[Item[Any]]:
+    results = await _run(target, [(op, write_item(op, target.tag)) for op in ops], atomic=True)
+    for result in results:
+        if isinstance(result, errors.AdsError) and not isinstance(result, errors.NotExecuted):
+            raise result
+    return [result for result in results if isinstance(result, Item)]
+
+
+async def run_batch(target: Target, ops: Iterable[Op]) -> list[Result]:
+    """In as many requests as it takes for each to be safe to retry."""
+    results: list[Result] = []
+    for steps in _portions([(op, write_item(op, target.tag)) for op in ops]):
+        pending = [steps]
+        while pending:
+            steps = pending.pop()
+            try:
+                some = await _run(target, steps, atomic=False)
+            except errors.AdsError as error:
+                if isinstance(error, errors.LimitExceeded) and len(steps) > 1:
+                    pending += steps[len(steps) // 2 :], steps[: len(steps) // 2]  # Stored values count too.
+                    continue
+                if not results:
+                    raise
+                error.add_note(f"The batch's first {len(results):,} steps had been done.")
+                raise
+            done = next((n for n, result in enumerate(some) if n and _may_come_again(result, steps[n][0])), len(some))
+            results += some[:done]
+            if steps[done:]:
+                pending.append(steps[done:])
+    return results
+
+
+def _may_come_again(result: Result, op: Op) -> bool:
+    """It was held back by an earlier failure, or did not fit in the reply."""
+    return type(result) is errors.NotExecuted or (type(result) is errors.LimitExceeded and op.name == "get")
+
+
+def _portions(steps: list[tuple[Op, str]]) -> Iterator[list[tuple[Op, str]]]:
+    start = size = key_size = 0
+    for n, (op, text) in enumerate(steps):
+        size, key_size = size + len(text), key_size + len(op.key)
+        if n > start and (n - start == ATOMIC_ITEMS or size > MIB or key_size > ATOMIC_KEY_BYTES // 2):
+            yield steps[start:n]
+            start, size, key_size = n, len(text), len(op.key)
+    if steps:
+        yield steps[start:]
+
+
+async def _run(target: Target, steps: list[tuple[Op, str]], *, atomic: bool) -> list[Result]:
+    runs = [
+        (name, table, [text for _, text in run])
+        for (name, table), run in groupby(steps, lambda step: (step[0].name, step[0].table))
+    ]
+    content = "".join(target.operation(name, "".join(texts), table) for name, table, texts in runs)
+    reads = all(name == "get" for name, _, _ in runs)
+    options = ' atomic="true"' if atomic else ' continue-on-failure="true"' if reads else ""
+    reply = await target.call(content, Repeat.HARMLESS if reads else Repeat.UNDER_A_KEY, options)
+    results: list[Result] = []
+    for (name, table, texts), operation in zip(runs, reply, strict=True):
+        if operation.get("error"):
+            results += [errors.error_of(operation)] * len(texts)
+            continue
+        types, written = target.types if table in (None, target.table) else None, name != "get"
+        results += [
+            errors.error_of(item) if item.get("error") else read_item(item, types, written=written)
+            for item in operation
+        ]
+    return results

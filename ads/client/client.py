@@ -1,0 +1,113 @@
+"""The two clients, which differ only in their transport."""
+
+import os
+import re
+from urllib.parse import urlsplit
+
+from lxml.etree import _Element as Element
+
+from ads.client import errors
+from ads.client.admin import Admin
+from ads.client.batches import Target, root_start
+from ads.client.documents import parse_document
+from ads.client.items import Types
+from ads.client.modes import Async, Closable, Mode, Sync, dual
+from ads.client.session import Repeat, Session
+from ads.client.spaces import Entries, Table
+from ads.client.transport import Transport
+
+DEFAULT_URL = "http://127.0.0.1:8642"
+
+
+class BaseClient(Closable[Mode]):
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 60,
+        retry_seconds: float = 10,
+        ca_file: str | None = None,
+    ) -> None:
+        """What is not given comes from $ADS_URL, $ADS_TOKEN and $ADS_CA_FILE."""
+        self.url = checked_url(url or os.environ.get("ADS_URL") or DEFAULT_URL)
+        token = (os.environ.get("ADS_TOKEN", "") if token is None else token).strip()
+        if not re.fullmatch("[!-~]+", token):
+            raise errors.Unauthenticated("a token is printable ASCII" if token else "give a token, or set ADS_TOKEN")
+        transport = self._transport(ca_file or os.environ.get("ADS_CA_FILE"))
+        self._session = Session(self.url, token, transport, timeout, retry_seconds)
+        self._blocks = transport.blocks
+        self.admin: Admin[Mode] = Admin(self._session)
+
+    def _transport(self, ca_file: str | None) -> Transport:
+        raise NotImplementedError
+
+    def entries(self, dataspace: str, *, owner: str | None = None, private: bool | None = None) -> Entries[Mode]:
+        return Entries(self._target(dataspace, owner, private, "entry"))
+
+    def table(
+        self,
+        dataspace: str,
+        table: str,
+        *,
+        types: Types | None = None,
+        owner: str | None = None,
+        private: bool | None = None,
+    ) -> Table[Mode]:
+        """Columns come back as text, except those in `types`, such as {"ms": int}."""
+        return Table(self._target(dataspace, owner, private, "row", table, types))
+
+    def _target(
+        self,
+        dataspace: str,
+        owner: str | None,
+        private: bool | None,
+        tag: str,
+        table: str | None = None,
+        types: Types | None = None,
+    ) -> Target:
+        naming: dict[str, object] = {"dataspace": dataspace, "owner": owner, "private": private}
+        return Target(self._session, naming, root_start(naming), tag, table, types)
+
+    @dual
+    async def data_type(self, dataspace: str, *, owner: str | None = None, private: bool | None = None) -> str:
+        """Any right on the dataspace is enough to ask."""
+        return (await self._target(dataspace, owner, private, "").call("", Repeat.HARMLESS)).attrib["data-type"]
+
+    @dual
+    async def send(self, document: str | bytes) -> Element:
+        """Posts an ADS-request or ADS-admin as it is. Raises only an error on the reply's root."""
+        body = document.encode() if isinstance(document, str) else document
+        path = "/v1/admin" if parse_document(body).tag == "ADS-admin" else "/v1/request"
+        return await self._session.send(path, body, Repeat.NEVER)
+
+    async def _close(self) -> None:
+        await self._session.transport.close()
+
+
+class Client(BaseClient[Sync]):
+    """Its calls block. Threads may share one."""
+
+    def _transport(self, ca_file: str | None) -> Transport:
+        from ads.client.sync_transport import SyncTransport
+
+        return SyncTransport(self.url, ca_file)
+
+
+class AsyncClient(BaseClient[Async]):
+    """For asyncio. Its calls are awaited, all on one loop."""
+
+    def _transport(self, ca_file: str | None) -> Transport:
+        from ads.client.async_transport import AsyncTransport
+
+        return AsyncTransport(self.url, ca_file)
+
+
+def checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url := url.strip().rstrip("/"))
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:
+            return parts.geturl()
+    except ValueError:
+        pass
+    raise errors.InvalidRequest(f"the URL must look like {DEFAULT_URL}")

@@ -1,0 +1,195 @@
+"""What admin calls take and give, and its XML."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from lxml.etree import _Element as Element
+from msgspec import Struct
+
+from ads.client import errors
+from ads.model.rights import letters
+from ads.protocol.markup import element, escape
+
+LEVELS = ("data", "schema", "dataspace")
+
+
+class Rights(Struct, frozen=True):
+    """Each is some of the letters CRUD."""
+
+    data: str = ""
+    schema: str = ""
+    dataspace: str = ""
+
+
+class Column(Struct, frozen=True):
+    type: str = "string"
+    indexed: bool = False
+
+
+class Listener(Struct):
+    id: str
+    services: list[str]
+    operations: list[str] = []
+    prefix: str = ""
+    table: str | None = None
+    backlog: int | None = None
+    backlog_is_exact: bool = True
+    last_success: datetime | None = None
+    last_error: str | None = None
+    last_error_time: datetime | None = None
+
+
+class Dataspace(Struct):
+    """As much of a definition as the caller may see."""
+
+    name: str
+    data_type: str
+    owner: str | None
+    instance_id: str
+    available: bool
+    default_ttl: float | None
+    rights: dict[str, Rights]
+    version: str | None
+    tables: dict[str, dict[str, Column]]
+    listeners: list[Listener]
+
+    action: str | None
+    """After `create`: created, updated or unchanged."""
+
+
+class Service(Struct):
+    name: str
+    endpoint: str | None
+    schema_rights: str
+    dataspace_rights: str
+    priority: int
+    token_ids: list[str]
+
+    token: str | None
+    """This and the secret are shown only by the call that makes them."""
+
+    token_id: str | None
+    signing_secret: str | None
+
+
+class Backend(Struct):
+    id: str
+    name: str
+    plugin: str
+    version: str
+    available: bool
+
+
+def split_service(service: str) -> tuple[str, str]:
+    category, dot, name = service.partition(".")
+    if not dot:
+        raise errors.InvalidRequest(f"a service is written Category.Name, not {service!r}")
+    return category, name
+
+
+def write_service(service: str, /, **values: object) -> str:
+    values = {name.replace("_", "-"): value for name, value in values.items()}
+    if service == "metrics":
+        return element("metrics", values)
+    return element("service", dict(zip(("category", "name"), split_service(service), strict=True)) | values)
+
+
+def write_rights(rights: Mapping[str, Rights | str]) -> str:
+    grants = []
+    for service, each in rights.items():
+        masks = {f"{level}-crud": getattr(Rights(each) if isinstance(each, str) else each, level) for level in LEVELS}
+        named = dict(zip(("service-category", "service-name"), split_service(service), strict=True))
+        grants.append(element("authorization", named | {name: mask or None for name, mask in masks.items()}))
+    return element("authorizations", {}, "".join(grants))
+
+
+def write_schema(tables: Mapping[str, Mapping[str, Column | str]], version: str) -> str:
+    def write_column(name: str, column: Column | str) -> str:
+        column = Column(column) if isinstance(column, str) else column
+        return element("column", {"name": name, "type": column.type, "indexed": column.indexed or None})
+
+    content = "".join(
+        element("table", {"name": table}, "".join(write_column(*column) for column in columns.items()))
+        for table, columns in tables.items()
+    )
+    major, _, minor = version.partition(".")
+    return element("schema", {"version-major": major, "version-minor": minor or 0}, content)
+
+
+def write_listener(listener: Listener, naming: dict[str, object]) -> str:
+    operations = "".join(element("opType", {}, escape(name)) for name in listener.operations)
+    services = "".join(map(write_service, listener.services))
+    content = element("operationTypes", {}, operations) + element("services-to-contact", {}, services)
+    values = {"listener-id": listener.id, "key": listener.prefix or None, "table": listener.table}
+    return element("ADS-listen", naming | values, content)
+
+
+def _letters(node: Element, level: str) -> str:
+    return letters(int(node.get(f"{level}-crud", "0"), 2))
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def read_dataspace(node: Element) -> Dataspace:
+    schema = node.find("schema")
+    return Dataspace(
+        node.attrib["name"],
+        node.attrib["data-type"],
+        node.get("owner"),
+        node.attrib["instance-id"],
+        node.get("available") != "false",
+        float(node.get("default-ttl", 0)) or None,
+        {
+            f"{each.get('service-category')}.{each.get('service-name')}": Rights(*(_letters(each, at) for at in LEVELS))
+            for each in node.iter("authorization")
+        },
+        None if schema is None else f"{schema.get('version-major')}.{schema.get('version-minor')}",
+        {
+            table.attrib["name"]: {
+                column.attrib["name"]: Column(column.attrib["type"], "indexed" in column.attrib) for column in table
+            }
+            for table in node.iter("table")
+        },
+        [read_listener(each) for each in node.iter("ADS-listen")],
+        node.get("action"),
+    )
+
+
+def read_listener(node: Element) -> Listener:
+    backlog = node.get("backlog")
+    return Listener(
+        node.attrib["listener-id"],
+        [f"{each.get('category')}.{each.get('name')}" for each in node.iter("service")],
+        [each.text or "" for each in node.iter("opType")],
+        node.get("key", ""),
+        node.get("table"),
+        None if backlog is None else int(backlog),
+        node.get("backlog-exact") != "false",
+        _time(node.get("last-success")),
+        node.get("last-error"),
+        _time(node.get("last-error-time")),
+    )
+
+
+def read_service(node: Element) -> Service:
+    return Service(
+        "metrics" if node.tag == "metrics" else f"{node.get('category')}.{node.get('name')}",
+        node.get("endpoint"),
+        _letters(node, "schema"),
+        _letters(node, "dataspace"),
+        int(node.get("priority", 0)),
+        [each.attrib["token-id"] for each in node],
+        node.get("token"),
+        node.get("token-id"),
+        node.get("signing-secret"),
+    )
+
+
+def read_backends(node: Element) -> list[Backend]:
+    plugin, version = node.attrib["name"], node.attrib["version"]
+    return [
+        Backend(each.attrib["id"], each.attrib["name"], plugin, version, each.get("available") != "false")
+        for each in node
+    ]

@@ -1,0 +1,87 @@
+"""The protocol's errors, as exceptions."""
+
+from lxml.etree import _Element as Element
+
+
+class AdsError(Exception):
+    def __init__(self, message: str, key: str | None = None, version: int | None = None) -> None:
+        super().__init__(message if key is None else f"{key!r}: {message}")
+        self.message = message
+        self.key = key
+        """Of the item that failed, if one did."""
+        self.version = version
+        """With NewerVersion, the current one."""
+
+
+class DoesNotExist(AdsError): ...
+
+
+class AlreadyExists(AdsError): ...
+
+
+class NewerVersion(AdsError): ...
+
+
+class NoSuchDataspace(AdsError): ...
+
+
+class AccessDenied(AdsError): ...
+
+
+class TypeMismatch(AdsError): ...
+
+
+class UnknownOperation(AdsError): ...
+
+
+class OperationNotSupported(AdsError): ...
+
+
+class UnknownFatalError(AdsError): ...
+
+
+class InvalidRequest(AdsError): ...
+
+
+class Unauthenticated(AdsError): ...
+
+
+class NoSuchTable(AdsError): ...
+
+
+class SchemaViolation(AdsError): ...
+
+
+class LimitExceeded(AdsError): ...
+
+
+class Unavailable(AdsError): ...
+
+
+class OutcomeUnknown(AdsError): ...
+
+
+class NotExecuted(AdsError): ...
+
+
+class SchemaVersionConflict(AdsError): ...
+
+
+class CursorExpired(AdsError): ...
+
+
+class DeadlineExceeded(AdsError): ...
+
+
+class QuotaExceeded(AdsError): ...
+
+
+class RateLimited(AdsError): ...
+
+
+BY_NAME = {kind.__name__: kind for kind in AdsError.__subclasses__()}
+
+
+def error_of(element: Element) -> AdsError:
+    kind, version = BY_NAME.get(element.attrib["error"], AdsError), element.get("version")
+    return kind(element.text or "", element.get("key"), int(version) if version else None)

@@ -1,0 +1,92 @@
+"""Items: from Python's values to XML, and back."""
+
+import base64
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Generic, TypeVar
+
+from lxml.etree import _Element as Element
+from msgspec import Struct
+
+from ads.client.op import Op
+from ads.protocol.markup import attributes, escape
+
+V = TypeVar("V")
+
+Types = Mapping[str, type]
+"""By column: int, Decimal, float, bool or datetime."""
+
+READERS: dict[type, Callable[[str], Any]] = {bool: ("true", "1").__contains__, datetime: datetime.fromisoformat}
+
+
+class Item(Struct, Generic[V], gc=False):
+    key: str
+
+    value: V
+    """None in what a write returns, except for a counter."""
+
+    version: int
+    expires: datetime | None = None
+
+
+def write_item(op: Op, tag: str) -> str:
+    if not isinstance(op.key, str):
+        raise TypeError(f"a key is a str, not {type(op.key).__name__}")
+    start, value = f'<{tag} key="{escape(op.key)}"{attributes(op.options) if op.options else ""}', op.value
+    if op.name in ("get", "delete") or (op.options and "by" in op.options):
+        return f"{start}>{write_picks(op.columns)}</{tag}>" if op.columns else start + "/>"
+    if tag == "entry":
+        if isinstance(value, str):
+            return f'{start} value="{escape(value)}"/>'
+        if isinstance(value, bytes):
+            return f'{start} value="{base64.b64encode(value).decode()}" encoding="base64"/>'
+        raise TypeError(f"an entry's value is str or bytes, not {type(value).__name__}")
+    if not isinstance(value, Mapping):
+        raise TypeError(f"a row is a mapping of column names to values, not {type(value).__name__}")
+    columns = [_write_column(name, cell) for name, cell in value.items() if cell is not None or op.name == "set"]
+    return f"{start}>{''.join(columns)}</row>"
+
+
+def write_picks(columns: Any) -> str:
+    return "".join(f'<col cn="{escape(name)}"/>' for name in columns)
+
+
+def _write_column(name: str, cell: object) -> str:
+    if cell is None:
+        return f'<col cn="{escape(name)}" remove="true"/>'
+    if isinstance(cell, bytes):
+        return f'<col cn="{escape(name)}" encoding="base64">{base64.b64encode(cell).decode()}</col>'
+    return f'<col cn="{escape(name)}">{escape(spelt(cell))}</col>'
+
+
+def spelt(cell: object) -> str:
+    """In the XSD's spelling."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, int | float | Decimal):
+        return f"{Decimal(str(cell)):f}"
+    if isinstance(cell, datetime):
+        return cell.isoformat()
+    raise TypeError(f"a column takes str, bytes, a number, bool or datetime, not {type(cell).__name__}")
+
+
+def read_item(element: Element, types: Types | None = None, *, written: bool = False) -> Item[Any]:
+    found = dict(element.items())
+    value: Any = found.get("value")
+    if value is None:
+        if not written and element.tag == "row":
+            value = {column.attrib["cn"]: _read_column(column, types) for column in element}
+    elif "encoding" in found:
+        value = base64.b64decode(value)
+    expires = datetime.fromisoformat(found["expires"]) if "expires" in found else None
+    return Item(found["key"], value, int(found["version"]), expires)
+
+
+def _read_column(column: Element, types: Types | None) -> Any:
+    text = column.text or ""
+    if column.get("encoding"):
+        return base64.b64decode(text)
+    return READERS.get(kind, kind)(text) if types and (kind := types.get(column.attrib["cn"])) else text

@@ -1,0 +1,113 @@
+"""Lets logic that is written once, as coroutines, be called both ways.
+
+The blocking transport's coroutines never suspend, so one step runs a whole call, with no event loop.
+"""
+
+from collections import deque
+from collections.abc import Callable, Coroutine
+from functools import update_wrapper
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Sync: ...
+
+
+class Async: ...
+
+
+Mode = TypeVar("Mode", Sync, Async)
+
+
+class Handle(Generic[Mode]):
+    """Something whose calls block or must be awaited, like those of the client that it came from."""
+
+    _blocks: bool
+
+
+def finish(call: Coroutine[Any, Any, T]) -> T:
+    try:
+        call.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise RuntimeError("a blocking client cannot await")
+
+
+class dual(Generic[P, T]):
+    """Makes a coroutine method a plain one on a blocking handle."""
+
+    def __init__(self, method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> None:
+        def blocking(handle: object, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+            return finish(method(handle, *arguments, **keywords))
+
+        self._method, self._blocking = method, update_wrapper(blocking, method)
+
+    @overload
+    def __get__(self, handle: None, owner: type) -> Callable[..., Any]: ...
+    @overload
+    def __get__(self, handle: Handle[Sync], owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, handle: Handle[Async], owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, handle: Handle[Any] | None, owner: type) -> Any:
+        if handle is None:
+            return self._method
+        return MethodType(self._blocking if handle._blocks else self._method, handle)
+
+
+class Closable(Handle[Mode]):
+    async def _close(self) -> None:
+        raise NotImplementedError
+
+    @dual
+    async def close(self) -> None:
+        await self._close()
+
+    def __enter__(self) -> Self:
+        if not self._blocks:
+            raise TypeError("use async with")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        finish(self._close())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._close()
+
+
+class Stream(Handle[Mode], Generic[Mode, T]):
+    """For `for`, or with an async client for `async for`."""
+
+    def __init__(self, blocks: bool, more: Callable[[], Coroutine[Any, Any, list[T]]]) -> None:
+        """`more` gives nothing at the end."""
+        self._blocks = blocks
+        self._more = more
+        self._ready: deque[T] = deque()
+
+    def __iter__(self: "Stream[Sync, T]") -> "Stream[Sync, T]":
+        if not self._blocks:
+            raise TypeError("use async for")
+        return self
+
+    def __next__(self) -> T:
+        if not self._ready:
+            self._ready.extend(finish(self._more()))
+        if not self._ready:
+            raise StopIteration
+        return self._ready.popleft()
+
+    def __aiter__(self: "Stream[Async, T]") -> "Stream[Async, T]":
+        return self
+
+    async def __anext__(self) -> T:
+        if not self._ready:
+            self._ready.extend(await self._more())
+        if not self._ready:
+            raise StopAsyncIteration
+        return self._ready.popleft()

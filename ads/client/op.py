@@ -1,0 +1,49 @@
+"""The steps of a batch or an atomic request: `op.put("theme", "dark")`. `table` overrides the handle's own."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+__all__ = ["Op", "add", "count", "delete", "get", "put", "set"]
+
+
+class Op(Struct, gc=False):
+    name: str
+    key: str
+    value: Any = None
+    table: str | None = None
+    options: dict[str, object] | None = None
+    columns: Iterable[str] = ()
+
+
+def _options(**values: object) -> dict[str, object] | None:
+    return {name: value for name, value in values.items() if value is not None} or None
+
+
+def add(key: str, value: Any, *, ttl: float | None = None, auto_key: bool = False, table: str | None = None) -> Op:
+    return Op("add", key, value, table, _options(ttl=ttl, **{"auto-key": auto_key or None}))
+
+
+def put(key: str, value: Any, *, version: int | None = None, ttl: float | None = None, table: str | None = None) -> Op:
+    return Op("put", key, value, table, _options(version=version, ttl=ttl))
+
+
+def set(key: str, value: Any, *, version: int | None = None, ttl: float | None = None, table: str | None = None) -> Op:
+    return Op("set", key, value, table, _options(version=version, ttl=ttl))
+
+
+def count(
+    key: str, by: int = 1, *, minimum: int | None = None, maximum: int | None = None, ttl: float | None = None
+) -> Op:
+    """Adds to an entry's integer; an absent one counts as 0."""
+    return Op("put", key, None, None, _options(by=by, min=minimum, max=maximum, ttl=ttl))
+
+
+def get(key: str, *, version: int | None = None, columns: Iterable[str] = (), table: str | None = None) -> Op:
+    """With a version, this is an atomic request's condition."""
+    return Op("get", key, None, table, _options(version=version), tuple(columns))
+
+
+def delete(key: str, *, version: int | None = None, table: str | None = None) -> Op:
+    return Op("delete", key, None, table, _options(version=version))

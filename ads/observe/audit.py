@@ -1,0 +1,82 @@
+"""The audit record: each admin change and each refusal, as JSON lines in a file that the workers share."""
+
+import logging
+import os
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from ads.model.commands import Command
+from ads.model.dataspaces import full_name
+from ads.model.rights import Rights, letters
+
+log = logging.getLogger(__name__)
+
+FILE_NAME = "audit.log"
+BURST = 1000
+"""So many refusals of one caller are written at once, and then one a second, so a flood cannot fill the disk."""
+
+
+class Act(msgspec.Struct, omit_defaults=True):
+    caller: str | None
+    function: str
+    result: str
+    about: list[dict[str, object]] = []
+
+
+def subjects(command: Command) -> list[dict[str, object]]:
+    """What a call asked for. An endpoint may hold a secret, so only the fact of its change is kept."""
+
+    def spelt(rights: Rights) -> dict[str, str]:
+        return {level: letters(getattr(rights, level)) for level in Rights.__struct_fields__}
+
+    found: list[dict[str, object]] = [
+        {
+            "dataspace": full_name(spec.reference.name, spec.reference.owner),
+            "private": spec.reference.private,
+            "instance": spec.instance_id,
+            "schema": spec.schema and spec.schema.version,
+            "drop-data": spec.drop_data or None,
+            "rights": {service: spelt(rights) for service, rights in spec.grants.items()} or None,
+            "listeners": {key: listener.services for key, listener in spec.listeners.items()} or None,
+        }
+        for spec in command.dataspaces
+    ]
+    found += [
+        {
+            "service": spec.name,
+            "endpoint": None if spec.endpoint is None else "changed",
+            "schema-crud": None if spec.schema_crud is None else letters(spec.schema_crud),
+            "dataspace-crud": None if spec.dataspace_crud is None else letters(spec.dataspace_crud),
+            "all-tokens": spec.all_tokens or None,
+        }
+        for spec in command.services
+    ]
+    return [{name: value for name, value in each.items() if value is not None} for each in found]
+
+
+class Audit:
+    def __init__(self, data_dir: Path) -> None:
+        self._path = data_dir / FILE_NAME
+        self._busy_until: dict[str | None, float] = {}
+        self._left_out: dict[str | None, int] = {}
+
+    def record(self, act: Act, address: str | None) -> None:
+        fields = {"time": datetime.now(UTC), "address": address, **msgspec.to_builtins(act)}
+        if act.result not in ("ok", "OutcomeUnknown"):
+            now = time.monotonic()
+            busy_until = max(self._busy_until.get(act.caller, now), now) + 1
+            if busy_until > now + BURST:
+                self._left_out[act.caller] = self._left_out.get(act.caller, 0) + 1
+                return
+            self._busy_until[act.caller] = busy_until
+            if count := self._left_out.pop(act.caller, 0):
+                fields["refusals-left-out"] = count
+        try:
+            # Opened each time, so that the file can be rotated by renaming it.
+            with open(self._path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(msgspec.json.encode(fields) + b"\n")
+        except OSError as error:
+            log.error("cannot write the audit record: %s", error.strerror, extra={"fields": {"audit": fields}})

@@ -1,0 +1,61 @@
+"""`ads check`: finds what would stop a start, without serving."""
+
+import asyncio
+import logging
+import tempfile
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ads.admin.startup import Startup
+from ads.catalog.catalog import Catalog
+from ads.model.config import Config, InstanceConfig
+from ads.model.errors import Refusal, StartError
+from ads.protocol.config import load_config
+from ads.storage.instance import Instance
+
+
+class Finding(Struct):
+    part: str
+    problem: str | None = None
+
+
+def check_config(file: Path, data_dir: Path) -> list[Finding]:
+    config = load_config(file)
+    logging.getLogger("ads").addHandler(logging.NullHandler())
+
+    async def check_all(scratch: Path) -> list[Finding]:
+        folder = data_dir if data_dir.exists() else scratch / "data"
+        instances = (_check_instance(each, folder) for each in config.instances)
+        return list(await asyncio.gather(*instances, _check_dataspaces(config, scratch)))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        return asyncio.run(check_all(Path(scratch)))
+
+
+async def _check_instance(config: InstanceConfig, data_dir: Path) -> Finding:
+    finding = Finding(f"instance {config.id} ({config.plugin})")
+    try:
+        instance = Instance(config, data_dir)
+        await instance.open()
+        await instance.close()
+    except (StartError, Refusal) as error:
+        finding.problem = str(error.__cause__ or error) or "no answer in time"
+    return finding
+
+
+async def _check_dataspaces(config: Config, scratch: Path) -> Finding:
+    """By making them in empty stand-ins for the instances."""
+    finding = Finding(f"dataspaces ({len(config.dataspaces)})")
+    stand_ins = [
+        Instance(replace(each, plugin="sqlite", settings={"path": f"{n}.db"}), scratch)
+        for n, each in enumerate(config.instances)
+    ]
+    try:
+        await Startup(Catalog(stand_ins, config.system_instance), config.dataspaces).begin()
+    except StartError as error:
+        finding.problem = str(error)
+    for instance in stand_ins:
+        await instance.close()
+    return finding

@@ -1,0 +1,36 @@
+import pytest
+
+from ads.client import AsyncClient, Client
+from tests.support.processes import Ads
+from tests.support.wire import unique
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    ads = Ads(tmp_path_factory.mktemp("ads"))
+    try:
+        yield ads.start()
+    finally:
+        ads.kill()
+
+
+@pytest.fixture
+def client(service):
+    with Client(service.url, service.token) as client:
+        yield client
+
+
+@pytest.fixture
+async def async_client(service):
+    async with AsyncClient(service.url, service.token) as client:
+        yield client
+
+
+@pytest.fixture
+def name(client):
+    return client.admin.create(unique()).name
+
+
+@pytest.fixture
+def entries(client, name):
+    return client.entries(name)

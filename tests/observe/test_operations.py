@@ -1,0 +1,96 @@
+"""Metrics, the log and the audit record."""
+
+import json
+import logging
+import os
+import signal
+import sys
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from ads.observe.audit import BURST, Act, Audit
+from ads.observe.logs import JsonLines
+from tests.support.processes import eventually, free_port, instance_tag
+from tests.support.wire import Client, entry, grant, grants, service_tag, tag
+
+
+def total(client, name, **labels):
+    status, _, text = client.http("GET", "/metrics")
+    assert status == 200
+    samples = [each for family in text_string_to_metric_families(text.decode()) for each in family.samples]
+    return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
+
+def test_metrics_count_every_worker_also_one_that_died(new_ads):
+    ads = new_ads("--workers", 3).start()
+    space = ads.admin.new_space()
+    for n in range(30):
+        space.put("k", n)
+    space.get("absent")
+    space.request(tag("frobnicate"))
+    ads.admin.request("Absent", tag("get"))
+    where = {"dataspace": space.name, "backend": "main"}
+    assert total(ads.admin, "ads_requests_total", **where, operation="put", result="ok") == 30
+    assert total(ads.admin, "ads_requests_total", **where, operation="get", result="partial") == 1
+    assert total(ads.admin, "ads_requests_total", dataspace="", result="NoSuchDataspace") == 1
+    assert total(ads.admin, "ads_requests_total", operation="frobnicate") == 0
+    os.kill(max(ads.children()), signal.SIGKILL)
+    ads.admin.remove(space.name).ok()
+    assert total(ads.admin, "ads_request_duration_seconds_count", operation="put") == 30
+    assert total(ads.admin, "ads_requests_total", **where) == 0
+
+
+def test_metrics_need_the_admin_or_a_token_that_can_do_nothing_else(new_ads):
+    down = instance_tag("down", "redis", {"url": f"redis://127.0.0.1:{free_port()}"})
+    admin = new_ads(config=instance_tag("main", "sqlite", {"path": "m.db"}) + down).start().admin
+    issued = admin.admin("issue-token", "<metrics/>").ok().root[0]
+    scraper, space = Client(admin.url, issued.get("token")), admin.new_space()
+    assert [total(scraper, "ads_backend_up", backend=name) for name in ("main", "down")] == [1, 0]
+    assert space.by(scraper).request().error == scraper.admin("get-dataspaces").error == "AccessDenied"
+    assert admin.register().http("GET", "/metrics")[0] == 403 and len(admin.admin("get-services").root) == 1
+    admin.admin("revoke-token", tag("metrics", token_id=issued.get("token-id"))).ok()
+    assert scraper.http("GET", "/metrics")[0] == Client(admin.url, None).http("GET", "/metrics")[0] == 401
+
+
+def test_the_audit_record_has_each_change_and_refusal_and_no_secret(new_ads):
+    ads = new_ads("--workers", 2).start()
+    service = ads.admin.register("A.B", endpoint="http://127.0.0.1/SECRET")
+    space = ads.admin.new_space(grants(grant("A.B", "C")))
+    space.by(service).do("add", entry("SECRET", "SECRET")).ok()
+    space.by(service).do("get", entry("SECRET"))
+    service.admin("issue-token", service_tag("A.B"))
+    space.by(Client(ads.url, "SECRET")).request()
+    ads.admin.admin("get-services").ok()
+    os.kill(max(ads.children()), signal.SIGKILL)
+    eventually(lambda: "starting another" in ads.output())
+    text = (ads.data_dir / "audit.log").read_text()
+    records = [json.loads(line) for line in text.splitlines()]
+    assert [(each["caller"], each["function"], each["result"]) for each in records] == [
+        ("admin", "register-service", "ok"),
+        ("admin", "create", "ok"),
+        ("A.B", "get", "AccessDenied"),
+        ("A.B", "issue-token", "AccessDenied"),
+        (None, "request", "Unauthenticated"),
+    ]
+    assert records[1]["about"][0]["rights"]["A.B"]["data"] == "C" and records[2]["about"] == [{"dataspace": space.name}]
+    assert records[4]["address"] == "127.0.0.1" and json.loads(ads.output().splitlines()[-1])["level"] == "warning"
+    for secret in ("SECRET", service.token, ads.token, service.registration.get("signing-secret")):
+        assert secret not in text + ads.output()
+
+
+def test_a_flood_of_refusals_crowds_out_no_other_record(tmp_path):
+    audit = Audit(tmp_path)
+    for act in [Act(None, "request", "Unauthenticated")] * 3 * BURST + [Act("A.B", "get", "AccessDenied")]:
+        audit.record(act, None)
+    lines = (tmp_path / "audit.log").read_text().splitlines()
+    assert BURST < len(lines) < 2 * BURST and "A.B" in lines[-1]
+
+
+def test_the_log_leaves_out_what_an_exception_quotes():
+    value = "SECRET"
+    try:
+        int(value)
+    except ValueError:
+        record = logging.LogRecord("ads", logging.ERROR, "", 0, "two\nlines", (), sys.exc_info())
+    line = JsonLines().format(record)
+    assert value not in line and "\n" not in line and json.loads(line)["exception"] == "ValueError"
