@@ -6,11 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.benchmarks import events, requests
+from tests.benchmarks import events, interfaces, requests
 from tests.benchmarks.workloads import WORKLOADS
 from tests.support.stores import SERVER_STORES
 
-SUITES = {"etcd": requests.beside_etcd, "backends": requests.on_backends, "events": events.run}
+SUITES = {
+    "etcd": requests.beside_etcd,
+    "backends": requests.on_backends,
+    "events": events.run,
+    "interfaces": interfaces.run,
+}
 
 
 def parse_options():

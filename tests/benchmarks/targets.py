@@ -53,6 +53,11 @@ def ads_target(folder, config=None, workers=None):
         ads.kill()
 
 
+def fill(entries, count):
+    for start in range(0, count, 10_000):
+        entries.put_many({f"k{n:07}": VALUE for n in range(start, min(count, start + 10_000))})
+
+
 def encoded(text):
     return base64.b64encode(text.encode()).decode()
 
