@@ -1,5 +1,9 @@
 """The `ads` command. What a subcommand needs is imported when it runs, so that --help is quick."""
 
+from typing import Annotated
+
+from typer import Exit, Option
+
 from ads.cli import data, dataspaces, listeners, server, services
 from ads.cli.commands import group
 
@@ -11,3 +15,18 @@ app.add_typer(services.app, name="service")
 app.add_typer(services.tokens, name="token")
 app.add_typer(dataspaces.rights, name="rights")
 app.add_typer(listeners.app, name="listener")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ads {version('ads-dataspaces')}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass

@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import signal
 import subprocess
@@ -21,6 +22,10 @@ def server(new_ads):
 def ads(server):
     server.admin.create("D").ok()
     return CommandLine(server)
+
+
+def test_version(ads):
+    assert ads("--version") == f"ads {importlib.metadata.version('ads-dataspaces')}\n"
 
 
 def test_entries(ads):
