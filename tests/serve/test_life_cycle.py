@@ -1,6 +1,13 @@
 """What survives a restart, what a backend brings back, and what the config file may change."""
 
+import json
+
 from tests.support.wire import Space, entry, grant, grants, row, schema, tag
+
+
+def warnings(ads):
+    records = [json.loads(line) for line in ads.output().splitlines() if line.startswith("{")]
+    return [record["message"] for record in records if record["level"] == "warning"]
 
 
 def configured(version="1.0", columns="a", rights="CRUD", name="Logs", **values):
@@ -60,7 +67,7 @@ def test_the_config_creates_and_then_upgrades(new_ads):
     ads.configure(configured("1.1", "a b", "R"))
     assert stored(ads.restart()) == (["a", "b"], ["0100"])
     assert Space(ads.admin, "Logs", "t").contents() == {"r": {"a": "1"}}
-    assert "WARNING" not in ads.output()
+    assert warnings(ads) == []
     ads.stop()
     ads.configure(configured("2.0", "b"))
     assert "drop-data" in ads.refusal()
@@ -71,7 +78,7 @@ def test_the_config_does_not_undo_an_admins_change(new_ads):
     ads.admin.authorize("Logs", grant("Ui.Portal")).ok()
     ads.configure(configured("1.1", "a b"))
     assert stored(ads.restart()) == (["a", "b"], [])
-    assert "WARNING dataspace Logs differs" in ads.output()
+    assert warnings(ads)[0].startswith("dataspace Logs differs")
     ads.admin.create("Logs", schema("2.0", t="a b c"), data_type="column").ok()
     assert stored(ads.restart()) == (["a", "b", "c"], [])
 
