@@ -100,12 +100,17 @@ def test_send_fails_if_any_item_does(ads):
 
 def test_watch_prints_until_interrupted(ads):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(["ads", "watch", "D", "--json"], **pipes, **ads.options) as watch:
-        assert watch.stderr.readline().startswith(b"Watching")
-        ads("put", "D", "k", "v")
-        line = watch.stdout.readline()
-        watch.send_signal(signal.SIGINT)
-        assert json.loads(line)["changes"][0]["value"] == "v" and b"Traceback" not in watch.stderr.read()
+        try:
+            assert watch.stderr.readline().startswith(b"Watching")
+            ads("put", "D", "k", "v")
+            assert json.loads(watch.stdout.readline())["changes"][0]["value"] == "v"
+            watch.send_signal(signal.SIGINT)
+            assert b"Traceback" not in watch.communicate(timeout=30)[1]
+        finally:
+            watch.kill()
 
 
 def test_the_local_admin_token_is_found_and_stays_on_this_machine(new_ads, tmp_path, monkeypatch):
