@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 from contextlib import ExitStack, closing
 
 import pytest
@@ -113,3 +114,10 @@ def pytest_collection_modifyitems(items):
     ]
     for item in items:
         item.add_marker(pytest.mark.xdist_group(store_of(item) or item.path.stem))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, where pytest's own -rs gives one for each test."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.items():
+        terminalreporter.write_line(f"{count} skipped: {reason.removeprefix('Skipped: ')}", yellow=True)
