@@ -40,7 +40,7 @@ async def resolve(catalog: Catalog, caller: Caller, reference: Reference) -> tup
     if not found and not reference.private and not reference.owner:
         found = await catalog.find(reference.name)
     if not found:
-        hint = '; a private one needs owner="Category.Name"' if caller.is_admin and not owner else ""
+        hint = "; for a private one, name its owner too" if caller.is_admin and not owner else ""
         raise Refusal(Error.NoSuchDataspace, f"there is no dataspace {reference.name}{hint}")
     rights = rights_on(found.definition, caller)
     require_some_right(rights, found.definition)
