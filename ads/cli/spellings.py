@@ -2,13 +2,17 @@
 
 import re
 from datetime import datetime
+from decimal import Decimal
 
 from msgspec import Struct
 
 from ads.cli.records import quoted
 from ads.model.column_types import EXAMPLES, IS_VALID
 
-ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d?):(\d\d)(:\d\d(?:\.\d+)?)? ?(Z|[+-]\d\d:\d\d)?)?")
+ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d?):(\d\d)(:\d\d(?:\.\d+)?)? ?(Z|[+-]\d\d:?\d\d)?)?")
+# Three zeros may be a thousand.
+WHOLE_WITH_ZEROS = re.compile(r"([+-]?\d+)\.00?")
+TINY = re.compile(r"[+-]?\d(?:\.\d+)?[eE]-\d{1,3}")
 POINT_OR_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 # The first pattern that fits the whole text explains why it is refused.
@@ -34,11 +38,17 @@ class Spellings(Struct, frozen=True):
         spelt = self._decimal(text, may_group_with_points) if kind == "decimal" else text
         if IS_VALID[kind](spelt):
             return spelt
-        spelt = text.lower() if kind == "boolean" else self._datetime(text) if kind == "datetime" else spelt
-        if IS_VALID[kind](spelt):
+        if IS_VALID[kind](spelt := self._respelt(kind, spelt)):
             return spelt
         advice = next((f"; {each}" for pattern, each in ADVICE.get(kind, ()) if re.fullmatch(pattern, text[:99])), "")
         raise ValueError(f"{quoted(text)} is not of the type {kind}, such as {EXAMPLES[kind]}{advice}")
+
+    def _respelt(self, kind: str, text: str) -> str:
+        if kind == "integer" and (whole := WHOLE_WITH_ZEROS.fullmatch(text)):
+            return whole[1]
+        if kind == "decimal" and TINY.fullmatch(text):
+            return f"{Decimal(text):f}"
+        return text.lower() if kind == "boolean" else self._datetime(text) if kind == "datetime" else text
 
     def _decimal(self, text: str, may_group_with_points: bool) -> str:
         if self.decimal_mark == ",":
@@ -58,4 +68,5 @@ class Spellings(Struct, frozen=True):
         if not (match := ISO_DATE.fullmatch(text)):
             return text
         date, hours, minutes, seconds, zone = match.groups("")
+        zone = re.sub(r"(\d\d)(\d\d)", r"\1:\2", zone)
         return f"{date}T{hours:0>2}:{minutes:0>2}{seconds or ':00'}{zone}"

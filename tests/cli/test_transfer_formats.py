@@ -140,6 +140,7 @@ def test_a_refusal_names_the_option_that_settles_it(data, cause, options, cells)
         ("key,ms\na,1.23457E+15", "line 2, column ms", "lost digits"),
         ('key,ms\na,"1,234"', "line 2, column ms", "thousands"),
         ("key;cost\na;1.234,5", "line 2, column cost", "thousands"),
+        ("key;ms\na;1.000", "line 2, column ms", "thousands"),
         ("key,ok\na,WAHR", "line 2, column ok", "boolean"),
         ("key,at\na,2027-02-30", "line 2, column at", "datetime"),
         ("key,$expires\na,2030-01-01", "line 2, column $expires", "zone"),
@@ -168,6 +169,11 @@ def test_wrong_csv_is_refused_with_its_place_and_cause(data, place, cause):
 def test_wrong_json_lines_are_refused(line, cause):
     problem = read('{"key": "fine", "value": ""}\n' + line, ENTRIES, module=json_lines)
     assert problem.startswith("line 2") and cause in problem
+
+
+def test_spellings_with_one_reading_are_accepted():
+    cells = {"ms": "12", "cost": "0.000015", "at": "2027-01-31T09:00:00+05:30"}
+    assert read("key,ms,cost,at\na, 12.0 ,1.5E-05,2027-01-31 09:00:00 +0530") == [Record("a", cells)]
 
 
 def test_a_cell_may_be_as_long_as_a_value():
