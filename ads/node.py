@@ -5,39 +5,50 @@ import hashlib
 import logging
 import time
 import types
-from collections.abc import AsyncGenerator, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Generator
 from pathlib import Path
 
 from msgspec import Struct
 
 from ads.access import policy
 from ads.access.identity import Identities
+from ads.admin import listings
 from ads.admin.dispatch import administer, is_change
 from ads.admin.startup import Startup
 from ads.catalog.catalog import HEALTH_SECONDS, Catalog
 from ads.engine.engine import Engine
 from ads.engine.lanes import AllLanes
+from ads.engine.waiting import Waiting
 from ads.events.courier import Outbox, Post
 from ads.events.feeds import Feeds
 from ads.events.watch import Watches
 from ads.model.config import Config
+from ads.model.dataspaces import full_name
 from ads.model.errors import Error, Refusal
-from ads.model.requests import Idempotency, Request
+from ads.model.requests import Idempotency, Request, Visit
 from ads.model.rights import Caller
-from ads.observe.audit import Act, Audit, subjects
+from ads.observe.audit import Act, Audit, restored, subjects
 from ads.observe.tally import Tally
 from ads.protocol.admin import read_command, render_answer
 from ads.protocol.documents import SMALL_BYTES, Element, parse
-from ads.protocol.events import XmlEventRenderer, read_watch
+from ads.protocol.events import XmlEventRenderer
+from ads.protocol.parameters import Parameters, read_backup, read_restore, read_watch
 from ads.protocol.refusals import render_refusal
 from ads.protocol.requests import read_request
 from ads.protocol.responses import XmlRenderer, render_response
 from ads.storage.instance import Instance
+from ads.storage.keyring import Keyring
+from ads.transfer.backup import Backup
+from ads.transfer.janitor import Janitor
+from ads.transfer.mover import Mover
+from ads.transfer.restore import Restore
+from ads.upkeep.rework import Reworks
 from ads.upkeep.steward import Steward
 
 log = logging.getLogger(__name__)
 
 
+ADMIN_ROUTES = ("admin", "backup", "restore")
 AUDITED = (Error.Unauthenticated, Error.AccessDenied)
 
 
@@ -59,8 +70,8 @@ def refuse(route: str, error: Exception, root: Element | None = None, caller: Ca
     if not isinstance(error, Refusal):
         log.error("a request failed unexpectedly", exc_info=error)
         error = Refusal(Error.UnknownFatalError, "the request failed unexpectedly; the service's log has the cause")
-    body = render_refusal("ADS-admin" if route == "admin" else "ADS-response", error.failure, root)
-    audited = route == "admin" or error.error in AUDITED
+    body = render_refusal("ADS-admin" if route in ADMIN_ROUTES else "ADS-response", error.failure, root)
+    audited = route in ADMIN_ROUTES or error.error in AUDITED
     return Reply(
         body, 1, error.error, act=Act(caller.name if caller else None, route, error.error.name) if audited else None
     )
@@ -83,24 +94,33 @@ class Node:
         self.audit = Audit(data_dir)
         self._tally = Tally(shared_folder)
         self._instances = [Instance(each, data_dir) for each in config.instances]
-        self._catalog = Catalog(self._instances, config.system_instance)
+        self._catalog = Catalog(self._instances, config.system_instance, Keyring(config.master_keys))
         self._startup = Startup(self._catalog, config.dataspaces)
         lanes, feeds, identities = AllLanes(self._catalog), Feeds(self._catalog), Identities(self._catalog, admin_token)
-        self._engine = Engine(self._catalog, lanes, XmlRenderer(), config.limits)
+        self._waiting, self._reworks = Waiting(self._catalog, identities, feeds), Reworks(lanes)
+        self._engine = Engine(self._catalog, lanes, self._waiting, XmlRenderer(), config.limits)
         self._watches = Watches(self._catalog, identities, feeds, XmlEventRenderer())
         outbox = Outbox(self._catalog, feeds, XmlEventRenderer(), post, self._tally)
-        self._stewards = [Steward(outbox, home, lanes, config.limits) for home in self._catalog.mirrors.values()]
-        self._feeds = feeds
+        self._stewards = {
+            home: Steward(outbox, home, lanes, self._reworks, config.limits) for home in self._catalog.mirrors.values()
+        }
+        self._lanes, self._feeds = lanes, feeds
         self.identify, self.identify_observer = identities.identify, identities.identify_observer
 
     async def start(self) -> None:
         await self._startup.begin()
-        for steward in self._stewards:
-            steward.start()
+        for home, steward in self._stewards.items():
+            janitor, mover = (
+                Janitor(self._catalog, home),
+                Mover(self._catalog, home, self._lanes, steward.end_deliveries_of),
+            )
+            steward.start(mover.run, janitor.settle_handovers, janitor.clear_removed)
 
     async def stop(self) -> None:
         await self._startup.stop()
-        await asyncio.gather(*(steward.stop() for steward in self._stewards))
+        await asyncio.gather(*(steward.stop() for steward in self._stewards.values()))
+        await self._reworks.stop()
+        await self._waiting.stop()
         await self._feeds.stop()
         await self._catalog.lease.release()
         await asyncio.gather(*(instance.close() for instance in self._instances))
@@ -108,11 +128,11 @@ class Node:
     async def check_ready(self) -> None:
         await self._catalog.lease.renew()
 
-    async def request(self, token: str, body: bytes, idempotency_key: bytes | None, arrived: float) -> Reply:
+    async def request(self, visit: Visit, body: bytes, idempotency_key: bytes | None) -> Reply:
         root = caller = request = None
         try:
             await next_stage()
-            caller = await self.identify(token)
+            caller = await self.identify(visit.token)
             idempotency = Idempotency(idempotency_key, hashlib.sha256(body).digest()) if idempotency_key else None
             if len(body) <= SMALL_BYTES:
                 root = parse(body, self.limits)
@@ -122,7 +142,7 @@ class Node:
                 root = await asyncio.to_thread(parse, body, self.limits)
                 request = await asyncio.to_thread(read_request, root, self.limits, idempotency)
                 await asyncio.to_thread(_drop_content, root)
-            definition, results = await self._engine.execute(caller, request, arrived)
+            definition, results = await self._engine.execute(caller, request, visit)
             reply = Reply(render_response(definition, results, root.get("conversation-id")))
             for result in results:
                 reply.failures += 1 if result.failure else result.failed_items
@@ -133,8 +153,8 @@ class Node:
         if reply.act and request:
             reply.act.about = [{"dataspace": request.served_by[0] or request.dataspace.name}]
         if request:
-            return self.counted(reply, _kind(request), arrived, request.served_by)
-        return self.counted(reply, "request", arrived)
+            return self.counted(reply, _kind(request), visit.arrived, request.served_by)
+        return self.counted(reply, "request", visit.arrived)
 
     async def admin(self, token: str, body: bytes) -> Reply:
         arrived, root, caller, command = time.monotonic(), None, None, None
@@ -142,7 +162,7 @@ class Node:
             caller = await self.identify(token)
             root = parse(body, self.limits)
             command = read_command(root, self.limits)
-            views = await administer(self._catalog, caller, command)
+            views = await administer(self._catalog, self._reworks, caller, command)
             reply = Reply(render_answer(command.function, views, root.get("conversation-id")))
             if is_change(command):
                 reply.changed, reply.act = True, Act(caller.name, command.function, "ok")
@@ -157,11 +177,24 @@ class Node:
         self._tally.count_request((*served_by, operation, result), time.monotonic() - arrived)
         return reply
 
-    def watch(
-        self, token: str, parameters: Iterable[tuple[str, str]], last_id: str | None
-    ) -> AsyncGenerator[bytes, None]:
+    def watch(self, token: str, parameters: Parameters, last_id: str | None) -> AsyncGenerator[bytes, None]:
         """Server-sent events. Before the first, a Refusal says why there will be none."""
         return self._watches.stream(token, *read_watch(parameters, last_id))
+
+    def backup(self, caller: Caller, parameters: Parameters) -> tuple[AsyncGenerator[bytes, None], Act]:
+        """The file's pieces. Before the first, a Refusal says why there will be none."""
+        policy.check_function(caller, "backup")
+        reference = read_backup(parameters)
+        about: list[dict[str, object]] = (
+            [{"dataspace": full_name(reference.name, reference.owner)}] if reference else []
+        )
+        return Backup(self._catalog, reference).stream(), Act(caller.name, "backup", "ok", about)
+
+    async def restore(self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes]) -> Reply:
+        policy.check_function(caller, "restore")
+        views = await Restore(self._catalog, read_restore(parameters)).run(body)
+        act = Act(caller.name, "restore", "ok", restored(views))
+        return Reply(render_answer("restore", views, None), changed=True, act=act)
 
     async def metrics(self, caller: Caller, wanted: list[str]) -> bytes:
         from ads.observe.metrics import Snapshot  # Most starts never need the library.
@@ -170,7 +203,8 @@ class Node:
         health = await self._catalog.health(HEALTH_SECONDS)
         counts = await self._tally.of_all_workers(self._catalog.system.claims)
         names = set(self._catalog.system.claims)
-        return await asyncio.to_thread(lambda: Snapshot(counts, names, health, wanted).render())
+        quotas = await listings.quotas(self._catalog, health)
+        return await asyncio.to_thread(lambda: Snapshot(counts, names, health, quotas, wanted).render())
 
 
 def _kind(request: Request) -> str:

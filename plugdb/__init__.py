@@ -1,6 +1,6 @@
 """The contract between ADS and a storage engine, and the plugins that fulfil it."""
 
-from plugdb.contract import MAX_COMMIT_BYTES, MAX_KEY_BYTES, MAX_KEYS, Backend, Commit, LogPage, Page
+from plugdb.contract import MAX_COMMIT_BYTES, MAX_KEY_BYTES, MAX_KEYS, MAX_WRITES, Backend, Commit, LogPage, Page
 from plugdb.errors import BackendError, Conflict, Misconfigured, OutcomeUnknown, Unavailable
 from plugdb.records import Record, pack, unpack
 from plugdb.settings import Settings
@@ -9,6 +9,7 @@ __all__ = [
     "MAX_COMMIT_BYTES",
     "MAX_KEYS",
     "MAX_KEY_BYTES",
+    "MAX_WRITES",
     "Backend",
     "BackendError",
     "Commit",

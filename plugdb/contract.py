@@ -16,7 +16,8 @@ from plugdb.settings import Settings
 
 MAX_KEY_BYTES = 2048
 MAX_KEYS = 8192
-"""The most keys in one read or page, in a commit's checks, or in its writes."""
+"""The most keys in one read or page, or in a commit's checks."""
+MAX_WRITES = 32768
 MAX_COMMIT_BYTES = 6 * 2**20
 """The most that a commit's packed values and twice its written keys add up to. Its log entry may be as long."""
 

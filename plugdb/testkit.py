@@ -18,7 +18,7 @@ from typing import Any
 import pytest
 import pytest_asyncio
 
-from plugdb import MAX_COMMIT_BYTES, MAX_KEY_BYTES, MAX_KEYS, Backend, Commit, Conflict, Record
+from plugdb import MAX_COMMIT_BYTES, MAX_KEY_BYTES, MAX_KEYS, MAX_WRITES, Backend, Commit, Conflict, Record
 from plugdb.registry import find_plugin
 
 Store = Backend[Any]
@@ -204,6 +204,11 @@ class BackendContract:
         assert [key for key, _ in await scan_all(backend, space, limit=MAX_KEYS)] == keys
         await backend.commit(space, Commit(dict.fromkeys(keys, 1), dict.fromkeys(keys)))
         assert await scan_all(backend, space) == []
+
+    async def test_the_most_writes_fit(self, backend: Store, space: str) -> None:
+        writes: dict[bytes, Record | None] = {b"%05d" % n: Record(1) if n % 8 == 0 else None for n in range(MAX_WRITES)}
+        await backend.commit(space, Commit({}, writes))
+        assert await scan_all(backend, space, limit=MAX_KEYS) == [row for row in writes.items() if row[1]]
 
     async def test_racing_nodes_lose_no_update_and_log_in_commit_order(self, connect: Connect, space: str) -> None:
         async def count(node: Store) -> None:

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.embedded import Embedded
 from tests.support.events import Receiver, Watcher
-from tests.support.processes import Ads
+from tests.support.processes import WITH_KEY, Ads, instance_tag
 from tests.support.stores import STORES, running
 from tests.support.wire import Space, schema
 
@@ -18,19 +18,26 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+ENCRYPTED = "encrypted"
+"""Stands among the stores for SQLite with every dataspace encrypted."""
+RUN_ENCRYPTED = ("protocol", "query")
+SPARE = instance_tag("spare", "sqlite", {"path": "spare.db"})
 
-@pytest.fixture(scope="session", params=STORES)
+
+@pytest.fixture(scope="session", params=[*STORES, ENCRYPTED])
 def store(request):
-    with running(request.param) as store:
+    with running("sqlite" if request.param == ENCRYPTED else request.param) as store:
+        store.encrypts = request.param == ENCRYPTED
         yield store
 
 
 @pytest.fixture(scope="session")
 def server(store, tmp_path_factory):
     """One service on each store, which tests share by using names of their own."""
-    ads = Ads(tmp_path_factory.mktemp("ads"), config=store.instance())
+    ads = Ads(tmp_path_factory.mktemp("ads"), config=store.instance() + SPARE, env=WITH_KEY)
     try:
-        yield ads.start()
+        ads.start().admin.encrypts = store.encrypts
+        yield ads
         assert ads.stop() == 0
         assert "Traceback" not in ads.output()
     finally:
@@ -109,9 +116,12 @@ def pytest_collection_modifyitems(items):
     def store_of(item):
         return getattr(item, "callspec", None) and item.callspec.params.get("store")
 
-    items[:] = [
-        item for item in items if not (mark := item.get_closest_marker("stores")) or store_of(item) in mark.args
-    ]
+    def is_wanted(item):
+        if mark := item.get_closest_marker("stores"):
+            return store_of(item) in mark.args
+        return store_of(item) != ENCRYPTED or item.path.parent.name in RUN_ENCRYPTED
+
+    items[:] = filter(is_wanted, items)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(store_of(item) or item.path.stem))
 

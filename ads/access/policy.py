@@ -61,7 +61,7 @@ def check_type(data_type: str | None, definition: Definition) -> None:
 def refuse_operation(rights: Rights, operation: Operation) -> Failure | None:
     needed = DATA_RIGHTS.get(operation.name)
     if needed is None:
-        return Failure(Error.UnknownOperation, "the operations are add, put, set, get and delete")
+        return Failure(Error.UnknownOperation, "the operations are add, put, set, get, delete, query and take")
     if operation.has_counter:
         needed |= R
     if missing := needed & ~rights.data:

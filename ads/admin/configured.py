@@ -55,7 +55,7 @@ async def _attempt(catalog: Catalog, name: str, spec: DataspaceSpec) -> None:
 
     disputed: set[str] = set()
     if existing:
-        spec, disputed = edits.without_admin_parts(existing.definition, spec)
+        spec, disputed = edits.without_admin_parts(existing.definition, existing.home.instance.id, spec)
     try:
         await dataspaces.create(catalog, ADMIN, spec, by_admin=False)
     except Refusal as refusal:

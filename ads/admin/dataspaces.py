@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from ads.access import policy
 from ads.admin import edits, existence, schema_rules
 from ads.admin.listings import view_of
-from ads.admin.tidy import Tidying
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.model.commands import DataspaceSpec, DataspaceView
-from ads.model.dataspaces import COLUMN, DATA_TYPES, Definition, full_name
+from ads.model.dataspaces import COLUMN, DOCUMENT, NO_TABLE, Definition, Move, full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
+from ads.storage import layout
 from plugdb import Conflict
 
 
@@ -41,16 +41,20 @@ async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_ad
         raise catalog.awaited[name].unavailable()
     data_type = spec.reference.data_type
     if not data_type:
-        raise Refusal(Error.InvalidRequest, "a new dataspace needs a data-type: key-value or column")
-    if data_type not in DATA_TYPES:
-        raise Refusal(Error.OperationNotSupported, f"no database instance serves {data_type} dataspaces")
-    home = catalog.mirrors.get(spec.instance_id or next(iter(catalog.mirrors)))
-    if not home:
-        raise Refusal(Error.DoesNotExist, f"there is no database instance {spec.instance_id}")
-    blank = Definition(id=existence.new_id(), name=spec.reference.name, owner=owner, data_type=data_type)
+        raise Refusal(Error.InvalidRequest, "a new dataspace needs a data-type: key-value, column or document")
+    home = catalog.home_named(spec.instance_id)
+    blank = Definition(
+        id=layout.new_space(encrypted=bool(spec.encrypted)),
+        name=spec.reference.name,
+        owner=owner,
+        data_type=data_type,
+        wrapped_key=catalog.keyring.new_wrapped_key() if spec.encrypted else b"",
+    )
     policy.check_grants(caller, policy.rights_on(blank, caller), owner, spec.grants)
     _check_tables(blank, spec)
-    definition = replace(edits.with_settings(blank, spec), schema=spec.schema)
+    definition = edits.with_settings(blank, spec)
+    if spec.schema:
+        definition = schema_rules.upgraded(definition, spec.schema, [], drop_data=False).tidied()
     _check_listeners(blank, definition)
     definition = edits.finished(blank, definition, by_admin=by_admin)
     definition = await existence.bring_about(catalog, home, definition, claim)
@@ -71,7 +75,22 @@ async def remove(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:
         raise Refusal(Error.InvalidRequest, message)
     dataspace, rights = await policy.resolve(catalog, caller, reference)
     policy.check_remove(rights)
+    edits.check_not_cutting_over(dataspace.definition)
     await existence.remove(catalog, dataspace.home, dataspace.definition)
+
+
+async def move(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> DataspaceView:
+    """Only notes the wish, which the instance's leader carries out. Naming where it is calls a move off."""
+    dataspace, _ = await policy.resolve(catalog, caller, spec.reference)
+    old, home, target = dataspace.definition, dataspace.home, catalog.home_named(spec.instance_id)
+    if (old.move.instance_id if old.move else home.instance.id) == target.instance.id:
+        return view_of(dataspace, caller, action="unchanged")
+    if target is not home:
+        home.instance.check_key(old.id)
+        await target.refresh()
+    new = replace(old, move=None if target is home else Move(target.instance.id))
+    new = await home.definitions.replace(old.id, old, edits.finished(old, new, by_admin=True))
+    return view_of(Dataspace(new, home), caller, action="updated")
 
 
 async def _is_ambiguous(catalog: Catalog, caller: Caller, name: str) -> bool:
@@ -87,6 +106,8 @@ async def _update(dataspace: Dataspace, caller: Caller, spec: DataspaceSpec, *, 
     policy.check_type(spec.reference.data_type, old)
     if spec.instance_id not in (None, home.instance.id):
         raise Refusal(Error.AlreadyExists, f"dataspace {old.name} exists on database instance {home.instance.id}")
+    if spec.encrypted not in (None, bool(old.wrapped_key)):
+        raise Refusal(Error.AlreadyExists, f"dataspace {old.name} exists, and is {'not ' * spec.encrypted}encrypted")
 
     log_head = (await home.instance.log_heads([old.id]))[old.id] if spec.listeners else 0
     new = edits.with_settings(old, spec, log_head)
@@ -99,20 +120,16 @@ async def _update(dataspace: Dataspace, caller: Caller, spec: DataspaceSpec, *, 
         if schema_rules.is_upgrade(old.schema, spec.schema):
             changes = schema_rules.differences(old.schema, spec.schema)
             policy.check_change_schema(rights, schema_rules.rights_needed(changes))
-            if old.untidy_tables:
-                await Tidying(home, old).run()
-                raise Conflict
+            if old.is_clearing:
+                raise Conflict  # Or a table that came back could lose new rows.
             new = schema_rules.upgraded(new, spec.schema, changes, drop_data=spec.drop_data)
+    if bool(new.max_bytes) != bool(old.max_bytes):
+        tables = frozenset(new.tables if new.data_type == COLUMN else [NO_TABLE])
+        new = replace(new, generation=old.generation + 1, untidy_tables=new.untidy_tables | tables)
     _check_listeners(old, new)
     action = "unchanged" if new == old else "updated"
     if new != old:
         new = await home.definitions.replace(old.id, old, edits.finished(old, new, by_admin=by_admin))
-    if new.untidy_tables:
-        try:
-            await Tidying(home, new).run()
-        except Refusal as refusal:
-            message = "the new schema stands, but old data is still being cleared; repeat the call"
-            raise Refusal(Error.OutcomeUnknown, message) from refusal
     return view_of(Dataspace(new, home), caller, action=action)
 
 
@@ -126,8 +143,16 @@ def _check_listeners(old: Definition, new: Definition) -> None:
 
 
 def _check_tables(definition: Definition, spec: DataspaceSpec) -> None:
-    if spec.schema and spec.schema.tables and definition.data_type != COLUMN:
+    if not (schema := spec.schema):
+        return
+    if schema.tables and definition.data_type != COLUMN:
         raise Refusal(Error.InvalidRequest, f"a {definition.data_type} dataspace has no tables")
+    if (schema.indexed_fields or schema.json_schema) and definition.data_type != DOCUMENT:
+        raise Refusal(Error.InvalidRequest, "index and json-schema are for a document dataspace")
+    if definition.wrapped_key and schema_rules.indexed(schema):
+        raise Refusal(
+            Error.OperationNotSupported, "an index would give away values, so an encrypted dataspace has none"
+        )
 
 
 async def remove_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:

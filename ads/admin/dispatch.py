@@ -1,21 +1,26 @@
 """Runs an admin call on a current catalogue, and returns once it is in force on every node."""
 
+import asyncio
 from collections.abc import Sequence
 
 from ads.access import policy
 from ads.admin import dataspaces, listings, services
 from ads.catalog.catalog import Catalog
-from ads.model.commands import Command, View
+from ads.model.commands import Command, DataspaceView, View
+from ads.model.dataspaces import full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
 from ads.storage.writer import until_committed
+from ads.upkeep.rework import Reworks
+
+REWORK_SECONDS = 1
 
 
 def is_change(command: Command) -> bool:
     return not command.function.startswith("get-")
 
 
-async def administer(catalog: Catalog, caller: Caller, command: Command) -> Sequence[View]:
+async def administer(catalog: Catalog, reworks: Reworks, caller: Caller, command: Command) -> Sequence[View]:
     policy.check_function(caller, command.function)
 
     async def attempt() -> Sequence[View]:
@@ -25,7 +30,28 @@ async def administer(catalog: Catalog, caller: Caller, command: Command) -> Sequ
     views = await until_committed(attempt)
     if is_change(command):
         await catalog.lease.wait_out()
+    if command.function == "create":
+        return [await _followed_up(catalog, reworks, caller, view) for view in views]
     return views
+
+
+async def _followed_up(catalog: Catalog, reworks: Reworks, caller: Caller, view: View) -> View:
+    """Waits until dropped data is gone, and for a moment also for indexes and usage."""
+    if not isinstance(view, DataspaceView):
+        return view
+    name = full_name(view.name, view.owner)
+    try:
+        if (found := await catalog.find(name)) and found.definition.untidy_tables:
+            rework = reworks.start(found)
+            done, _ = await asyncio.wait([rework], timeout=None if found.definition.is_clearing else REWORK_SECONDS)
+            if done and found.definition.is_clearing:
+                rework.result()
+            await catalog.lease.wait_out()
+            found = await catalog.find(name)
+        return await listings.current_view(catalog, found, caller, view.action) if found else view
+    except Refusal as refusal:
+        message = "the change stands, but the stored items may not have followed it yet; repeat the call"
+        raise Refusal(Error.OutcomeUnknown, message) from refusal
 
 
 async def _run(catalog: Catalog, caller: Caller, command: Command) -> Sequence[View]:
@@ -37,6 +63,8 @@ async def _run(catalog: Catalog, caller: Caller, command: Command) -> Sequence[V
         case "remove":
             await dataspaces.remove(catalog, caller, command.dataspaces[0])
             return []
+        case "move":
+            return [await dataspaces.move(catalog, caller, command.dataspaces[0])]
         case "add-listener":
             (spec,) = command.dataspaces
             return listings.named_listeners(await dataspaces.amend(catalog, caller, spec), spec)

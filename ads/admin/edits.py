@@ -9,9 +9,10 @@ from ads.model import limits
 from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import Definition, Listener, Subscription
 from ads.model.errors import Error, Refusal
-from plugdb import pack
+from plugdb import Conflict, pack
 
-SETTINGS = ("default_ttl_ms", "delete_on_undeployment")
+PLACE = "instance-id"
+SETTINGS = ("default_ttl_ms", "delete_on_undeployment", "max_bytes", "max_requests_per_second")
 
 
 def with_settings(definition: Definition, spec: DataspaceSpec, log_head: int = 0) -> Definition:
@@ -29,6 +30,15 @@ def with_settings(definition: Definition, spec: DataspaceSpec, log_head: int = 0
     return replace(definition, grants=grants, listeners=listeners, **settings)
 
 
+def from_the_start(listeners: dict[str, Listener]) -> dict[str, Listener]:
+    """For a copy, whose log is a new one."""
+    since = places.to_text(places.after_entry(0))
+    return {
+        key: Listener(each.interest, {name: Subscription(it.id, since) for name, it in each.services.items()})
+        for key, each in listeners.items()
+    }
+
+
 def without_service(definition: Definition, service: str) -> Definition:
     grants = {name: rights for name, rights in definition.grants.items() if name != service}
     listeners = {
@@ -39,17 +49,22 @@ def without_service(definition: Definition, service: str) -> Definition:
     return finished(definition, replace(definition, grants=grants, listeners=listeners), by_admin=True)
 
 
-def without_admin_parts(definition: Definition, spec: DataspaceSpec) -> tuple[DataspaceSpec, set[str]]:
+def without_admin_parts(
+    definition: Definition, instance_id: str, spec: DataspaceSpec
+) -> tuple[DataspaceSpec, set[str]]:
     """The spec less what would undo an admin's change, and the parts in which the two disagree."""
     wanted = replace(with_settings(definition, spec), schema=spec.schema or definition.schema)
     disputed = _changed_parts(definition, wanted) & definition.set_by_admin
     grants = {service: rights for service, rights in spec.grants.items() if service not in disputed}
     listeners = {key: listener for key, listener in spec.listeners.items() if _listener_part(key) not in disputed}
     settings = {name: None for name in SETTINGS if name in disputed}
+    if PLACE in definition.set_by_admin and spec.instance_id not in (None, instance_id):
+        spec, disputed = replace(spec, instance_id=None), disputed | {PLACE}
     return replace(spec, grants=grants, listeners=listeners, **settings), disputed
 
 
 def finished(old: Definition, new: Definition, *, by_admin: bool) -> Definition:
+    check_not_cutting_over(old)
     if by_admin:
         new = replace(new, set_by_admin=old.set_by_admin | _changed_parts(old, new))
     if sum(len(listener.services) for listener in new.listeners.values()) > limits.SUBSCRIPTIONS:
@@ -57,6 +72,12 @@ def finished(old: Definition, new: Definition, *, by_admin: bool) -> Definition:
     if len(pack(new)) > limits.DEFINITION_BYTES:
         raise Refusal(Error.LimitExceeded, "a dataspace's definition holds at most 2 MiB")
     return new
+
+
+def check_not_cutting_over(definition: Definition) -> None:
+    """The call is then tried again, and in a moment finds the dataspace at its new place."""
+    if definition.is_cutting_over:
+        raise Conflict
 
 
 def _listener_part(listener_id: str) -> str:

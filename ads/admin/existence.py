@@ -7,7 +7,6 @@ The marked step is the one that counts. Whoever finds a sequence half done can f
 """
 
 import logging
-import secrets
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -22,10 +21,6 @@ from plugdb import Commit, Conflict, Record
 log = logging.getLogger(__name__)
 
 
-def new_id() -> str:
-    return secrets.token_hex(8)
-
-
 async def claimed(catalog: Catalog, claim: Claim | None) -> Dataspace | None:
     """What stands behind a claim right now. If nothing does, the name is free."""
     if not claim:
@@ -35,8 +30,8 @@ async def claimed(catalog: Catalog, claim: Claim | None) -> Dataspace | None:
     definition = home.definitions.get(claim.dataspace_id)
     if not definition or definition.state == "removed":
         return None
-    if definition.state == "pending":
-        definition = await _activate(home, definition)
+    if definition.state != "active":
+        definition = await activate(home, definition)
     return Dataspace(definition, home)
 
 
@@ -51,24 +46,28 @@ async def claim_name(catalog: Catalog, home: Mirror, definition: Definition, sta
     await catalog.system.claims.replace(definition.full_name, stale, claim)
 
 
+async def lay_down(home: Mirror, definition: Definition) -> Definition:
+    await home.instance.commit(definition.id, Commit({}, {layout.GUARD: Record(definition.generation)}))
+    return await home.definitions.replace(definition.id, None, definition)
+
+
 async def bring_about(catalog: Catalog, home: Mirror, definition: Definition, stale: Claim | None) -> Definition:
     """Raises Conflict if another dataspace took the name first."""
-    await home.instance.commit(definition.id, Commit({}, {layout.GUARD: Record(definition.generation)}))
-    pending = await home.definitions.replace(definition.id, None, definition)
+    pending = await lay_down(home, definition)
     try:
         await claim_name(catalog, home, pending, stale)
     except Conflict:
         await remove(catalog, home, pending)
         raise
     try:
-        return await _activate(home, pending)
+        return await activate(home, pending)
     except Refusal as refusal:
         raise Refusal(Error.OutcomeUnknown, "the dataspace is half made; repeat the call to finish it") from refusal
 
 
-async def _activate(home: Mirror, pending: Definition) -> Definition:
+async def activate(home: Mirror, pending: Definition) -> Definition:
     try:
-        return await home.definitions.replace(pending.id, pending, replace(pending, state="active"))
+        return await home.definitions.replace(pending.id, pending, replace(pending, state="active", staging=None))
     except Conflict:
         await home.refresh()
         if (current := home.definitions.get(pending.id)) and current.state == "active":
@@ -77,8 +76,11 @@ async def _activate(home: Mirror, pending: Definition) -> Definition:
 
 
 async def remove(catalog: Catalog, home: Mirror, definition: Definition) -> None:
-    removed = await home.definitions.replace(definition.id, definition, replace(definition, state="removed"))
-    await finish_removal(catalog, home, removed)
+    await finish_removal(catalog, home, await mark_removed(home, definition))
+
+
+async def mark_removed(home: Mirror, definition: Definition) -> Definition:
+    return await home.definitions.replace(definition.id, definition, replace(definition, state="removed"))
 
 
 async def finish_removal(catalog: Catalog, home: Mirror, removed: Definition) -> None:
@@ -92,4 +94,6 @@ async def finish_removal(catalog: Catalog, home: Mirror, removed: Definition) ->
         with suppress(Conflict):
             await home.definitions.delete(removed.id, removed)
     except Refusal:
-        log.warning("dataspace %s is removed; the next start will clear away its data", removed.full_name)
+        log.warning(
+            "dataspace %s is removed; its data will be cleared away once the instance answers", removed.full_name
+        )

@@ -1,14 +1,18 @@
 """What admin calls show of dataspaces."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from ads.access import policy
 from ads.catalog.catalog import HEALTH_SECONDS, Catalog, Dataspace
-from ads.catalog.mirror import Claim, Mirror
+from ads.catalog.mirror import Claim
 from ads.events.backlog import delivery_views
-from ads.model.commands import DataspaceSpec, DataspaceView, ListenerView, PluginView, SpaceTypeView
-from ads.model.dataspaces import DATA_TYPES, Definition, Reference
-from ads.model.rights import Caller
+from ads.model.commands import DataspaceSpec, DataspaceView, ListenerView, MoveView, PluginView, SpaceTypeView
+from ads.model.dataspaces import DATA_TYPES, Definition, Reference, full_name
+from ads.model.errors import Refusal
+from ads.model.rights import ADMIN, Caller
+from ads.storage import layout
 
 
 def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> DataspaceView:
@@ -29,13 +33,38 @@ def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> 
             if policy.may_see(rights)
         ],
         action=action,
+        encrypted=bool(definition.wrapped_key),
+        max_bytes=definition.max_bytes,
+        max_requests_per_second=definition.max_requests_per_second,
+        move=MoveView(definition.move.instance_id, 0, definition.move.last_error) if definition.move else None,
+        building=frozenset(
+            (table, field)
+            for table, by_field in definition.indexes.items()
+            for field, index in by_field.items()
+            if not index.is_whole
+        ),
     )
+
+
+async def current_view(
+    catalog: Catalog, dataspace: Dataspace, caller: Caller, action: str | None = None
+) -> DataspaceView:
+    """With the figures that are kept outside the definition."""
+    view, space = view_of(dataspace, caller, action), dataspace.definition.id
+    if view.move:
+        counts = [each.items_copied for each in catalog.system.handovers.values() if each.moves == space]
+        view = replace(view, move=replace(view.move, items_copied=max(counts, default=0)))
+    if view.max_bytes:
+        with suppress(Refusal):
+            (usage,) = await dataspace.home.instance.read(space, [layout.USAGE], values=False)
+            view = replace(view, used_bytes=usage.expires if usage else 0)
+    return view
 
 
 async def definition_of(catalog: Catalog, caller: Caller, reference: Reference) -> DataspaceView:
     dataspace, rights = await policy.resolve(catalog, caller, reference)
     policy.check_read_definition(rights)
-    return view_of(dataspace, caller)
+    return await current_view(catalog, dataspace, caller)
 
 
 def named_listeners(view: DataspaceView, spec: DataspaceSpec) -> list[ListenerView]:
@@ -62,25 +91,27 @@ async def listeners(catalog: Catalog, caller: Caller, reference: Reference) -> l
 
 
 async def dataspaces(catalog: Catalog, caller: Caller, data_types: list[str]) -> list[SpaceTypeView]:
-    reachable = {key: catalog.mirrors[key] for key, is_up in (await catalog.health()).items() if is_up}
+    is_up = await catalog.health()
     claims = sorted(catalog.system.claims.values(), key=lambda claim: (claim.name, claim.owner or ""))
-    views = [view for claim in claims if (view := _listed(claim, reachable.get(claim.instance_id), caller))]
+    views = [
+        view for claim in claims if (view := await _listed(catalog, claim, is_up.get(claim.instance_id, False), caller))
+    ]
     return [
         SpaceTypeView(data_type, [view for view in views if view.data_type == data_type])
         for data_type in dict.fromkeys(data_types or DATA_TYPES)
     ]
 
 
-def _listed(claim: Claim, home: Mirror | None, caller: Caller) -> DataspaceView | None:
-    if not home:
+async def _listed(catalog: Catalog, claim: Claim, is_up: bool, caller: Caller) -> DataspaceView | None:
+    if not is_up:
         # Its rights are out of reach, so only the admin and an owner are known to hold any.
         bare = Definition(id=claim.dataspace_id, name=claim.name, owner=claim.owner, data_type=claim.data_type)
         view = DataspaceView(claim.name, claim.owner, claim.data_type, claim.instance_id, available=False)
         return view if policy.may_see(policy.rights_on(bare, caller)) else None
-    definition = home.definitions.get(claim.dataspace_id)
-    if not definition or definition.state != "active" or not policy.may_see(policy.rights_on(definition, caller)):
+    found = await catalog.find(full_name(claim.name, claim.owner))
+    if not found or not policy.may_see(policy.rights_on(found.definition, caller)):
         return None
-    return replace(view_of(Dataspace(definition, home), caller), schema=None)
+    return replace(await current_view(catalog, found, caller), schema=None)
 
 
 async def dataspace_types(catalog: Catalog) -> list[SpaceTypeView]:
@@ -92,3 +123,10 @@ async def dataspace_types(catalog: Catalog) -> list[SpaceTypeView]:
         view = plugins.setdefault(plugin.name, PluginView(plugin.name, plugin.version, plugin.class_name, {}))
         view.instances[instance.id] = instance.name, health[instance.id]
     return [SpaceTypeView(data_type, list(plugins.values())) for data_type in DATA_TYPES]
+
+
+async def quotas(catalog: Catalog, is_up: dict[str, bool]) -> list[DataspaceView]:
+    """The dataspaces that have a max-bytes."""
+    homes = [home for key, home in catalog.mirrors.items() if is_up[key]]
+    limited = [each for home in homes for each in catalog.active_on(home).values() if each.definition.max_bytes]
+    return [await current_view(catalog, dataspace, ADMIN) for dataspace in limited]

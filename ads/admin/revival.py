@@ -3,8 +3,9 @@
 import logging
 from functools import partial
 
+from msgspec.structs import replace
+
 from ads.admin import existence
-from ads.admin.tidy import Tidying
 from ads.catalog.catalog import Catalog
 from ads.catalog.mirror import Claim, Mirror
 from ads.model.dataspaces import Definition
@@ -18,19 +19,35 @@ async def revive(catalog: Catalog, home: Mirror) -> None:
     await catalog.system.refresh()
     await home.refresh()
     for definition in list(home.definitions.values()):
-        if definition.state != "active" or definition.untidy_tables or not catalog.is_claimed(home, definition):
+        if definition.state == "pending" or not catalog.is_claimed(home, definition):
             await until_committed(partial(_put_right, catalog, home, definition.id))
+        if definition.wrapped_key:
+            await until_committed(partial(_rewrap, catalog, home, definition.id))
+
+
+async def _rewrap(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
+    """Under the newest master key."""
+    await home.refresh()
+    if not (old := home.definitions.get(dataspace_id)):
+        return
+    try:
+        wrapped = catalog.keyring.wrap(catalog.keyring.unwrap(old.wrapped_key, old.full_name))
+    except Refusal as refusal:
+        log.error("%s", refusal.message)
+        return
+    if wrapped != old.wrapped_key:
+        await home.definitions.replace(old.id, old, replace(old, wrapped_key=wrapped))
+        log.info("dataspace %s is now under the newest master key", old.full_name)
 
 
 async def _put_right(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
     await home.refresh()
     await catalog.system.refresh()
-    if not (definition := home.definitions.get(dataspace_id)):
-        return
+    definition = home.definitions.get(dataspace_id)
+    if not definition or definition.state in ("staged", "removed") or definition.id in catalog.system.retired:
+        return  # The instance's leader sees to these.
     claim = catalog.system.claims.get(definition.full_name)
-    if definition.state == "removed":
-        await existence.finish_removal(catalog, home, definition)
-    elif catalog.is_claimed(home, definition):
+    if catalog.is_claimed(home, definition):
         await existence.claimed(catalog, claim)
     elif definition.state == "pending":
         await existence.remove(catalog, home, definition)
@@ -41,11 +58,19 @@ async def _put_right(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
             home.instance.id,
             claim.instance_id,
         )
+    elif definition.is_cutting_over and await _may_have_moved(catalog, definition):
+        log.warning("dataspace %s on instance %s stays inactive: it was moved", definition.full_name, home.instance.id)
     else:
         await existence.claim_name(catalog, home, definition, claim)
         log.info("revived dataspace %s from instance %s", definition.full_name, home.instance.id)
-    if definition.state == "active" and definition.untidy_tables:
-        await Tidying(home, definition).run()
+
+
+async def _may_have_moved(catalog: Catalog, definition: Definition) -> bool:
+    """The system instance that knew is gone, so only the move's target can tell."""
+    if not definition.move or not (target := catalog.mirrors.get(definition.move.instance_id)):
+        return True
+    await target.refresh()
+    return any(each.moved_from == definition.origin and each.state == "active" for each in target.definitions.values())
 
 
 async def _stands(catalog: Catalog, claim: Claim, contender: Definition) -> bool:

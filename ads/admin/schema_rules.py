@@ -1,11 +1,15 @@
 """The version rules: what a requested schema does to a stored one."""
 
+from itertools import count
+
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ads.model.dataspaces import Definition, Schema
+from ads.model.dataspaces import NO_TABLE, Definition, Index, Schema
 from ads.model.errors import Error, Refusal
+from ads.model.json_values import decode
 from ads.model.rights import C, D, U
+from ads.query.fields import ranked
 
 
 class Difference(Struct, frozen=True):
@@ -14,10 +18,12 @@ class Difference(Struct, frozen=True):
     column: str | None = None
 
     def __str__(self) -> str:
+        if self.table == NO_TABLE:
+            return f"{self.kind} field {self.column}" if self.column else f"{self.kind} the JSON Schema"
         return f"{self.kind} column {self.table}.{self.column}" if self.column else f"{self.kind} table {self.table}"
 
 
-RIGHT_FOR = {"add": C, "index": U, "unindex": U, "retype": U, "drop": D}
+RIGHT_FOR = {"add": C, "index": U, "unindex": U, "retype": U, "change": U, "drop": D}
 ONLY_ADDS = ("add", "index")
 LOSES_DATA = ("drop", "retype")
 
@@ -38,6 +44,11 @@ def differences(old: Schema | None, new: Schema) -> list[Difference]:
                 found.append(Difference("retype", table, name))
             if was.indexed != column.indexed:
                 found.append(Difference("index" if column.indexed else "unindex", table, name))
+    fields, rules = (old.indexed_fields, old.json_schema) if old else (frozenset(), None)
+    found += [Difference("index", NO_TABLE, field) for field in sorted(new.indexed_fields - fields)]
+    found += [Difference("unindex", NO_TABLE, field) for field in sorted(fields - new.indexed_fields)]
+    if (rules and ranked(decode(rules))) != (new.json_schema and ranked(decode(new.json_schema))):
+        found.append(Difference("change", NO_TABLE))
     return found
 
 
@@ -49,8 +60,8 @@ def is_upgrade(old: Schema | None, new: Schema) -> bool:
         raise Refusal(Error.SchemaVersionConflict, f"version {new.version} is older than the stored {old.version}")
     if new.id and old.id and new.id != old.id:
         raise Refusal(Error.SchemaVersionConflict, "another schema-id needs a newer major version")
-    if new.minor == old.minor and new.tables != old.tables:
-        raise Refusal(Error.SchemaVersionConflict, f"version {old.version} is stored with other tables or columns")
+    if new.minor == old.minor and differences(old, new):
+        raise Refusal(Error.SchemaVersionConflict, f"version {old.version} is stored with other content")
     return new.minor > old.minor
 
 
@@ -64,9 +75,7 @@ def upgraded(definition: Definition, new: Schema, changes: list[Difference], *, 
     if old and new.major == old.major and beyond_adding:
         raise Refusal(Error.SchemaViolation, f"a minor version may only add, but this would {beyond_adding[0]}")
     losses = [change for change in changes if change.kind in LOSES_DATA]
-    if not losses:
-        return replace(definition, schema=new)
-    if not drop_data:
+    if losses and not drop_data:
         raise Refusal(Error.SchemaViolation, f'this would {losses[0]}; if its data may go, say drop-data="true"')
     # A retyped column starts empty under a cell name that no column can have, while its old cells are cleared.
     cells = {
@@ -77,10 +86,28 @@ def upgraded(definition: Definition, new: Schema, changes: list[Difference], *, 
     for loss in losses:
         if loss.kind == "retype" and loss.column:
             cells.setdefault(loss.table, {})[loss.column] = f"{loss.column}#{new.major}"
+    retyped = {(loss.table, loss.column) for loss in losses}
+    indexes: dict[str, dict[str, Index]] = {}
+    numbers = count(definition.indexes_made)
+    for table, field in indexed(new):
+        kept = None if (table, field) in retyped else definition.indexes.get(table, {}).get(field)
+        is_empty = table != NO_TABLE and table not in definition.tables
+        indexes.setdefault(table, {})[field] = kept or Index(next(numbers), is_whole=is_empty)
+    reindexed = {
+        table for table in (NO_TABLE, *definition.tables) if indexes.get(table) != definition.indexes.get(table)
+    }
     return replace(
         definition,
         schema=new,
         cells=cells,
+        indexes=indexes,
+        indexes_made=next(numbers),
         generation=definition.generation + 1,
-        untidy_tables=frozenset(loss.table for loss in losses),
+        untidy_tables=definition.untidy_tables | reindexed | {loss.table for loss in losses},
+        is_clearing=bool(losses),
     )
+
+
+def indexed(schema: Schema) -> list[tuple[str, str]]:
+    columns = [(table, name) for table, each in schema.tables.items() for name, it in each.items() if it.indexed]
+    return columns + [(NO_TABLE, field) for field in sorted(schema.indexed_fields)]

@@ -10,6 +10,7 @@ from ads.catalog.mirror import Claim, Mirror
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
 from ads.storage.instance import Instance
+from ads.storage.keyring import Keyring
 
 HEALTH_SECONDS = 2
 
@@ -20,8 +21,9 @@ class Dataspace(Struct, frozen=True, gc=False):
 
 
 class Catalog:
-    def __init__(self, instances: list[Instance], system_id: str) -> None:
-        self.mirrors = {instance.id: Mirror(instance) for instance in instances}
+    def __init__(self, instances: list[Instance], system_id: str, keyring: Keyring) -> None:
+        self.keyring = keyring
+        self.mirrors = {instance.id: Mirror(instance, keyring) for instance in instances}
         self.system = self.mirrors[system_id]
         self.lease = Lease(self.system)
 
@@ -39,7 +41,15 @@ class Catalog:
         if not home.is_current(self.system.polled_at):
             await home.refresh(self.system.polled_at)
         definition = home.definitions.rows.get(claim.dataspace_id)
-        return Dataspace(definition, home) if definition and definition.state == "active" else None
+        if definition and definition.state == "active":
+            return Dataspace(definition, home)
+        # A copy may be taking over the name just now. It counts as active from the moment that it has the claim.
+        await home.refresh()
+        await self.system.refresh()
+        if self.system.claims.get(full_name) != claim:
+            return await self.find(full_name)
+        definition = home.definitions.get(claim.dataspace_id)
+        return Dataspace(definition, home) if definition and definition.state in ("active", "staged") else None
 
     def active_on(self, home: Mirror) -> dict[str, Dataspace]:
         """By id, as far as the mirrors know."""
@@ -72,6 +82,12 @@ class Catalog:
             return True
 
         return dict(zip(self.mirrors, await asyncio.gather(*map(answers, self.mirrors.values())), strict=True))
+
+    def home_named(self, instance_id: str | None) -> Mirror:
+        """By default the first."""
+        if home := self.mirrors.get(instance_id or next(iter(self.mirrors))):
+            return home
+        raise Refusal(Error.DoesNotExist, f"there is no database instance {instance_id}")
 
     def home_of(self, claim: Claim) -> Mirror:
         if home := self.mirrors.get(claim.instance_id):

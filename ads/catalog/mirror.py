@@ -11,6 +11,7 @@ from ads.model.commands import Service
 from ads.model.dataspaces import Definition, Stored
 from ads.storage import layout
 from ads.storage.instance import Instance
+from ads.storage.keyring import Keyring
 from ads.storage.writer import Writer, fresh_stamp
 from plugdb import Record, pack
 
@@ -35,6 +36,23 @@ class Configured(Stored, frozen=True, kw_only=True):
     """The config file has been applied to this dataspace, so its absence means that an admin removed it."""
 
     dataspace_id: str
+
+
+class Handover(Stored, frozen=True, kw_only=True):
+    """A move or a restore under way. Its owner keeps rewriting it; deleting it before it is decided calls it off."""
+
+    instance_ids: frozenset[str] = frozenset()
+    """Where its copies are staged."""
+
+    moves: str | None = None
+    items_copied: int = 0
+    is_decided: bool = False
+
+
+class Retired(Stored, frozen=True, kw_only=True):
+    """By its id, a dataspace that a copy has replaced. It must never be revived."""
+
+    instance_id: str
 
 
 class Presence(Stored, frozen=True, kw_only=True):
@@ -80,12 +98,16 @@ class Table(Mapping[str, StoredT], Generic[StoredT]):
 class Mirror:
     """Every instance has definitions, by id. The other tables are used in the system instance alone."""
 
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: Instance, keyring: Keyring) -> None:
         self.instance = instance
+        self._keyring = keyring
+        instance.key_of = self._key_of
         self._tables: dict[str, Table[Any]] = {}
         self.definitions = self._table("definitions", Definition)
         self.claims = self._table("claims", Claim)
         self.configured = self._table("configured", Configured)
+        self.handovers = self._table("handovers", Handover)
+        self.retired = self._table("retired", Retired)
         self.services = self._table("services", Service)
         self.presences = self._table("presences", Presence)
 
@@ -99,6 +121,11 @@ class Mirror:
     def _table(self, name: str, kind: type[StoredT]) -> Table[StoredT]:
         table = self._tables[name] = Table(self, name, kind)
         return table
+
+    def _key_of(self, space: str) -> bytes:
+        if not (definition := self.definitions.get(space)):
+            raise self.instance.unavailable()
+        return self._keyring.unwrap(definition.wrapped_key, definition.name)
 
     async def commit(self, key: bytes, old: Stored | None, record: Record | None) -> None:
         try:

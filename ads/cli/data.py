@@ -26,8 +26,10 @@ DESTRUCTIVE = (
 def open_space(call: Call, name: str, table: str | None, owner: str | None, private: bool | None) -> "Space[Sync, Any]":
     if table:
         return call.client.table(name, table, owner=owner, private=private)
-    if call.client.data_type(name, owner=owner, private=private) == "column":
+    if (data_type := call.client.data_type(name, owner=owner, private=private)) == "column":
         fail(f"{name} is a column dataspace; name a table with --table")
+    if data_type == "document":
+        return call.client.documents(name, owner=owner, private=private, as_text=True)
     return call.client.entries(name, owner=owner, private=private)
 
 
@@ -58,7 +60,7 @@ def get(
     dataspace: DataspaceName,
     keys: Annotated[list[str], Argument(metavar="KEY...")],
     table: TableName = None,
-    raw: Annotated[bool, Option("--raw", help="Print one entry's value exactly, and nothing else.")] = False,
+    raw: Annotated[bool, Option("--raw", help="Print one value exactly, and nothing else.")] = False,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
@@ -66,7 +68,7 @@ def get(
     from ads.client import op
 
     if raw and (table or call.json or len(keys) > 1):
-        fail("--raw prints one entry, so it goes with one key, and without --table or --json")
+        fail("--raw prints one value, so it goes with one key, and without --table or --json")
     items = successes(open_space(call, dataspace, table, owner, private).batch(map(op.get, keys)))
     if raw:
         sys.stdout.buffer.writelines(it.value if isinstance(it.value, bytes) else it.value.encode() for it in items)
@@ -85,15 +87,16 @@ def put(
     file: Annotated[Path | None, Option(help="Take the value from a UTF-8 file; - is standard input.")] = None,
     binary: Annotated[bool, Option("--binary", help="Store the file as bytes.")] = False,
     add: Annotated[bool, Option("--add", help="Only if the item is absent.")] = False,
-    update: Annotated[bool, Option("--set", help="Only if it exists; of a row, change just these columns.")] = False,
+    update: Annotated[bool, Option("--set", help="Only if it exists; of a row or document, change just this.")] = False,
     by: Annotated[int | None, Option(help="Add this to a counter.")] = None,
+    lease: Annotated[float | None, Option(metavar="SECONDS", help="With --set, renew a lease; 0 ends it.")] = None,
     version: Version = None,
     ttl: Annotated[float | None, Option(metavar="SECONDS", help="Let the item expire.")] = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
     """Write an item. Put -- before a value that begins with a dash."""
-    from ads.client import op
+    from ads.client import Documents, op
 
     if add and (update or version or by is not None):
         fail("--add cannot go with --set, --version or --by")
@@ -104,10 +107,20 @@ def put(
         fail("give one value (in quotes if it has spaces), or --file, or --by")
     if binary and not file:
         fail("--binary goes with --file")
-    value = _columns(values or []) if table else _file_value(file, binary) if file else values and values[0]
-    options = {name: each for name, each in {"by": by, "version": version, "ttl": ttl}.items() if each is not None}
+    space = open_space(call, dataspace, table, owner, private)
+    if (binary or by is not None) and isinstance(space, Documents):
+        fail("a document is JSON text, so it goes without --binary and --by")
+    value = (
+        _columns(values or [])
+        if table
+        else (read_file(file) if binary else read_text(file))
+        if file
+        else values and values[0]
+    )
+    given = {"by": by, "version": version, "ttl": ttl, "lease": lease}
+    options = {name: each for name, each in given.items() if each is not None}
     step = op.Op("add" if add else "set" if update else "put", key, value, None, dict(options))
-    if not (items := successes(open_space(call, dataspace, table, owner, private).batch([step]))):
+    if not (items := successes(space.batch([step]))):
         raise typer.Exit(1)
     total = "" if by is None else f"{items[0].value}, "
     call.show(items[0], f"{output.printable(key)} is {total}at version {items[0].version}.")
@@ -126,11 +139,11 @@ def read_file(file: Path) -> bytes:
     return sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
 
 
-def _file_value(file: Path, binary: bool) -> str | bytes:
+def read_text(file: Path) -> str:
     try:
-        return read_file(file) if binary else read_file(file).decode("utf-8-sig")
+        return read_file(file).decode("utf-8-sig")
     except UnicodeDecodeError:
-        fail(f"{file} is not UTF-8 text; save it as that, or store its bytes with --binary")
+        fail(f"{file} is not UTF-8 text; save it as that, or put its bytes with --binary")
 
 
 @command(app, destroys=True)
@@ -199,7 +212,9 @@ def watch(
     private: Private = None,
 ) -> None:
     """Print changes as they happen, until Ctrl-C. With --json, one event to a line."""
-    space = call.client.table(dataspace, table or "", owner=owner, private=private)
+    space: Space[Sync, Any] = call.client.documents(dataspace, owner=owner, private=private, as_text=True)
+    if table:  # Otherwise any handle will do, and this one leaves documents as they are.
+        space = call.client.table(dataspace, table, owner=owner, private=private)
     with space.watch(prefix, after=after) as events:
         print(f"Watching {dataspace} after {events.cursor}", file=sys.stderr)
         for event in events:
@@ -215,7 +230,7 @@ def watch(
 @command(app, destroys=True)
 def send(call: Call, file: Annotated[Path, Argument(metavar="FILE", help="- is standard input.")]) -> None:
     """Send an ADS-request or ADS-admin file, and print the reply. Fails if anything in it did."""
-    from ads.client.documents import describe, parse_document, pretty
+    from ads.client.xml_documents import describe, parse_document, pretty
 
     if parse_document(document := read_file(file)).xpath(DESTRUCTIVE):
         call.confirm(f"{file} deletes or revokes something. Send it?")

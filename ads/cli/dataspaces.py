@@ -1,31 +1,42 @@
 """The commands about dataspaces and the rights on them."""
 
+import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ads.cli import output
 from ads.cli.commands import Call, DataspaceName, Owner, Private, ServiceName, command, fail, group
+from ads.cli.data import read_text
 
 if TYPE_CHECKING:
     from ads.client import Column, Dataspace
 
-app = group("Create, inspect and remove dataspaces.")
+app = group("Create, inspect, move and remove dataspaces.")
 rights = group("Give services rights on public dataspaces.")
 
 TABLE_HELP = "Such as lines=level:indexed,ms:integer,note. Repeat it for more tables."
+MOVE_POLL_SECONDS = 0.1
+MaxBytes = Annotated[int | None, Option(min=0, help="Of keys and values. 0 means no limit.")]
+MaxRate = Annotated[int | None, Option(min=0, help="0 means no limit.")]
 
 
 @command(app, destroys=True)
 def create(
     call: Call,
     name: Annotated[str, Argument(metavar="DATASPACE")],
-    data_type: Annotated[str | None, Option("--type", help="key-value, or with --table column.")] = None,
+    data_type: Annotated[str | None, Option("--type", help="key-value, column or document.")] = None,
     tables: Annotated[list[str] | None, Option("--table", "-t", metavar="NAME=COLUMNS", help=TABLE_HELP)] = None,
-    version: Annotated[str, Option("--schema-version", metavar="MAJOR.MINOR")] = "1.0",
+    indexes: Annotated[list[str] | None, Option("--index", metavar="FIELD", help="Of documents.")] = None,
+    json_schema: Annotated[Path | None, Option(metavar="FILE", help="What documents must satisfy.")] = None,
+    version: Annotated[str | None, Option("--schema-version", metavar="MAJOR.MINOR", help="Default: 1.0.")] = None,
     grants: Annotated[list[str] | None, Option("--grant", metavar="SERVICE=CRUD", help="Data rights.")] = None,
     instance: Annotated[str | None, Option(metavar="ID", help="Where to store it.")] = None,
     default_ttl: Annotated[float | None, Option(metavar="SECONDS", help="For items written without one.")] = None,
+    encrypted: Annotated[bool, Option("--encrypted", help="Needs $ADS_MASTER_KEY on the service.")] = False,
+    max_bytes: MaxBytes = None,
+    max_requests_per_second: MaxRate = None,
     drop_data: Annotated[bool, Option("--drop-data", help="Let a new major version lose data.")] = False,
     owner: Owner = None,
     private: Private = None,
@@ -38,15 +49,22 @@ def create(
         name,
         data_type,
         tables=schema,
+        indexes=indexes or (),
+        json_schema=read_text(json_schema) if json_schema else None,
         version=version,
         rights=_pairs(grants or [], "--grant"),
         private=private,
         owner=owner,
         instance_id=instance,
         default_ttl=default_ttl,
+        encrypted=encrypted or None,
+        max_bytes=max_bytes,
+        max_requests_per_second=max_requests_per_second,
         drop_data=drop_data,
     )
-    call.show(made, f"{made.name}: {made.action}.")
+    call.show(
+        made, f"{made.name}: {made.action}." + f" Still building: {output.cell(made.building)}." * bool(made.building)
+    )
 
 
 def _pairs(texts: list[str], option: str) -> dict[str, str]:
@@ -77,10 +95,15 @@ def list_dataspaces(call: Call) -> None:
 
     def row(each: "Dataspace") -> tuple[object, ...]:
         instance = each.instance_id + ("" if each.available else " (DOWN)")
-        return each.name, each.data_type, each.owner or "public", instance, len(each.listeners)
+        instance += f" -> {each.moving_to}" if each.moving_to else ""
+        return each.name, each.data_type, each.owner or "public", instance, len(each.listeners), _usage(each)
 
-    header = "NAME", "TYPE", "OWNER", "INSTANCE", "LISTENERS"
+    header = "NAME", "TYPE", "OWNER", "INSTANCE", "LISTENERS", "USAGE"
     output.print_list(call.json, call.client.admin.dataspaces(), header, row)
+
+
+def _usage(found: "Dataspace") -> str | None:
+    return f"{found.used_bytes or 0:,} of {found.max_bytes:,} bytes" if found.max_bytes else None
 
 
 @command(app)
@@ -93,7 +116,15 @@ def show(call: Call, name: DataspaceName, owner: Owner = None, private: Private 
         "owner": found.owner or "public",
         "instance": found.instance_id,
         "default ttl": found.default_ttl and f"{found.default_ttl:g} s",
+        "moving to": found.moving_to and f"{found.moving_to}, {found.progress:,} items copied",
+        "move error": found.move_error,
+        "encrypted": found.encrypted and "yes",
+        "usage": _usage(found),
+        "requests a second": found.max_requests_per_second and f"at most {found.max_requests_per_second:,}",
         "schema version": found.version,
+        "indexes": found.indexes,
+        "still building": found.building,
+        "JSON Schema": found.json_schema and " ".join(found.json_schema.split()),
         **{
             f"table {table}": [f"{name}:{it.type}{':indexed' * it.indexed}" for name, it in columns.items()] or " "
             for table, columns in found.tables.items()
@@ -105,6 +136,46 @@ def show(call: Call, name: DataspaceName, owner: Owner = None, private: Private 
         **{f"listener {each.id}": each.services for each in found.listeners},
     }
     call.show(found, output.facts(facts))
+
+
+@command(app)
+def quota(
+    call: Call,
+    name: DataspaceName,
+    max_bytes: MaxBytes = None,
+    max_requests_per_second: MaxRate = None,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Set a dataspace's quotas, and show how they stand."""
+    found = call.client.admin.set_quotas(
+        name, max_bytes=max_bytes, max_requests_per_second=max_requests_per_second, owner=owner, private=private
+    )
+    facts = {"usage": _usage(found) or "no limit", "requests a second": found.max_requests_per_second or "no limit"}
+    call.show(found, output.facts(facts))
+
+
+@command(app)
+def move(
+    call: Call,
+    name: DataspaceName,
+    instance: Annotated[str, Argument(metavar="INSTANCE", help="Naming the one that it is on calls a move off.")],
+    wait: Annotated[bool, Option(help="Until it is done. It goes on either way.")] = True,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Move a dataspace to another database instance, while it stays in use."""
+    found, complaint = call.client.admin.move(name, instance, owner=owner, private=private), None
+    with output.progress("Items copied") as report:
+        while wait and found.moving_to == instance:
+            time.sleep(MOVE_POLL_SECONDS)
+            found = call.client.admin.dataspace(name, owner=owner, private=private)
+            report(found.progress or 0)
+            if found.move_error and found.move_error != complaint:
+                output.complain(f"the move will start over: {(complaint := found.move_error)}")
+    if instance not in (found.moving_to, found.instance_id):
+        fail(f"the move was called off; {name} is on {found.instance_id}")
+    call.show(found, f"{name} is {'moving to' if found.moving_to else 'on'} {instance}.")
 
 
 @command(app, destroys=True)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -41,16 +42,23 @@ def cell(value: object) -> str:
 
 
 def tagged(value: Any) -> Any:
-    """Bytes as {"base64": …}, so that a script can tell them from text."""
+    """Bytes as {"base64": …}, so that a script can tell them from text, and a document as it is."""
+    if hasattr(value, "on_one_line"):
+        return value.on_one_line()
     if isinstance(value, dict):
         return {name: tagged(each) for name, each in value.items()}
     return {"base64": value} if isinstance(value, bytes) else value
 
 
-def as_json(value: object) -> str:
+@cache
+def _encoder() -> Callable[[object], bytes]:
     import msgspec
 
-    return msgspec.json.encode(value).decode()
+    return msgspec.json.Encoder(decimal_format="number").encode
+
+
+def as_json(value: object) -> str:
+    return _encoder()(value).decode()
 
 
 def print_list(

@@ -1,6 +1,6 @@
 """The Python client. Importing it loads nothing of the server."""
 
-from ads.client import op
+from ads.client import op, where
 from ads.client.client import AsyncClient, Client
 from ads.client.definitions import Backend, Column, Dataspace, Listener, Rights, Service
 from ads.client.errors import (
@@ -29,9 +29,11 @@ from ads.client.errors import (
     UnknownOperation,
 )
 from ads.client.events import Change, Event, parse_webhook
-from ads.client.items import Item
+from ads.client.items import Document, Item
+from ads.client.jobs import Job
 from ads.client.modes import Async, Sync
-from ads.client.spaces import Entries, Table
+from ads.client.queries import Documents, Group, Table
+from ads.client.spaces import Entries
 
 __all__ = [
     "AccessDenied",
@@ -46,11 +48,15 @@ __all__ = [
     "CursorExpired",
     "Dataspace",
     "DeadlineExceeded",
+    "Document",
+    "Documents",
     "DoesNotExist",
     "Entries",
     "Event",
+    "Group",
     "InvalidRequest",
     "Item",
+    "Job",
     "LimitExceeded",
     "Listener",
     "NewerVersion",
@@ -74,4 +80,5 @@ __all__ = [
     "UnknownOperation",
     "op",
     "parse_webhook",
+    "where",
 ]

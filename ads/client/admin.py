@@ -1,13 +1,17 @@
 """Admin calls. A service may make those about dataspaces and listeners, within its rights."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any, BinaryIO
 
 from lxml.etree import _Element as Element
 
+from ads.client import backups
 from ads.client import definitions as xml
+from ads.client.backups import OnProgress
 from ads.client.definitions import Backend, Column, Dataspace, Listener, Rights, Service
+from ads.client.items import write_json
 from ads.client.modes import Handle, Mode, dual
-from ads.client.session import Repeat, Session, read_all
+from ads.client.session import Repeat, Session, read_all, with_query
 from ads.protocol.markup import element
 
 LONG_WORK_SECONDS = 3600
@@ -33,26 +37,38 @@ class Admin(Handle[Mode]):
         data_type: str | None = None,
         *,
         tables: Mapping[str, Mapping[str, Column | str]] | None = None,
-        version: str = "1.0",
+        indexes: Iterable[str] = (),
+        json_schema: Mapping[str, Any] | str | None = None,
+        version: str | None = None,
         rights: Mapping[str, Rights | str] | None = None,
         listeners: Iterable[Listener] = (),
         private: bool | None = None,
         owner: str | None = None,
         instance_id: str | None = None,
         default_ttl: float | None = None,
+        encrypted: bool | None = None,
+        max_bytes: int | None = None,
+        max_requests_per_second: int | None = None,
         drop_data: bool = False,
     ) -> Dataspace:
-        """Or updates it. The type is column if there are tables, else key-value. Letters alone are data rights."""
+        """Or updates it. The type follows from the schema, and without one is key-value. Letters are data rights."""
+        rules = json_schema if json_schema is None or isinstance(json_schema, str) else write_json(dict(json_schema))
+        fields = [indexes] if isinstance(indexes, str) else list(indexes)
+        data_type = data_type or ("column" if tables is not None else "document" if fields or rules else "key-value")
         content = xml.write_rights(rights) if rights else ""
-        content += "" if tables is None else xml.write_schema(tables, version)
+        if tables is not None or fields or rules or version:
+            content += xml.write_schema(tables or {}, fields, rules, version or "1.0")
         content += element("listeners", {}, "".join(xml.write_listener(each, {}) for each in listeners))
         values = {
             "name": name,
-            "data-type": data_type or ("key-value" if tables is None else "column"),
+            "data-type": data_type,
             "private": private,
             "owner": owner,
             "instance-id": instance_id,
             "default-ttl": default_ttl,
+            "encrypted": encrypted,
+            "max-bytes": max_bytes,
+            "max-requests-per-second": max_requests_per_second,
             "drop-data": drop_data or None,
         }
         reply = await self._call("create", element("dataspace", values, content), drop_data * LONG_WORK_SECONDS)
@@ -61,6 +77,56 @@ class Admin(Handle[Mode]):
     @dual
     async def remove(self, name: str, *, owner: str | None = None, private: bool | None = None) -> None:
         await self._call("remove", _dataspace(name, owner, private), LONG_WORK_SECONDS)
+
+    @dual
+    async def set_quotas(
+        self,
+        name: str,
+        *,
+        max_bytes: int | None = None,
+        max_requests_per_second: int | None = None,
+        owner: str | None = None,
+        private: bool | None = None,
+    ) -> Dataspace:
+        """Those that are given; 0 lifts one."""
+        found = (await self._call("get-dataspace-schema", _dataspace(name, owner, private)))[0]
+        naming = {"name": name, "owner": found.get("owner")}
+        quotas = {"max-bytes": max_bytes, "max-requests-per-second": max_requests_per_second}
+        return xml.read_dataspace((await self._call("create", element("dataspace", naming | quotas)))[0])
+
+    @dual
+    async def move(
+        self, name: str, instance_id: str, *, owner: str | None = None, private: bool | None = None
+    ) -> Dataspace:
+        """Returns once it has begun. It is done when `dataspace` shows no `moving_to`."""
+        values = {"name": name, "owner": owner, "private": private, "instance-id": instance_id}
+        return xml.read_dataspace((await self._call("move", element("dataspace", values)))[0])
+
+    @dual
+    async def backup(
+        self, file: BinaryIO, name: str | None = None, *, owner: str | None = None, on_progress: OnProgress = None
+    ) -> int:
+        """Of one dataspace, or of the installation. Gives the size, and raises unless the backup is whole."""
+        path = with_query("/v1/backup", {"dataspace": name, "owner": owner})
+        return await backups.download(self._session, path, file, on_progress)
+
+    @dual
+    async def restore(
+        self,
+        file: BinaryIO,
+        name: str | None = None,
+        *,
+        owner: str | None = None,
+        new_name: str | None = None,
+        instance_id: str | None = None,
+        replace: bool = False,
+        on_progress: OnProgress = None,
+    ) -> list[Dataspace | Service]:
+        """All that the file holds, or the one dataspace named. Gives the dataspaces, and the services it added."""
+        values = {"dataspace": name, "owner": owner, "as": new_name, "instance-id": instance_id, "replace": replace}
+        pieces = backups.pieces_of(file, on_progress)
+        reply = await self._session.upload(with_query("/v1/restore", values), pieces, LONG_WORK_SECONDS)
+        return [xml.read_dataspace(each) if each.tag == "dataspace" else xml.read_service(each) for each in reply]
 
     @dual
     async def authorize(self, name: str, rights: Mapping[str, Rights | str]) -> Dataspace:

@@ -3,12 +3,12 @@
 import asyncio
 import io
 import ssl
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cached_property
 
 import aiohttp
 
-from ads.client.transport import CONNECT_SECONDS, Download, Lost, NotSent, Untrusted
+from ads.client.transport import CONNECT_SECONDS, Action, Download, Lost, NotSent, Untrusted
 
 FAILURES = (aiohttp.ClientError, TimeoutError)
 STREAMED_BYTES = 2**20
@@ -19,6 +19,11 @@ def _translated(error: Exception) -> Exception:
         return Untrusted(str(error))
     unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
     return (NotSent if unsent else Lost)(str(error) or "no answer in time")
+
+
+async def _in_turn(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        yield piece
 
 
 class _Download:
@@ -50,10 +55,14 @@ class AsyncTransport:
         return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
     async def post(
-        self, path: str, body: bytes, headers: dict[str, str], seconds: float
+        self, path: str, body: bytes | Iterator[bytes], headers: dict[str, str], seconds: float
     ) -> tuple[int, Mapping[str, str], bytes]:
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
-        data = body if len(body) < STREAMED_BYTES else io.BytesIO(body)
+        data: object = body
+        if not isinstance(body, bytes):
+            data, timeout = _in_turn(body), aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=seconds)
+        elif len(body) >= STREAMED_BYTES:
+            data = io.BytesIO(body)
         try:
             async with self._session.post(
                 self._url + path, data=data, headers=headers, timeout=timeout, allow_redirects=False
@@ -73,6 +82,20 @@ class AsyncTransport:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    def repeat(self, seconds: float, action: Action) -> Callable[[], Awaitable[None]]:
+        stopped = asyncio.get_running_loop().create_future()
+
+        async def run() -> None:
+            while not (await asyncio.wait([stopped], timeout=seconds))[0]:
+                await action()
+
+        async def stop() -> None:
+            stopped.set_result(None)
+            await task
+
+        task = asyncio.create_task(run())
+        return stop
 
     async def close(self) -> None:
         if session := self.__dict__.pop("_session", None):

@@ -9,12 +9,13 @@ from lxml.etree import _Element as Element
 from ads.client import errors
 from ads.client.admin import Admin
 from ads.client.batches import Target, root_start
-from ads.client.documents import parse_document
-from ads.client.items import Types
+from ads.client.items import AS_TEXT, Types
 from ads.client.modes import Async, Closable, Mode, Sync, dual
+from ads.client.queries import Documents, Table
 from ads.client.session import Repeat, Session
-from ads.client.spaces import Entries, Table
+from ads.client.spaces import Entries
 from ads.client.transport import Transport
+from ads.client.xml_documents import parse_document
 
 DEFAULT_URL = "http://127.0.0.1:8642"
 
@@ -56,6 +57,12 @@ class BaseClient(Closable[Mode]):
     ) -> Table[Mode]:
         """Columns come back as text, except those in `types`, such as {"ms": int}."""
         return Table(self._target(dataspace, owner, private, "row", table, types))
+
+    def documents(
+        self, dataspace: str, *, owner: str | None = None, private: bool | None = None, as_text: bool = False
+    ) -> Documents[Mode]:
+        """With `as_text`, values come as their JSON text."""
+        return Documents(self._target(dataspace, owner, private, "document", types=AS_TEXT if as_text else None))
 
     def _target(
         self,

@@ -1,6 +1,6 @@
 """What admin calls take and give, and its XML."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from lxml.etree import _Element as Element
@@ -54,7 +54,21 @@ class Dataspace(Struct):
     listeners: list[Listener]
 
     action: str | None
-    """After `create`: created, updated or unchanged."""
+    """After a change: created, updated or unchanged."""
+
+    encrypted: bool
+    max_bytes: int | None
+    used_bytes: int | None
+    max_requests_per_second: int | None
+    indexes: list[str]
+    json_schema: str | None
+
+    building: list[str]
+    """The indexes that are not whole yet, as TABLE.COLUMN or a field."""
+
+    moving_to: str | None
+    progress: int | None
+    move_error: str | None
 
 
 class Service(Struct):
@@ -103,7 +117,9 @@ def write_rights(rights: Mapping[str, Rights | str]) -> str:
     return element("authorizations", {}, "".join(grants))
 
 
-def write_schema(tables: Mapping[str, Mapping[str, Column | str]], version: str) -> str:
+def write_schema(
+    tables: Mapping[str, Mapping[str, Column | str]], indexes: Iterable[str], rules: str | None, version: str
+) -> str:
     def write_column(name: str, column: Column | str) -> str:
         column = Column(column) if isinstance(column, str) else column
         return element("column", {"name": name, "type": column.type, "indexed": column.indexed or None})
@@ -112,6 +128,8 @@ def write_schema(tables: Mapping[str, Mapping[str, Column | str]], version: str)
         element("table", {"name": table}, "".join(write_column(*column) for column in columns.items()))
         for table, columns in tables.items()
     )
+    content += element("json-schema", {}, escape(rules)) if rules else ""
+    content += "".join(element("index", {"field": field}) for field in indexes)
     major, _, minor = version.partition(".")
     return element("schema", {"version-major": major, "version-minor": minor or 0}, content)
 
@@ -126,6 +144,10 @@ def write_listener(listener: Listener, naming: dict[str, object]) -> str:
 
 def _letters(node: Element, level: str) -> str:
     return letters(int(node.get(f"{level}-crud", "0"), 2))
+
+
+def _number(node: Element, name: str) -> int | None:
+    return int(node.attrib[name]) if name in node.attrib else None
 
 
 def _time(text: str | None) -> datetime | None:
@@ -154,18 +176,28 @@ def read_dataspace(node: Element) -> Dataspace:
         },
         [read_listener(each) for each in node.iter("ADS-listen")],
         node.get("action"),
+        "encrypted" in node.attrib,
+        _number(node, "max-bytes"),
+        _number(node, "used-bytes"),
+        _number(node, "max-requests-per-second"),
+        [each.attrib["field"] for each in node.iter("index")],
+        node.findtext("schema/json-schema"),
+        [f"{table.get('name')}.{it.get('name')}" for table in node.iter("table") for it in table if it.get("building")]
+        + [each.attrib["field"] for each in node.iter("index") if each.get("building")],
+        node.get("moving-to"),
+        _number(node, "progress"),
+        node.get("move-error"),
     )
 
 
 def read_listener(node: Element) -> Listener:
-    backlog = node.get("backlog")
     return Listener(
         node.attrib["listener-id"],
         [f"{each.get('category')}.{each.get('name')}" for each in node.iter("service")],
         [each.text or "" for each in node.iter("opType")],
         node.get("key", ""),
         node.get("table"),
-        None if backlog is None else int(backlog),
+        _number(node, "backlog"),
         node.get("backlog-exact") != "false",
         _time(node.get("last-success")),
         node.get("last-error"),

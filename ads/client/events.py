@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Generic
-from urllib.parse import urlencode
 
 from msgspec import Struct
 
@@ -12,7 +11,7 @@ from ads.client import errors
 from ads.client.batches import Target
 from ads.client.items import Types, read_item
 from ads.client.modes import Closable, Mode, Stream
-from ads.client.session import NOTHING_HAPPENED, parse, pauses
+from ads.client.session import NOTHING_HAPPENED, parse, pauses, with_query
 from ads.client.transport import Download, Lost
 
 QUIET_SECONDS = 45
@@ -86,11 +85,8 @@ class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
 
     async def _connect(self) -> None:
         given = self._target.naming | {"key": self._prefix, "table": self._target.table or None, "after": self.cursor}
-        parameters = {
-            name: int(value) if isinstance(value, bool) else value for name, value in given.items() if value is not None
-        }
         self._whole, self._partial = deque(), []
-        self._download = await self._target.session.download(f"/v1/watch?{urlencode(parameters)}", QUIET_SECONDS)
+        self._download = await self._target.session.download(with_query("/v1/watch", given), QUIET_SECONDS)
         try:
             await self._next_event(self._download)
         except Lost as cause:

@@ -1,6 +1,7 @@
 """Items: from Python's values to XML, and back."""
 
 import base64
+import math
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from decimal import Decimal
@@ -10,12 +11,17 @@ from lxml.etree import _Element as Element
 from msgspec import Struct
 
 from ads.client.op import Op
-from ads.protocol.markup import attributes, escape
+from ads.model import json_values
+from ads.model.json_values import JsonText
+from ads.protocol.markup import attributes, escape, escape_text
 
 V = TypeVar("V")
 
 Types = Mapping[str, type]
 """By column: int, Decimal, float, bool or datetime."""
+
+AS_TEXT: Types = {}
+"""In place of types: documents come as their JSON text."""
 
 READERS: dict[type, Callable[[str], Any]] = {bool: ("true", "1").__contains__, datetime: datetime.fromisoformat}
 
@@ -30,6 +36,32 @@ class Item(Struct, Generic[V], gc=False):
     expires: datetime | None = None
 
 
+class Document(Item[Any], gc=False):
+    attempts: int = 0
+    """How often it has been taken."""
+
+    leased_until: datetime | None = None
+
+
+def write_json(value: object) -> str:
+    text = json_values.encode(value)
+    if "null" in text:
+        _check_finite(value)
+    return text
+
+
+def _check_finite(value: object) -> None:
+    """The encoder would turn such a number into null."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"JSON cannot hold {value}")
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
+        _check_finite(each)
+
+
+def read_json(text: str, types: Types | None) -> Any:
+    return JsonText(text) if types is AS_TEXT else json_values.decode(text)
+
+
 def write_item(op: Op, tag: str) -> str:
     if not isinstance(op.key, str):
         raise TypeError(f"a key is a str, not {type(op.key).__name__}")
@@ -42,6 +74,10 @@ def write_item(op: Op, tag: str) -> str:
         if isinstance(value, bytes):
             return f'{start} value="{base64.b64encode(value).decode()}" encoding="base64"/>'
         raise TypeError(f"an entry's value is str or bytes, not {type(value).__name__}")
+    if tag == "document":
+        if not isinstance(value, str | Mapping):
+            raise TypeError(f"a document is a mapping or JSON text, not {type(value).__name__}")
+        return f"{start}>{escape_text(value if isinstance(value, str) else write_json(dict(value)))}</document>"
     if not isinstance(value, Mapping):
         raise TypeError(f"a row is a mapping of column names to values, not {type(value).__name__}")
     columns = [_write_column(name, cell) for name, cell in value.items() if cell is not None or op.name == "set"]
@@ -78,15 +114,19 @@ def read_item(element: Element, types: Types | None = None, *, written: bool = F
     value: Any = found.get("value")
     if value is None:
         if not written and element.tag == "row":
-            value = {column.attrib["cn"]: _read_column(column, types) for column in element}
+            value = {name: read_column(column, name, types) for column in element for name in (column.attrib["cn"],)}
     elif "encoding" in found:
         value = base64.b64decode(value)
     expires = datetime.fromisoformat(found["expires"]) if "expires" in found else None
+    if element.tag == "document" and element.text:
+        lease_end = datetime.fromisoformat(found["leased-until"]) if "leased-until" in found else None
+        value, attempts = read_json(element.text, types), int(found.get("attempts", 0))
+        return Document(found["key"], value, int(found["version"]), expires, attempts, lease_end)
     return Item(found["key"], value, int(found["version"]), expires)
 
 
-def _read_column(column: Element, types: Types | None) -> Any:
+def read_column(column: Element, name: str, types: Types | None) -> Any:
     text = column.text or ""
     if column.get("encoding"):
         return base64.b64decode(text)
-    return READERS.get(kind, kind)(text) if types and (kind := types.get(column.attrib["cn"])) else text
+    return READERS.get(kind, kind)(text) if types and (kind := types.get(name)) else text

@@ -29,8 +29,17 @@ def put(key: str, value: Any, *, version: int | None = None, ttl: float | None =
     return Op("put", key, value, table, _options(version=version, ttl=ttl))
 
 
-def set(key: str, value: Any, *, version: int | None = None, ttl: float | None = None, table: str | None = None) -> Op:
-    return Op("set", key, value, table, _options(version=version, ttl=ttl))
+def set(
+    key: str,
+    value: Any,
+    *,
+    version: int | None = None,
+    ttl: float | None = None,
+    lease: float | None = None,
+    table: str | None = None,
+) -> Op:
+    """For a document, `lease` renews its lease, or with 0 ends it."""
+    return Op("set", key, value, table, _options(version=version, ttl=ttl, lease=lease))
 
 
 def count(

@@ -4,8 +4,9 @@ import os
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum
+from urllib.parse import urlencode
 
 from lxml import etree
 from lxml.etree import _Element as Element
@@ -36,6 +37,12 @@ _local = _Parser()
 
 def parse(data: bytes) -> Element:
     return etree.fromstring(data, _local.parser)
+
+
+def with_query(path: str, parameters: Mapping[str, object]) -> str:
+    """Those that are None are left out."""
+    given = {name: int(it) if isinstance(it, bool) else it for name, it in parameters.items() if it is not None}
+    return f"{path}?{urlencode(given)}"
 
 
 def pauses(longest: float = 1) -> Iterator[float]:
@@ -89,6 +96,18 @@ class Session:
                     raise errors.OutcomeUnknown(f"a reply was lost, and then: {error}") from error
                 raise error
             await self.transport.sleep(pause)
+
+    async def upload(self, path: str, pieces: Iterator[bytes], quiet_seconds: float) -> Element:
+        """Once, since the pieces cannot be had again."""
+        headers = self._headers | {"Content-Type": "application/octet-stream"}
+        try:
+            status, _, data = await self.transport.post(path, pieces, headers, quiet_seconds)
+            if (root := _reply(status, data)).get("error"):
+                raise errors.error_of(root)
+        except (NotSent, Untrusted, Lost) as cause:
+            kind = errors.OutcomeUnknown if isinstance(cause, Lost) else errors.Unavailable
+            raise self.unreachable(cause, kind) from cause
+        return root
 
     async def download(self, path: str, quiet_seconds: float) -> Download:
         """Raises what the service answers, unless that is a 200."""

@@ -1,7 +1,7 @@
 """Handles on a dataspace's items."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from copy import deepcopy
 from typing import Any, Generic
 
@@ -16,11 +16,10 @@ from ads.client.session import Repeat, pauses
 from ads.protocol.markup import element
 
 PAGE_ITEMS = 1000
-Row = Mapping[str, Any]
 
 
 class Space(Handle[Mode], Generic[Mode, V]):
-    """What entries and rows have in common. `V` is an item's value."""
+    """What entries, rows and documents have in common. `V` is an item's value."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -53,7 +52,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
     @dual
     async def set(self, key: str, value: V, *, version: int | None = None, ttl: float | None = None) -> Item[None]:
-        """Changes an item that exists. Of a row, only the columns given; None removes one."""
+        """Changes an item that exists. Of a row or document, only the fields given; None removes one."""
         return await run_one(self._target, op.set(key, value, version=version, ttl=ttl))
 
     @dual
@@ -143,11 +142,11 @@ class Space(Handle[Mode], Generic[Mode, V]):
             request = self._target.operation("get", element(tag, attributes, content))
             return checked(checked((await self._target.call(request, Repeat.HARMLESS))[0])[0])
 
-        return self._paged(fetch, bounds, limit)
+        return Stream(self._blocks, self._pager(fetch, bounds, limit))
 
-    def _paged(
+    def _pager(
         self, fetch: Callable[[dict[str, Any]], Awaitable[Element]], bounds: dict[str, Any], limit: int | None
-    ) -> Stream[Mode, Item[V]]:
+    ) -> Callable[[], Coroutine[Any, Any, list[Item[V]]]]:
         left = math.inf if limit is None else limit
 
         async def next_page() -> list[Item[V]]:
@@ -161,7 +160,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
                 bounds["before" if bounds["reverse"] else "after"] = items[-1].key
             return items
 
-        return Stream(self._blocks, next_page)
+        return next_page
 
     @dual
     async def delete_range(
@@ -205,14 +204,6 @@ class Entries(Space[Mode, Any], Generic[Mode]):
     def keys(self, prefix: str = "", *, limit: int | None = None) -> Stream[Mode, Item[Any]]:
         """A range without its values."""
         return self._range("entry-key-range", "", {"key": prefix, "reverse": None}, limit)
-
-
-class Table(Space[Mode, Row], Generic[Mode]):
-    def _parts(self, value: Row) -> Any:
-        return list(value)
-
-    def _patch(self, before: Any, value: Row) -> Any:
-        return dict.fromkeys(before) | dict(value)
 
 
 def _listed(keys: Iterable[str]) -> Iterable[str]:

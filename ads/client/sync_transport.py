@@ -1,13 +1,15 @@
 """HTTP through urllib3. These coroutines block, and never suspend."""
 
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 
 import urllib3
 from urllib3.exceptions import ConnectTimeoutError, HTTPError
 
-from ads.client.transport import CONNECT_SECONDS, CONNECTIONS, Download, Lost, NotSent, Untrusted
+from ads.client.modes import finish
+from ads.client.transport import CONNECT_SECONDS, CONNECTIONS, Action, Download, Lost, NotSent, Untrusted
 
 
 def _translated(error: Exception) -> Exception:
@@ -51,9 +53,10 @@ class SyncTransport:
         self._base = urllib3.util.parse_url(url).path or ""
 
     async def post(
-        self, path: str, body: bytes, headers: dict[str, str], seconds: float
+        self, path: str, body: bytes | Iterator[bytes], headers: dict[str, str], seconds: float
     ) -> tuple[int, Mapping[str, str], bytes]:
-        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds)
+        # The time for connecting also bounds each send.
+        timeout = urllib3.Timeout(connect=CONNECT_SECONDS if isinstance(body, bytes) else seconds, read=seconds)
         try:
             response = self._pool.urlopen("POST", self._base + path, body, headers, redirect=False, timeout=timeout)
         except HTTPError as error:
@@ -73,6 +76,20 @@ class SyncTransport:
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    def repeat(self, seconds: float, action: Action) -> Callable[[], Awaitable[None]]:
+        stopped = threading.Event()
+
+        def run() -> None:
+            while not stopped.wait(seconds):
+                finish(action())
+
+        async def stop() -> None:
+            stopped.set()
+            thread.join()
+
+        (thread := threading.Thread(target=run, daemon=True)).start()
+        return stop
 
     async def close(self) -> None:
         self._pool.close()

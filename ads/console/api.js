@@ -48,14 +48,14 @@ async function checked(response) {
   return root;
 }
 
-export const post = async (path, body) => checked(await send(path, { method: "POST", body }));
+export const post = async (path, body, signal) => checked(await send(path, { method: "POST", body, signal }));
 export const admin = (name, ...content) => post("v1/admin", xml("ADS-admin", { function: name }, ...content));
 
 export const naming = (space) => ({ owner: space.owner, private: Boolean(space.owner) });
 export const dataspaceTag = (space, values, ...content) =>
   xml("dataspace", { name: space.name, ...naming(space), ...values }, ...content);
-export const request = (space, ...content) =>
-  post("v1/request", xml("ADS-request", { dataspace: space.name, ...naming(space) }, ...content));
+export const request = (space, content = "", signal) =>
+  post("v1/request", xml("ADS-request", { dataspace: space.name, ...naming(space) }, content), signal);
 export const fullName = (space) => (space.owner ? `${space.owner}/${space.name}` : space.name);
 export const serviceName = (element) => `${element.getAttribute("category")}.${element.getAttribute("name")}`;
 

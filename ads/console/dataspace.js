@@ -2,29 +2,22 @@
 
 import { admin, all, attributes, dataspaceTag, request } from "./api.js";
 import { browserTab } from "./browser.js";
+import { definitionTab } from "./definition.js";
 import { listenersTab } from "./listeners.js";
 import { liveTab } from "./live.js";
-import { pretty } from "./playground.js";
-import { ask, bar, button, h, input, link } from "./ui.js";
+import { queryTab } from "./query.js";
+import { h, link } from "./ui.js";
 
-async function definitionTab({ place }, space) {
-  const definition = (await admin("get-dataspace-schema", dataspaceTag(space))).firstElementChild;
-  const remove = async () => {
-    const content = [h("p", {}, "All its data goes with it, for good."), input("Type its name to confirm", "typed")];
-    const isGone = await ask(`Remove ${space.name}?`, content, "Remove", (form) => {
-      if (form.typed.value.trim() !== space.name) throw new Error("That is not its name.");
-      return admin("remove", dataspaceTag(space));
-    });
-    if (isGone) location.hash = "dataspaces";
-  };
-  place.append(bar(button("Remove dataspace", remove)), h("pre", {}, pretty(definition)));
-}
-
-const TABS = { Data: browserTab, "Live changes": liveTab, Listeners: listenersTab, Definition: definitionTab };
+const TABS = {
+  Data: browserTab,
+  Query: queryTab,
+  "Live changes": liveTab,
+  Listeners: listenersTab,
+  Definition: definitionTab,
+};
 
 export async function dataspacePage(page) {
   const { name, owner, tab: asked } = page.parameters;
-  const tab = Object.hasOwn(TABS, asked) ? asked : "Data";
   const space = { name, owner, tables: new Map() };
   space.type = (await request(space)).getAttribute("data-type");
   if (space.type === "column") {
@@ -32,8 +25,10 @@ export async function dataspacePage(page) {
       space.tables.set(table.getAttribute("name"), all(table, "column").map(attributes));
     }
   }
+  const offered = Object.keys(TABS).filter((each) => each !== "Query" || space.type !== "key-value");
+  const tab = offered.includes(asked) ? asked : "Data";
   page.title.replaceChildren(name, h("small", {}, `${space.type}, ${owner ? `private to ${owner}` : "public"}`));
-  const tabs = Object.keys(TABS).map((each) =>
+  const tabs = offered.map((each) =>
     Object.assign(link(each, "dataspace", { name, owner, tab: each }), { ariaCurrent: each === tab ? "page" : null }),
   );
   page.place.append(h("nav", { ariaLabel: "Sides of the dataspace" }, tabs));

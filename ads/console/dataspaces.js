@@ -1,9 +1,10 @@
 // The list of dataspaces, and making one.
 
 import { admin, all, dataspaces, fullName, xml } from "./api.js";
+import { usage, whereabouts } from "./definition.js";
 import { area, ask, bar, button, h, input, pager, select, spaceLink, state, table } from "./ui.js";
 
-function schemaFrom(typed) {
+function schemaFrom(typed, fields) {
   const tables = typed
     .split("\n")
     .filter((line) => line.trim())
@@ -23,7 +24,11 @@ function schemaFrom(typed) {
         });
       return xml("table", { name: name.trim() }, written);
     });
-  return tables.length ? xml("schema", {}, tables) : "";
+  const indexes = fields
+    .split(",")
+    .filter((field) => field.trim())
+    .map((field) => xml("index", { field: field.trim() }));
+  return tables.length || indexes.length ? xml("schema", {}, tables, indexes) : "";
 }
 
 async function create(known) {
@@ -31,11 +36,13 @@ async function create(known) {
   const named = (selector, attribute) => all(types, selector).map((element) => element.getAttribute(attribute));
   const content = [
     input("Name", "space", { required: true }),
-    select("Type", "type", types ? named("space-type", "name") : ["key-value", "column"]),
+    select("Type", "type", types ? named("space-type", "name") : ["key-value", "column", "document"]),
     types && select("Instance", "instance", named("space-type:first-child database-instance", "id")),
     types && input("Owner, as Category.Name, to make it private", "owner"),
     input("Default time to live, in seconds", "ttl", { type: "number", min: 0, step: "any" }),
     area("Tables of a column dataspace, one to a line: lines = level:indexed, ms:integer, note", "tables", "", 3),
+    input("Indexed fields of a document dataspace: kind, owner.id", "fields"),
+    input("Encrypted", "encrypted", { type: "checkbox" }),
   ];
   return ask("New dataspace", content, "Create", async (form) => {
     const space = { name: form.space.value.trim(), owner: form.owner?.value.trim() || null };
@@ -46,8 +53,9 @@ async function create(known) {
       "data-type": form.type.value,
       "instance-id": form.instance?.value,
       "default-ttl": form.ttl.value || null,
+      encrypted: form.encrypted.checked || null,
     };
-    await admin("create", xml("dataspace", values, schemaFrom(form.tables.value)));
+    await admin("create", xml("dataspace", values, schemaFrom(form.tables.value, form.fields.value)));
     return space;
   });
 }
@@ -63,12 +71,13 @@ export async function dataspacesPage({ place }) {
         spaceLink(space),
         space["data-type"],
         space.owner ?? h("span", { className: "faint" }, "public"),
-        space["instance-id"],
+        whereabouts(space),
         state(space.available !== "false"),
         all(space.element, "authorization").length,
         all(space.element, "ADS-listen").length,
+        usage(space),
       ]);
-    list.replaceChildren(table(["Name", "Type", "Owner", "Instance", "State", "Services", "Listeners"], rows));
+    list.replaceChildren(table(["Name", "Type", "Owner", "Instance", "State", "Services", "Listeners", "Usage"], rows));
   }
 
   const add = async () => {

@@ -1,9 +1,9 @@
 // Showing and editing one item.
 
-import { attributes, request, xml } from "./api.js";
+import { attributes, escape, request, xml } from "./api.js";
 import { area, ask, confirm, h, input, text, when } from "./ui.js";
 
-export const itemTag = (space) => ({ "key-value": "entry", column: "row" })[space.type];
+export const itemTag = (space) => ({ "key-value": "entry", column: "row", document: "document" })[space.type];
 export const cellOf = (row, name) => [...row.children].find((column) => column.getAttribute("cn") === name);
 const stored = (element) => element?.getAttribute("value") ?? element?.textContent ?? "";
 
@@ -55,10 +55,21 @@ function entryEditor(entry) {
   ];
 }
 
+function documentEditor(document) {
+  return [
+    [area("JSON", "text", stored(document) || "{}", 12)],
+    (form, values) => xml("document", values, escape(form.text.value)),
+  ];
+}
+
 // The write names the version that was shown, so it never overwrites a change that it has not seen.
 export function edit(space, table, item) {
   const old = item ? attributes(item) : {};
-  const [controls, write] = space.type === "column" ? rowEditor(space.tables.get(table), item) : entryEditor(item);
+  const isDocument = space.type === "document";
+  const [controls, write] =
+    space.type === "column"
+      ? rowEditor(space.tables.get(table), item)
+      : (isDocument ? documentEditor : entryEditor)(item);
   const key = item ? h("p", {}, text(old.key)) : input("Key", "key", { required: true });
   const ttl = input(
     `Seconds to live${old.expires ? `; it now expires at ${when(old.expires)}` : ", if it should expire"}`,
@@ -67,7 +78,9 @@ export function edit(space, table, item) {
   );
   return ask(item ? `Edit version ${old.version}` : "New item", [key, ...controls, ttl], "Save", (form) => {
     const values = { key: old.key ?? form.key.value, version: old.version, ttl: form.ttl.value || null };
-    return request(space, xml(item ? "set" : "add", { table }, write(form, values)));
+    // For a document, set would merge and so could not remove a field; put needs telling to keep the expiry.
+    if (isDocument && old.expires) values.ttl ??= Math.max(0.001, (Date.parse(old.expires) - Date.now()) / 1000);
+    return request(space, xml(!item ? "add" : isDocument ? "put" : "set", { table }, write(form, values)));
   });
 }
 

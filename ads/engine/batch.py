@@ -36,14 +36,18 @@ class Batch:
         stamp_keys = {key for job in jobs for key in job.stamp_keys}
         if new_keys := [key for job in jobs for key in job.new_keys]:
             stamp_keys.add(layout.FLOOR)
+        if ledger_keys := {key for job in jobs if job.ledger for key in job.ledger.keys_for(job.written_keys)}:
+            stamp_keys.add(layout.USAGE)
         if stamp_keys or not value_keys:
             await self._read([layout.GUARD, *sorted(stamp_keys)], values=False)
         if value_keys:
-            await self._read([*value_keys] if records else [layout.GUARD, *value_keys], values=True)
+            await self._read([layout.GUARD, *value_keys], values=True)
             for _ in range(jobs[0].whole_bytes // READ_BYTES):
                 if not (unread := [key for key in jobs[0].value_keys if not has_value(records, key)]):
                     break
-                await self._read(unread, values=True)
+                await self._read([layout.GUARD, *unread], values=True)
+        while ledger_keys and (unread := sorted(ledger_keys - records.keys())):
+            await self._read(unread, values=True)
         if absent := {layout.TOMBSTONES + key for key in new_keys if records.get(key, True) is None}:
             await self._read(sorted(absent), values=False)
 
@@ -53,13 +57,12 @@ class Batch:
 
     def run(self) -> list[Job[Any]]:
         """Returns the jobs for which there was no room."""
-        guard = self.records[layout.GUARD]
         records = dict(self.records)
         later = []
         now = self._now = layout.now_ms()
         room = BATCH_BYTES
         for job in self._jobs:
-            overlay = Overlay(records, now)
+            overlay, guard = Overlay(records, now, job.ledger), records[layout.GUARD]
             try:
                 if not guard or guard.stamp > job.generation:
                     raise Outdated
@@ -73,6 +76,8 @@ class Batch:
             if job.whole_bytes:
                 self._must_validate = True
             if overlay.writes:
+                if guard.stamp < job.generation:
+                    overlay.writes[layout.GUARD] = Record(job.generation)
                 records.update(overlay.writes)
                 self._writes.update(overlay.writes)
             room -= overlay.weight

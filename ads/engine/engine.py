@@ -1,63 +1,94 @@
 """The way in to the engine: from a parsed request to its results."""
 
+import asyncio
 import time
 
 from ads.access import policy
 from ads.catalog.catalog import Catalog
+from ads.engine.context import Context, Target
 from ads.engine.execution import Execution
 from ads.engine.job import Outdated, too_late
-from ads.engine.lanes import AllLanes, Lanes
+from ads.engine.lanes import AllLanes
+from ads.engine.ledger import Ledger
 from ads.engine.plan import AutoKeys, plan
 from ads.engine.reply_room import ReplyRoom
-from ads.engine.slices import Context
+from ads.engine.waiting import Waiting
 from ads.engine.whole import WholeRequest
 from ads.model.dataspaces import Definition, Reference
+from ads.model.errors import Refusal
 from ads.model.limits import Limits
-from ads.model.requests import OperationResult, Renderer, Request
-from ads.model.rights import Caller, Rights
+from ads.model.requests import OperationResult, Renderer, Request, Visit
+from ads.model.rights import Caller
 
-Target = tuple[Definition, Rights, Lanes, tuple[str, str]]
 Answer = tuple[Definition, list[OperationResult]]
+
+# Together about 15 s, which covers a cut-over whose node died and another's taking over.
+MOST_PLANS = 300
+LONGEST_PAUSE_SECONDS = 0.05
 
 
 class Engine:
-    def __init__(self, catalog: Catalog, lanes: AllLanes, renderer: Renderer, limits: Limits) -> None:
+    def __init__(self, catalog: Catalog, lanes: AllLanes, waiting: Waiting, renderer: Renderer, limits: Limits) -> None:
         self._catalog = catalog
         self._empty_reply = ReplyRoom.whole(renderer, limits)
         self._auto_keys = AutoKeys()
         self._lanes = lanes
+        self._waiting = waiting
         self._resolved: dict[tuple[str, Reference], Target] = {}
         self._resolved_at = -1.0
 
-    async def execute(self, caller: Caller, request: Request, arrived: float) -> Answer:
-        """`arrived` is on the monotonic clock."""
+    async def execute(self, caller: Caller, request: Request, visit: Visit) -> Answer:
+        """A request whose dataspace moves or changes under it is planned again, and goes on where it was."""
         if request.auto_keyed:
             self._auto_keys.complete(request)
-        deadline = None if request.deadline_ms is None else arrived + request.deadline_ms / 1000
-        may_retry = True
+        deadline = None if request.deadline_ms is None else visit.arrived + request.deadline_ms / 1000
+        begun: Execution | None = None
+        plans = 0
         while True:
-            if self._resolved_at != self._catalog.system.polled_at:
-                self._resolved, self._resolved_at = {}, self._catalog.system.polled_at
-            target = self._resolved.get((caller.name, request.dataspace))
-            definition, rights, lanes, request.served_by = target or await self._resolve(caller, request.dataspace)
-            steps = plan(request, definition, rights)
+            try:
+                if plans:
+                    await self._pause(plans)
+                if self._resolved_at != self._catalog.system.polled_at:
+                    self._resolved, self._resolved_at = {}, self._catalog.system.polled_at
+                target = self._resolved.get((caller.name, request.dataspace)) or await self._resolve(caller, request)
+                definition, request.served_by = target.definition, target.served_by
+                steps = plan(request, definition, target.rights)
+            except Refusal as refusal:
+                if not begun:
+                    raise
+                begun.give_up(refusal)
+                return definition, await begun.run()
+            if definition.max_requests_per_second and not plans:
+                await target.lanes.meter.admit(definition.max_requests_per_second)
             if deadline is not None and time.monotonic() >= deadline:
                 raise too_late()
-            context = Context(caller.name, definition, rights, request.continue_on_failure, self._empty_reply, deadline)
+            context = Context(caller.name, visit, target, request.continue_on_failure, self._empty_reply, deadline)
+            execution = begun
             try:
                 if request.atomic or request.idempotency:
-                    return definition, await lanes.writes.submit(WholeRequest(context, request, steps))
-                return definition, await Execution(context, lanes, steps).run()
+                    return definition, await target.lanes.writes.submit(WholeRequest(context, request, steps))
+                if execution:
+                    execution.go_on(target, steps)
+                else:
+                    execution = Execution(context, steps, self._waiting)
+                return definition, await execution.run()
             except Outdated:
-                if not may_retry:
-                    raise
-                may_retry, deadline = False, None
-                await self._catalog.system.refresh()
+                begun = execution if execution and execution.wrote else None
+                plans, deadline = plans + 1, None
 
-    async def _resolve(self, caller: Caller, reference: Reference) -> Target:
+    async def _pause(self, plans: int) -> None:
+        if plans > MOST_PLANS:
+            raise Outdated
+        await asyncio.sleep(min(0.002 * (plans - 1), LONGEST_PAUSE_SECONDS))
+        await self._catalog.system.refresh()
+
+    async def _resolve(self, caller: Caller, request: Request) -> Target:
         """The answer holds for as long as the copy of the catalogue that it came from."""
         resolved = self._resolved
-        dataspace, rights = await policy.resolve(self._catalog, caller, reference)
-        served_by = dataspace.definition.full_name, dataspace.home.instance.id
-        target = resolved[caller.name, reference] = dataspace.definition, rights, self._lanes.of(dataspace), served_by
+        dataspace, rights = await policy.resolve(self._catalog, caller, request.dataspace)
+        definition, instance = dataspace.definition, dataspace.home.instance
+        instance.check_key(definition.id)
+        lanes, served_by = self._lanes.of(dataspace), (definition.full_name, instance.id)
+        target = Target(dataspace, definition, rights, lanes, Ledger.of(definition), served_by)
+        resolved[caller.name, request.dataspace] = target
         return target

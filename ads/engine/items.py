@@ -2,11 +2,15 @@
 
 from typing import Any
 
+from ads.engine.ledger import FULL
 from ads.engine.overlay import Overlay
 from ads.engine.plan import Step
 from ads.model import limits
 from ads.model.column_types import IS_VALID
+from ads.model.dataspaces import DOCUMENT, Definition
 from ads.model.errors import Error, Failure, Refusal
+from ads.model.json_schemas import violation
+from ads.model.json_values import StoredDocument, merge_patch, parts_of
 from ads.model.requests import Counter, Item, Outcome, size_of
 from plugdb import Record
 
@@ -18,7 +22,7 @@ COUNTER_DIGITS = 1000
 CELL_OVERHEAD = 8
 
 
-def apply(overlay: Overlay, step: Step, item: Item, key: bytes, default_ttl_ms: int) -> Outcome:
+def apply(overlay: Overlay, step: Step, item: Item, key: bytes, definition: Definition) -> Outcome:
     name, table = step.operation.name, step.table
     stored = overlay.stored(key)
     live = stored if stored and not 0 < stored.expires <= overlay.now else None
@@ -42,6 +46,8 @@ def apply(overlay: Overlay, step: Step, item: Item, key: bytes, default_ttl_ms: 
     value: Any = item.value
     if table:
         value = table.write(value, live.value if live and name == "set" else {})
+    elif definition.data_type == DOCUMENT:
+        value = _document(item, live.value if live and name == "set" else None, definition, overlay.now)
     elif item.counter:
         value = _count(live.value if live else "0", item.counter)
     if type(value) is Failure:
@@ -49,7 +55,9 @@ def apply(overlay: Overlay, step: Step, item: Item, key: bytes, default_ttl_ms: 
 
     size = size_of(value)
     if size > limits.VALUE_BYTES:
-        raise Refusal(Error.LimitExceeded, "with these columns a row would pass 4 MiB", step.operation.line)
+        raise Refusal(Error.LimitExceeded, f"with this change a {step.tag} would pass 4 MiB", step.operation.line)
+    if overlay.ledger and not overlay.ledger.has_room(overlay, key, len(key) - len(step.prefix) + size):
+        return Outcome(item.key, failure=FULL)
     if table:
         size += sum(size_of(cell) + CELL_OVERHEAD for cell in value)
 
@@ -58,10 +66,23 @@ def apply(overlay: Overlay, step: Step, item: Item, key: bytes, default_ttl_ms: 
     elif live and name == "set":
         expires = live.expires
     else:
-        expires = default_ttl_ms and overlay.now + default_ttl_ms
+        expires = definition.default_ttl_ms and overlay.now + definition.default_ttl_ms
     version = stored.stamp + 1 if stored else overlay.first_version(key)
     overlay.write(name, key, stored, Record(version, expires, value), size)
     return Outcome(item.key, version, value if item.counter else None)
+
+
+def _document(item: Item, patched: StoredDocument | None, definition: Definition, now: int) -> StoredDocument | Failure:
+    text, attempts, lease_end = (item.value, 0, 0) if patched is None else parts_of(patched)
+    # Renewing a lease must work even on a document from before the JSON Schema.
+    if patched is None or item.value != "{}":
+        text = text if patched is None else merge_patch(text, item.value)
+        rules = definition.schema and definition.schema.json_schema
+        if rules and (failure := violation(rules, text)):
+            return failure
+    if item.lease_ms is not None:
+        lease_end = item.lease_ms and now + item.lease_ms
+    return [text, attempts, lease_end] if attempts or lease_end else text
 
 
 def _count(current: str | bytes, counter: Counter) -> str | Failure:

@@ -4,6 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
+from ads.engine.ledger import Ledger
 from ads.engine.overlay import Overlay
 from ads.model.errors import Error, Refusal
 
@@ -28,10 +29,11 @@ class NoRoom(Exception):
 class Job(ABC, Generic[T]):
     """Work on keys that are known beforehand. It may run more than once, so it changes only its overlay."""
 
-    def __init__(self, service: str, generation: int, deadline: float | None) -> None:
+    def __init__(self, service: str, generation: int, deadline: float | None, ledger: Ledger | None) -> None:
         self.service = service
         self.generation = generation
         self.deadline = deadline
+        self.ledger = ledger
         self.give_up = 0.0
         """Set when it begins to lose conflicts."""
         self.value_keys: list[bytes] = []
@@ -39,6 +41,8 @@ class Job(ABC, Generic[T]):
         """Keys whose values it does not need."""
         self.new_keys: list[bytes] = []
         """Those of its keys that it may create."""
+        self.written_keys: list[bytes] = []
+        """Those of its keys that it may change. Needed only with a ledger."""
         self.whole_bytes = 0
         """If it cannot run in parts: how much it may read."""
         self.done: asyncio.Future[T] = asyncio.get_running_loop().create_future()

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ads.engine.batch import Batch
 from ads.engine.job import Job, too_late
-from ads.model.errors import Refusal
+from ads.model.errors import Damaged, Refusal
 from ads.storage.instance import Instance
 from ads.storage.writer import CONTENTION_SECONDS, Writer, back_off, too_contended
 from plugdb import MAX_KEYS, Conflict
@@ -15,7 +15,7 @@ from plugdb import MAX_KEYS, Conflict
 T = TypeVar("T")
 
 BATCH_KEYS = (MAX_KEYS - 10) // 3
-"""An item takes up to three writes, and a commit a few of its own."""
+"""An item takes up to three checks, and a commit a few of its own."""
 
 
 class Lane:
@@ -25,6 +25,8 @@ class Lane:
         self._writer = Writer(instance, space)
         self._queue: deque[Job[Any]] = deque()
         self._runner: asyncio.Task[None] | None = None
+        self.brake_seconds = 0.0
+        """A pause after each batch, for a move that cannot keep up."""
 
     def submit(self, job: Job[T]) -> asyncio.Future[T]:
         self._queue.append(job)
@@ -42,8 +44,8 @@ class Lane:
                     # Behind a hung backend, each further batch would sit out a timeout of its own.
                     while self._queue and isinstance(error, Refusal):
                         self._queue.popleft().fail(self._writer.instance.unavailable())
-                if self._queue:
-                    await asyncio.sleep(0)  # An embedded backend reads without yielding.
+                if self._queue or self.brake_seconds:
+                    await asyncio.sleep(self.brake_seconds)  # An embedded backend reads without yielding.
         finally:
             self._runner = None
 
@@ -66,7 +68,13 @@ class Lane:
         lost = None
         while jobs:
             batch = Batch(self._writer, jobs)
-            await batch.read()
+            try:
+                await batch.read()
+            except Damaged as damage:
+                for job in [job for job in jobs if damage.key in job.value_keys] or list(jobs):
+                    jobs.remove(job)
+                    job.fail(damage)
+                continue
             if lost and self._set_aside(jobs, batch.touching_changes_since(lost) or list(jobs)):
                 lost = None
                 continue

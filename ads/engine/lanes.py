@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.engine.lane import Lane
+from ads.engine.meter import Meter
 from ads.storage.instance import Instance
 
 
@@ -13,6 +14,11 @@ class Lanes(Struct, frozen=True):
     instance: Instance
     reads: Lane
     writes: Lane
+    meter: Meter
+
+    @classmethod
+    def to(cls, instance: Instance, space: str) -> "Lanes":
+        return cls(instance, Lane(instance, space), Lane(instance, space), Meter(instance, space))
 
 
 class AllLanes:
@@ -26,5 +32,5 @@ class AllLanes:
             if len(self._by_id) > 2 * len(self._claims):
                 claimed = {claim.dataspace_id for claim in self._claims.values()}
                 self._by_id = {key: lanes for key, lanes in self._by_id.items() if key in claimed}
-            self._by_id[space] = Lanes(instance, Lane(instance, space), Lane(instance, space))
+            self._by_id[space] = Lanes.to(instance, space)
         return self._by_id[space]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ads.engine.ledger import Ledger
 from ads.storage import layout
 from ads.storage.writer import stamp_of
 from plugdb import Record
@@ -18,9 +19,10 @@ def has_value(records: Mapping[bytes, Record | None], key: bytes) -> bool:
 class Overlay:
     """Nothing reaches the batch until the job has run, so a job that fails leaves no trace."""
 
-    __slots__ = ("changes", "now", "records", "weight", "writes")
+    __slots__ = ("changes", "ledger", "now", "records", "weight", "writes")
 
-    def __init__(self, records: Mapping[bytes, Record | None], now: int) -> None:
+    def __init__(self, records: Mapping[bytes, Record | None], now: int, ledger: Ledger | None) -> None:
+        self.ledger = ledger
         self.records = records
         self.now = now
         self.writes: dict[bytes, Record | None] = {}
@@ -47,9 +49,11 @@ class Overlay:
         self.note(operation, key, old.stamp)
 
     def store(self, key: bytes, old: Record | None, new: Record | None, size: int) -> None:
-        """Without an event, but keeping the index of expiry times in step."""
+        """Without an event, but keeping the ledger and the index of expiry times in step."""
         self.writes[key] = new
         self.weight += 2 * len(key) + size + RECORD_OVERHEAD
+        if self.ledger:
+            self.ledger.enter(self, key, new)
         before, after = old.expires if old else 0, new.expires if new else 0
         if before != after:
             if before:

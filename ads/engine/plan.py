@@ -7,13 +7,15 @@ from msgspec import Struct
 
 from ads.access import policy
 from ads.engine.tables import Table
-from ads.model.dataspaces import COLUMN, Definition
+from ads.model.dataspaces import COLUMN, DOCUMENT, ITEM_TAGS, KEY_VALUE, Definition
 from ads.model.errors import Error, Failure, Refusal
 from ads.model.requests import Operation, Request
 from ads.model.rights import Rights
+from ads.query.fields import Unfit
+from ads.query.selection import Selection
 from ads.storage import layout
 
-RUNNABLE = frozenset(("add", "put", "set", "get", "delete"))
+TYPES_WITH = {"query": (COLUMN, DOCUMENT), "take": (DOCUMENT,)}
 
 
 class Step(Struct, gc=False):
@@ -21,15 +23,17 @@ class Step(Struct, gc=False):
 
     index: int
     operation: Operation
+    tag: str
     failure: Failure | None = None
     table: Table | None = None
     prefix: bytes = layout.ENTRIES
+    selection: Selection | None = None
 
     needs_values: bool = False
     """Whether it looks at stored values, or only at versions and expiry."""
 
     overheard: tuple[str, ...] = ()
-    """For a `get`, the prefixes of the keys whose reading a listener wants to hear of."""
+    """For a read, the prefixes of the keys whose reading a listener wants to hear of."""
 
 
 def plan(request: Request, definition: Definition, rights: Rights) -> list[Step]:
@@ -39,26 +43,33 @@ def plan(request: Request, definition: Definition, rights: Rights) -> list[Step]
 
 
 def _step(index: int, operation: Operation, definition: Definition, rights: Rights) -> Step:
-    name, table = operation.name, operation.table
-    if name not in RUNNABLE and name in policy.DATA_RIGHTS:
-        message = f"a {definition.data_type} dataspace has no {name}"
-        return Step(index, operation, Failure(Error.OperationNotSupported, message))
-    if table is None and definition.data_type == COLUMN and name in RUNNABLE:
+    name, table, data_type = operation.name, operation.table, definition.data_type
+    step = Step(index, operation, ITEM_TAGS[data_type])
+    if operation.query and data_type not in TYPES_WITH[name]:
+        step.failure = Failure(Error.OperationNotSupported, f"a {data_type} dataspace has no {name}")
+    elif table is None and data_type == COLUMN and name in policy.DATA_RIGHTS:
         raise Refusal(Error.InvalidRequest, f'{name} needs table="..." in a column dataspace', operation.line)
-    if refused := policy.refuse_operation(rights, operation):
-        return Step(index, operation, refused)
-    if table is None:
-        step = Step(index, operation, needs_values=name == "get" or operation.has_counter)
-    elif table in definition.tables:
-        columns = Table(definition, table)
-        step = Step(index, operation, None, columns, columns.prefix, needs_values=name in ("get", "set"))
-    else:
-        message = f"dataspace {definition.name} has no table {table}"
-        return Step(index, operation, Failure(Error.NoSuchTable, message))
-    if definition.listeners and name == "get":
+    elif refused := policy.refuse_operation(rights, operation):
+        step.failure = refused
+    elif table is not None and table not in definition.tables:
+        step.failure = Failure(Error.NoSuchTable, f"dataspace {definition.name} has no table {table}")
+    if step.failure:
+        return step
+    step.needs_values = name == "get" or operation.has_counter or (name == "set" and data_type != KEY_VALUE)
+    if table is not None:
+        step.table = Table(definition, table)
+        step.prefix = step.table.prefix
+    if operation.query:
+        try:
+            step.selection = Selection(definition, table, operation.query)
+        except Unfit as unfit:
+            step.failure = Failure(Error.SchemaViolation, str(unfit))
+        except Refusal as refusal:
+            raise Refusal(refusal.error, refusal.message, operation.line) from None
+    if definition.listeners and name in ("get", "query"):
         interests = (listener.interest for listener in definition.listeners.values())
         step.overheard = tuple(
-            each.prefix for each in interests if name in each.operations and each.table in (None, table)
+            each.prefix for each in interests if "get" in each.operations and each.table in (None, table)
         )
     return step
 

@@ -1,22 +1,22 @@
-"""Finds the live items of a range, a page at a time."""
+"""Reads a range or a query into as much of a reply as there is room for."""
 
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from itertools import islice
 
 from msgspec import Struct
 
-from ads.engine.job import Outdated
+from ads.engine.context import Context
 from ads.engine.plan import Step
 from ads.engine.reply_room import ReplyRoom
-from ads.model.dataspaces import Definition
+from ads.engine.search import Rows, Search
 from ads.model.errors import Failure
 from ads.model.requests import Outcome, Range
+from ads.query.aggregates import Summary
+from ads.query.selection import Selection
 from ads.storage import layout
-from ads.storage.instance import PAGE_ROWS, Instance
-from plugdb import Record
-
-Rows = list[tuple[bytes, Record]]
+from ads.storage.instance import PAGE_ROWS
 
 
 class Matches(Struct):
@@ -26,90 +26,93 @@ class Matches(Struct):
     chunks: list[bytes]
     count: int = 0
     more: bool = False
+    examined: int = 0
+    any_matched: bool = False
 
 
 class RangeReader:
-    def __init__(self, instance: Instance, definition: Definition, step: Step, span: Range) -> None:
-        self._instance = instance
-        self._definition = definition
-        self._table = step.table
-        self._prefix = step.prefix
+    def __init__(self, context: Context, step: Step, span: Range) -> None:
+        self._context = context
+        self._step = step
         self._span = span
-        self._overheard = step.overheard
         self._deleting = step.operation.name == "delete"
         self._values = not self._deleting and span.element != "entry-key-range"
         self._picks = {item.key: item.value for item in span.only}
-        self._start = step.prefix + span.prefix.encode()
-        self._stop = layout.successor(self._start)
-        if span.after is not None:
-            self._start = max(self._start, step.prefix + span.after.encode() + b"\0")
-        if span.before is not None:
-            self._stop = min(self._stop, step.prefix + span.before.encode())
 
     def check_columns(self) -> Failure | None:
-        if self._table:
+        if table := self._step.table:
             for picked in (self._span.columns, *self._picks.values()):
-                if unknown := self._table.check_names(picked):
+                if unknown := table.check_names(picked):
                     return unknown
         return None
 
     async def collect(self, reply: ReplyRoom, *, render: bool) -> Matches:
-        """As many matches as the range's limit and the reply allow."""
+        """As many items or groups as the limit and the reply allow."""
         wanted = max(0, min(reply.items, self._span.limit or reply.items))
-        found = Matches([], [])
-        pages = self._named_pages() if self._picks else self._scanned_pages(wanted + 1)
+        found, selection = Matches([], []), self._step.selection
+        if selection and selection.summary is not None:
+            await self._summarise(found, wanted, reply, selection, selection.summary)
+        else:
+            await self._list(found, wanted, reply, render=render)
+        await self._context.target.check_guard()
+        return found
+
+    async def _live_pages(self, found: Matches, expected: int) -> AsyncGenerator[Rows, None]:
+        pages = Search(self._context.target, self._step, self._span, values=self._values).pages(expected)
         async with aclosing(pages):
+            async for rows in pages:
+                now = layout.now_ms()
+                found.examined += len(rows)
+                yield [row for row in rows if not 0 < row[1].expires <= now]
+                await asyncio.sleep(0)  # An embedded backend answers without yielding.
+                if self._step.selection:
+                    self._context.check_wanted()
+
+    async def _list(self, found: Matches, wanted: int, reply: ReplyRoom, *, render: bool) -> None:
+        async with aclosing(self._live_pages(found, wanted + 1)) as pages:
             async for rows in pages:
                 outcomes = self._outcomes(rows)
                 taken = outcomes[: wanted - found.count]
                 count = len(taken)
                 if render:
-                    count, chunk = reply.fit(taken, rows=self._table is not None, written=self._deleting)
+                    count, chunk = reply.fit(taken, self._step.tag, written=self._deleting)
                     found.chunks.append(chunk)
-                if self._deleting or self._overheard:
+                if self._deleting or self._step.overheard:
                     found.items += [Outcome(outcome.key, outcome.version) for outcome in taken[:count]]
                 found.count += count
                 if count < len(outcomes):
                     found.more = True
                     break
-                await asyncio.sleep(0)  # An embedded backend answers without yielding.
-        # A dataspace that is being dropped would look like a shorter range.
-        stamps = await self._instance.stamps(self._definition.id, layout.GUARD)
-        if not 0 < stamps[layout.GUARD] <= self._definition.generation:
-            raise Outdated
-        return found
+        found.any_matched = found.more or found.count > 0
 
     def _outcomes(self, rows: Rows) -> list[Outcome]:
-        now, skip = layout.now_ms(), len(self._prefix)
-        outcomes = [
-            Outcome(key[skip:].decode(), record.stamp, record.value, record.expires)
-            for key, record in rows
-            if not 0 < record.expires <= now
-        ]
-        if self._table and self._values:
+        step, skip = self._step, len(self._step.prefix)
+        if step.selection:
+            rows = [row for row in rows if step.selection.matches(row[1].value)]
+        outcomes = [Outcome(key[skip:].decode(), record.stamp, record.value, record.expires) for key, record in rows]
+        if step.table and self._values:
             for outcome in outcomes:
-                outcome.value = self._table.read(outcome.value, self._picks.get(outcome.key) or self._span.columns)
+                outcome.value = step.table.read(outcome.value, self._picks.get(outcome.key) or self._span.columns)
         return outcomes
 
-    async def _scanned_pages(self, expected: int) -> AsyncGenerator[Rows, None]:
-        start, stop, reverse = self._start, self._stop, self._span.reverse
-        limit = min(expected, PAGE_ROWS)
-        while start < stop:
-            page = await self._instance.scan(
-                self._definition.id, start, stop, reverse=reverse, limit=limit, values=self._values
-            )
-            yield page.rows
-            if not page.more:
-                return
-            last = page.rows[-1][0]
-            start, stop = (start, last) if reverse else (last + b"\0", stop)
-            limit = min(limit * 4, PAGE_ROWS)  # Expired items may lie in the way.
-
-    async def _named_pages(self) -> AsyncGenerator[Rows, None]:
-        named = (self._prefix + key.encode() for key in self._picks)
-        keys = sorted((key for key in named if self._start <= key < self._stop), reverse=self._span.reverse)
-        position = 0
-        while some := keys[position : position + PAGE_ROWS]:
-            records = await self._instance.read(self._definition.id, some, values=self._values)
-            position += len(records)
-            yield [(key, record) for key, record in zip(some, records, strict=False) if record]
+    async def _summarise(
+        self, found: Matches, wanted: int, reply: ReplyRoom, selection: Selection, summary: Summary
+    ) -> None:
+        reverse = self._span.reverse
+        summary.restart()
+        async with aclosing(self._live_pages(found, PAGE_ROWS)) as pages:
+            async for rows in pages:
+                summary.add(selection.matching([record.value for _, record in rows]))
+                if self._span.limit:
+                    summary.keep_first(wanted + 1, reverse=reverse)
+                if summary.size > reply.size or (len(summary) > wanted and not self._span.limit):
+                    found.more = found.any_matched = True
+                    return
+        for group in islice(summary.groups(reverse=reverse), wanted):
+            if len(chunk := reply.renderer.render_group(selection.query, group)) > reply.size:
+                break
+            found.chunks.append(reply.spend(1, chunk))
+            if (len(found.chunks) % PAGE_ROWS) == 0:
+                await asyncio.sleep(0)
+        found.count, found.any_matched = len(found.chunks), summary.matched > 0
+        found.more = found.count < len(summary)

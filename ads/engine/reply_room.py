@@ -29,22 +29,22 @@ class ReplyRoom(Struct, gc=False):
         self.size -= len(chunk)
         return chunk
 
-    def fit(self, outcomes: list[Outcome], *, rows: bool, written: bool = False) -> tuple[int, bytes]:
+    def fit(self, outcomes: list[Outcome], tag: str, *, written: bool = False) -> tuple[int, bytes]:
         """Renders the first outcomes that there is room for, and says how many they were."""
         render = self.renderer.render_items
         if len(outcomes) <= self.items:
-            chunk = render(outcomes, rows=rows, written=written)
+            chunk = render(outcomes, tag, written=written)
             if len(chunk) <= self.size:
                 return len(outcomes), self.spend(len(outcomes), chunk)
         chunks = []
         for outcome in outcomes:
-            chunk = render((outcome,), rows=rows, written=written)
+            chunk = render((outcome,), tag, written=written)
             if self.items <= 0 or len(chunk) > self.size:
                 break
             chunks.append(self.spend(1, chunk))
         return len(chunks), b"".join(chunks)
 
-    def fit_or_fail(self, outcomes: list[Outcome], *, rows: bool) -> bytes:
+    def fit_or_fail(self, outcomes: list[Outcome], tag: str) -> bytes:
         """Renders every outcome of a `get`, turning those that do not fit into failures."""
         # One large item asked for a thousand times must be caught before it is rendered.
         plausible, left = 0, self.size
@@ -54,8 +54,8 @@ class ReplyRoom(Struct, gc=False):
             if left < 0:
                 break
             plausible += 1
-        count, chunk = self.fit(outcomes[:plausible], rows=rows)
+        count, chunk = self.fit(outcomes[:plausible], tag)
         if count == len(outcomes):
             return chunk
         rest = outcomes[count:] = [Outcome(each.key, failure=each.failure or TOO_MUCH) for each in outcomes[count:]]
-        return chunk + self.spend(len(rest), self.renderer.render_items(rest, rows=rows, written=False))
+        return chunk + self.spend(len(rest), self.renderer.render_items(rest, tag, written=False))

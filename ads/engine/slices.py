@@ -4,14 +4,13 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from ads.engine.context import Context
 from ads.engine.items import apply
 from ads.engine.job import Job, NoRoom
 from ads.engine.overlay import Overlay, has_value
 from ads.engine.plan import Step
 from ads.engine.reply_room import ReplyRoom
-from ads.model.dataspaces import Definition
 from ads.model.requests import Item, Outcome
-from ads.model.rights import Rights
 
 T = TypeVar("T")
 
@@ -19,19 +18,6 @@ SLICE_ITEMS = 1000
 
 Run = tuple[Step, list[Item]]
 """Items that follow each other in one operation."""
-
-
-class Context(Struct, gc=False):
-    """What the jobs of one request share."""
-
-    service: str
-    definition: Definition
-    rights: Rights
-    continue_on_failure: bool
-    reply: ReplyRoom
-
-    deadline: float | None
-    """None once the request has started."""
 
 
 class Piece(Struct, gc=False):
@@ -50,7 +36,8 @@ def note_reads(overlay: Overlay, step: Step, outcomes: list[Outcome]) -> None:
 
 class ItemJob(Job[T]):
     def __init__(self, context: Context, runs: list[Run]) -> None:
-        super().__init__(context.service, context.definition.generation, context.deadline)
+        target = context.target
+        super().__init__(context.service, target.definition.generation, context.deadline, target.ledger)
         self.context = context
         self.runs = runs
         self.keys: list[list[bytes]] = []
@@ -62,6 +49,8 @@ class ItemJob(Job[T]):
             (self.value_keys if step.needs_values else self.stamp_keys).extend(keys)
             if name != "get" or step.overheard:
                 self.only_reads = False
+                if target.ledger and name != "get":
+                    self.written_keys += keys
                 if name == "add" or name == "put":
                     self.new_keys += keys
 
@@ -69,19 +58,18 @@ class ItemJob(Job[T]):
         """Stops early where the overlay has no more room, or a value was not read."""
         step, items = self.runs[position]
         needs_values, records = step.needs_values, overlay.records
-        default_ttl_ms = self.context.definition.default_ttl_ms
+        definition = self.context.target.definition
         outcomes = []
         for item, key in zip(items, self.keys[position], strict=True):
             if overlay.weight >= room or (needs_values and not has_value(records, key)):
                 break
-            outcomes.append(apply(overlay, step, item, key, default_ttl_ms))
-        rows = step.table is not None
+            outcomes.append(apply(overlay, step, item, key, definition))
         if step.operation.name == "get":
-            chunk = reply.fit_or_fail(outcomes, rows=rows)
+            chunk = reply.fit_or_fail(outcomes, step.tag)
             if step.overheard:
                 note_reads(overlay, step, outcomes)
         else:
-            chunk = reply.spend(len(outcomes), reply.renderer.render_items(outcomes, rows=rows, written=True))
+            chunk = reply.spend(len(outcomes), reply.renderer.render_items(outcomes, step.tag, written=True))
         return Piece(outcomes, chunk, len([None for outcome in outcomes if outcome.failure]))
 
 
@@ -106,7 +94,7 @@ class RangeRead(Job[None]):
     """Logs some of the items that a range has read, for listeners of `get`."""
 
     def __init__(self, context: Context, step: Step, outcomes: list[Outcome]) -> None:
-        super().__init__(context.service, context.definition.generation, None)
+        super().__init__(context.service, context.target.definition.generation, None, None)
         self._step = step
         self._outcomes = outcomes
 

@@ -2,21 +2,24 @@
 
 import msgspec
 
+from ads.engine.context import Context
 from ads.engine.job import NoRoom
 from ads.engine.overlay import Overlay, has_value
 from ads.engine.plan import Step
-from ads.engine.slices import Context, ItemJob, Piece
+from ads.engine.slices import ItemJob, Piece
 from ads.model import limits
 from ads.model.errors import Error, Failure, Refusal
 from ads.model.requests import Item, OperationResult, Outcome, Request, size_of
 from ads.storage import layout
-from plugdb import MAX_COMMIT_BYTES, Record, pack
+from ads.storage.changes import REPLY
+from plugdb import MAX_COMMIT_BYTES, MAX_WRITES, Record, pack
 
 NOT_EXECUTED = Failure(Error.NotExecuted, "not executed, because another part of the request failed")
 
 # So that the largest value can be written under an Idempotency-Key, the reply's markup is not held against it.
 MARKUP_BYTES = 512 * limits.KIB
 MAX_WEIGHT = MAX_COMMIT_BYTES - 64 * limits.KIB
+OWN_WRITES = 10
 
 
 class StoredReply(msgspec.Struct, array_like=True):
@@ -62,7 +65,8 @@ class WholeRequest(ItemJob[list[OperationResult]]):
                 raise _too_large()
             expires = overlay.now + limits.IDEMPOTENCY_MS
             overlay.store(self._reply_key, stored, Record(expires, expires, reply), len(reply))
-        if overlay.weight >= MAX_WEIGHT:
+            overlay.note(REPLY, self._reply_key, expires)
+        if overlay.weight >= MAX_WEIGHT or len(overlay.writes) > MAX_WRITES - OWN_WRITES:
             raise _too_large()
         if overlay.weight > room and not first:
             raise NoRoom
@@ -91,7 +95,7 @@ class WholeRequest(ItemJob[list[OperationResult]]):
         """The first failure keeps its error; nothing else in the operation happened."""
         cause = next(outcome for outcome in piece.outcomes if outcome.failure)
         outcomes = [each if each is cause else Outcome(each.key, failure=NOT_EXECUTED) for each in piece.outcomes]
-        chunk = self.context.reply.renderer.render_items(outcomes, rows=step.table is not None, written=False)
+        chunk = self.context.reply.renderer.render_items(outcomes, step.tag, written=False)
         return Piece(outcomes, chunk, len(outcomes))
 
     def _only(self, failed: Step, result: OperationResult) -> list[OperationResult]:
@@ -117,5 +121,5 @@ def _result(step: Step, piece: Piece | None = None, failure: Failure | None = No
 def _too_large() -> Refusal:
     return Refusal(
         Error.LimitExceeded,
-        "an atomic or idempotent request may leave at most 4 MiB of values and stored reply",
+        "an atomic or idempotent request may leave at most 4 MiB of values and stored reply; indexes count too",
     )

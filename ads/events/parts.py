@@ -6,7 +6,7 @@ from operator import itemgetter
 from msgspec import Struct
 
 from ads.events import places
-from ads.model.dataspaces import COLUMN, Definition, Interest
+from ads.model.dataspaces import COLUMN, ITEM_TAGS, Definition, Interest
 from ads.model.events import EventGroup, EventRenderer
 from ads.model.limits import MIB
 from ads.model.requests import Outcome, Scalar
@@ -47,7 +47,7 @@ async def read_stretch(instance: Instance, space: str, place: int, budget: int =
         entry = decode_entry(data)
         for count, changes in enumerate(entry.changes, 1):
             if (here := places.after_part(position, count, len(entry.changes))) > place:
-                parts.append(Part(here, entry.time_ms, changes))
+                parts.append(Part(here, changes.time_ms or entry.time_ms, changes))
     is_last = not page.entries or page.entries[-1][0] >= page.head
     return Stretch(parts, sum(len(data) for _, data in page.entries), is_last=is_last)
 
@@ -70,10 +70,9 @@ def matching(part: Part, interest: Interest, data_type: str) -> list[tuple[str, 
 def render_part(part: Part, interest: Interest, definition: Definition, renderer: EventRenderer) -> bytes:
     """Empty if nothing in it is of interest."""
     if interest not in part.rendered:
+        tag, service = ITEM_TAGS[definition.data_type], part.changes.service
         groups = [
-            EventGroup(
-                operation, table, None if operation == "expire" else part.changes.service, part.time_ms, outcomes
-            )
+            EventGroup(operation, tag, table, None if operation == "expire" else service, part.time_ms, outcomes)
             for (operation, table), outcomes in _runs(matching(part, interest, definition.data_type), definition)
         ]
         part.rendered[interest] = renderer.render_groups(groups)

@@ -9,7 +9,7 @@ from ads.model.errors import Error, Refusal
 
 PART_BITS = 16
 WHOLE = (1 << PART_BITS) - 1
-CURSOR = re.compile(r"([0-9a-f]{16})-([0-9a-f]{24})")
+CURSOR = re.compile(r"([0-9a-f]{24}x?)-([0-9a-f]{24})")
 
 
 def after_entry(position: int) -> int:

@@ -33,9 +33,13 @@ async def load(dataspace: Dataspace) -> dict[str, Progress]:
     return for_subscriptions(dataspace.definition, stored)
 
 
+def to_record(progress: dict[str, Progress]) -> Record:
+    return Record(1, 0, pack(progress))
+
+
 async def save(instance: Instance, space: str, progress: dict[str, Progress]) -> None:
     """A save that is lost, late or repeated only makes deliveries repeat."""
-    record = Record(1, 0, pack(progress))
+    record = to_record(progress)
     while (guard := await instance.stamps(space, layout.GUARD))[layout.GUARD]:
         try:
             return await instance.commit(space, Commit(guard, {layout.DELIVERIES: record}))

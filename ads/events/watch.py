@@ -31,6 +31,7 @@ class Watches:
         """Once it has begun, whatever goes wrong just ends it: reconnecting then gives the reason."""
         dataspace = await self._admit(token, reference)
         definition = dataspace.definition
+        dataspace.home.instance.check_key(definition.id)
         if interest.table is not None and interest.table not in definition.tables:
             raise Refusal(Error.DoesNotExist, f"dataspace {definition.name} has no table {interest.table}")
         marks = await self._feeds.marks(dataspace)

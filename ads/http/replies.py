@@ -31,6 +31,10 @@ STATUS = {
     Error.DeadlineExceeded: 503,
     Error.RateLimited: 429,
 }
+HEADER_FOR: dict[Error | None, str] = {
+    Error.Unauthenticated: "WWW-Authenticate: Bearer\r\n",
+    Error.RateLimited: "Retry-After: 1\r\n",
+}
 
 
 class XmlResponse(web.StreamResponse):
@@ -39,7 +43,7 @@ class XmlResponse(web.StreamResponse):
     def __init__(self, reply: Reply, status: int | None = None, extra_header: str = "") -> None:
         super().__init__(status=status or (STATUS[reply.error] if reply.error else 200))
         self._reply = reply
-        self._extra_header = "WWW-Authenticate: Bearer\r\n" if reply.error is Error.Unauthenticated else extra_header
+        self._extra_header = HEADER_FOR.get(reply.error, extra_header)
         self._stays_open = False
 
     @property

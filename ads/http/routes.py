@@ -7,11 +7,12 @@ from functools import partial
 from aiohttp import hdrs, web
 
 from ads.http import console
-from ads.http.body import body_at_hand, read_body
+from ads.http.body import body_at_hand, pieces_of, read_body
 from ads.http.replies import XML, XmlResponse
 from ads.http.streams import Streams
 from ads.model import limits
 from ads.model.errors import Error, Refusal
+from ads.model.requests import Visit
 from ads.model.rights import Caller
 from ads.node import Node, Reply, refuse
 from ads.protocol.schemas import PUBLISHED, schema_text
@@ -31,6 +32,8 @@ class Routes:
             "/v1/request": (POST, self._request),
             "/v1/admin": (POST, self._admin),
             "/v1/watch": (("GET",), self._watch),
+            "/v1/backup": (("GET",), self._backup),
+            "/v1/restore": (POST, self._restore),
             "/metrics": (GET, self._metrics),
             **{path: (GET, handler) for path, handler in console.handlers().items()},
             "/healthz": (GET, self._health),
@@ -49,7 +52,8 @@ class Routes:
             key = _idempotency_key(request)
         except Exception as error:
             return self._refuse(request, "request", error, arrived)
-        return self._respond(request, await self._node.request(token, body, key, arrived))
+        visit = Visit(token, arrived, lambda: request.transport is None or self._streams.is_stopping)
+        return self._respond(request, await self._node.request(visit, body, key))
 
     async def _admin(self, request: web.BaseRequest) -> web.StreamResponse:
         arrived = time.monotonic()
@@ -68,7 +72,29 @@ class Routes:
         except Exception as error:
             return self._refuse(request, "watch", error, arrived, caller)
         self._node.counted(Reply(ready), "watch", arrived)
-        return await self._streams.send(request, ready, events)
+        return await self._streams.send(request, "text/event-stream", ready, events)
+
+    async def _backup(self, request: web.BaseRequest) -> web.StreamResponse:
+        arrived, caller = time.monotonic(), None
+        try:
+            caller = await self._node.identify(_token(request))
+            pieces, act = self._node.backup(caller, request.query.items())
+            first = await anext(pieces)
+        except Exception as error:
+            return self._refuse(request, "backup", error, arrived, caller)
+        self._node.audit.record(act, request.remote)
+        self._node.counted(Reply(first), "backup", arrived)
+        return await self._streams.send(request, "application/octet-stream", first, pieces)
+
+    async def _restore(self, request: web.BaseRequest) -> web.StreamResponse:
+        arrived, caller = time.monotonic(), None
+        try:
+            caller = await self._node.identify(_token(request))
+            body = pieces_of(request, self._node.limits.request_read_seconds)
+            reply = await self._node.restore(caller, request.query.items(), body)
+        except Exception as error:
+            return self._refuse(request, "restore", error, arrived, caller)
+        return self._respond(request, self._node.counted(reply, "restore", arrived))
 
     async def _metrics(self, request: web.BaseRequest) -> web.StreamResponse:
         arrived, caller = time.monotonic(), None

@@ -22,6 +22,9 @@ class DataspaceSpec(Struct, frozen=True):
     grants: dict[str, Rights] = {}
     schema: Schema | None = None
     listeners: dict[str, ListenerSpec] = {}
+    encrypted: bool | None = None
+    max_bytes: int | None = None
+    max_requests_per_second: int | None = None
 
 
 class ServiceSpec(Struct, frozen=True):
@@ -41,6 +44,15 @@ class Command(Struct, frozen=True):
     dataspaces: list[DataspaceSpec]
     services: list[ServiceSpec]
     data_types: list[str]
+
+
+class RestoreOptions(Struct, frozen=True):
+    only: Reference | None = None
+    """One of the backup's dataspaces, in place of all."""
+
+    new_name: str | None = None
+    instance_id: str | None = None
+    replace: bool = False
 
 
 class Service(Stored, frozen=True, kw_only=True):
@@ -74,6 +86,12 @@ class ListenerView(Struct, frozen=True):
     """Given unless it stands inside its dataspace."""
 
 
+class MoveView(Struct, frozen=True):
+    instance_id: str
+    items_copied: int
+    last_error: str | None
+
+
 class DataspaceView(Struct, frozen=True):
     """As much of a definition as the caller is shown."""
 
@@ -88,6 +106,14 @@ class DataspaceView(Struct, frozen=True):
     schema: Schema | None = None
     listeners: list[ListenerView] = []
     action: str | None = None
+    encrypted: bool = False
+    max_bytes: int = 0
+    used_bytes: int | None = None
+    max_requests_per_second: int = 0
+    move: MoveView | None = None
+
+    building: frozenset[tuple[str, str]] = frozenset()
+    """The tables and fields whose indexes are not whole yet."""
 
 
 class ServiceView(Struct, frozen=True):

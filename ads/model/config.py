@@ -1,4 +1,4 @@
-"""What the config file says."""
+"""How a node is set up."""
 
 from msgspec import Struct
 
@@ -18,6 +18,9 @@ class Config(Struct, frozen=True):
     system_instance: str
     dataspaces: list[DataspaceSpec] = []
     limits: Limits = Limits()
+
+    master_keys: list[bytes] = []
+    """From the environment, newest first."""
 
 
 DEFAULT_CONFIG = Config([InstanceConfig("main", "sqlite", "main", {"path": "main.db"})], "main")

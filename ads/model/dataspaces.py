@@ -3,12 +3,18 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ads.model.rights import Rights
 
 KEY_VALUE = "key-value"
 COLUMN = "column"
-DATA_TYPES = (KEY_VALUE, COLUMN)
+DOCUMENT = "document"
+DATA_TYPES = (KEY_VALUE, COLUMN, DOCUMENT)
+ITEM_TAGS = {KEY_VALUE: "entry", COLUMN: "row", DOCUMENT: "document"}
+
+NO_TABLE = ""
+"""Stands for a dataspace's entries or documents where a table's name is wanted."""
 
 
 def full_name(name: str, owner: str | None) -> str:
@@ -35,6 +41,8 @@ class Schema(Struct, frozen=True):
     major: int
     minor: int
     tables: dict[str, dict[str, Column]]
+    indexed_fields: frozenset[str] = frozenset()
+    json_schema: str | None = None
 
     @property
     def version(self) -> str:
@@ -67,6 +75,30 @@ class Listener(Struct, frozen=True):
     services: dict[str, Subscription]
 
 
+class Index(Struct, frozen=True):
+    number: int
+    """Begins its entries' keys. Never used twice in a dataspace."""
+
+    is_whole: bool
+
+
+class Move(Struct, frozen=True):
+    instance_id: str
+    last_error: str | None = None
+
+    handover: str | None = None
+    """Set for the cut-over, during which the definition cannot change."""
+
+
+class Staging(Struct, frozen=True):
+    """What a staged copy is for."""
+
+    handover: str
+
+    replaces: str | None
+    """The id of the dataspace that has the name."""
+
+
 class Stored(Struct, frozen=True, kw_only=True):
     """Whatever the catalogue keeps."""
 
@@ -82,23 +114,43 @@ class Definition(Stored, frozen=True, kw_only=True):
     owner: str | None
     data_type: str
 
-    state: Literal["pending", "active", "removed"] = "pending"
-    """Only an active one serves requests. The others are steps of a `create` or a `remove`."""
+    state: Literal["pending", "staged", "active", "removed"] = "pending"
+    """Other than active, these are steps of a `create`, of a move or restore, and of a `remove`."""
 
     schema: Schema | None = None
     grants: dict[str, Rights] = {}
     listeners: dict[str, Listener] = {}
     default_ttl_ms: int = 0
     delete_on_undeployment: bool = False
+    max_bytes: int = 0
+    max_requests_per_second: int = 0
+
+    wrapped_key: bytes = b""
+    """Empty unless it is encrypted."""
+
+    indexes: dict[str, dict[str, Index]] = {}
+    """By table and field."""
+
+    indexes_made: int = 0
 
     generation: int = 1
-    """Grows when data is dropped from the schema, so that a request under the old one cannot commit."""
+    """Grows with the schema or the ledger. The first write under a new one fences out all work under the old."""
 
     cells: dict[str, dict[str, str]] = {}
     """By table and column, the new name under which a retyped column is stored."""
 
     untidy_tables: frozenset[str] = frozenset()
-    """Tables that may still hold dropped rows or columns."""
+    """Tables whose items may still be stored as an earlier generation had them."""
+
+    is_clearing: bool = False
+    """Whether those may still hold dropped rows or columns."""
+
+    move: Move | None = None
+
+    moved_from: str | None = None
+    """The id that it had before its first move."""
+
+    staging: Staging | None = None
 
     set_by_admin: frozenset[str] = frozenset()
     """The parts that an admin call has changed. The config file leaves them alone."""
@@ -110,3 +162,20 @@ class Definition(Stored, frozen=True, kw_only=True):
     @property
     def tables(self) -> dict[str, dict[str, Column]]:
         return self.schema.tables if self.schema else {}
+
+    @property
+    def origin(self) -> str:
+        """The same before and after a move."""
+        return self.moved_from or self.id
+
+    @property
+    def is_cutting_over(self) -> bool:
+        return bool(self.move and self.move.handover)
+
+    def tidied(self) -> "Definition":
+        """As it is once every item is stored as it asks."""
+        indexes = {
+            table: {field: replace(index, is_whole=True) for field, index in by_field.items()}
+            for table, by_field in self.indexes.items()
+        }
+        return replace(self, indexes=indexes, untidy_tables=frozenset(), is_clearing=False)

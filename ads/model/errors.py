@@ -50,5 +50,13 @@ class Refusal(Exception):
         return Failure(self.error, self.message)
 
 
+class Damaged(Refusal):
+    """What is stored under a key fails authentication."""
+
+    def __init__(self, key: bytes) -> None:
+        super().__init__(Error.UnknownFatalError, "an encrypted value was altered in the backend, and cannot be read")
+        self.key = key
+
+
 class StartError(Exception):
     """The service cannot start as it is set up. The text tells the operator what to change."""

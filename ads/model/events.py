@@ -12,6 +12,7 @@ class EventGroup(Struct, gc=False):
     """Items that one operation changed."""
 
     operation: str
+    tag: str
     table: str | None
     service: str | None
     time_ms: int

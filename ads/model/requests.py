@@ -1,12 +1,14 @@
 """A data request, and the results that make up its reply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
 
 from ads.model.dataspaces import Reference
 from ads.model.errors import Failure
+from ads.model.json_values import StoredDocument
+from ads.model.queries import Group, Query
 
 Scalar = str | bytes
 
@@ -21,11 +23,12 @@ class Item(Struct, gc=False):
     key: str
 
     value: Any = None
-    """An entry's text or bytes. For a row, a dict by column name, where None removes or picks the column."""
+    """An entry's text or bytes, or a document's text. For a row, a dict by column, where None removes or picks it."""
 
     version: int = 0
     ttl_ms: int = 0
     counter: Counter | None = None
+    lease_ms: int | None = None
 
 
 class Range(Struct, frozen=True, gc=False):
@@ -52,6 +55,9 @@ class Operation(Struct, gc=False):
 
     has_counter: bool = False
 
+    query: Query | None = None
+    """For `query` and `take`, whose one part is then a range."""
+
 
 class Request(Struct, gc=False):
     dataspace: Reference
@@ -70,6 +76,18 @@ class Request(Struct, gc=False):
 
     served_by: tuple[str, str] = ("", "")
     """The dataspace's full name and its instance's id, once they are known."""
+
+
+class Visit(Struct, gc=False):
+    """How a request came."""
+
+    token: str
+
+    arrived: float
+    """On the monotonic clock."""
+
+    is_over: Callable[[], bool] = bool
+    """Whether the client has left, or the node is stopping."""
 
 
 class Idempotency(Struct, frozen=True, gc=False):
@@ -97,11 +115,18 @@ class OperationResult(Struct, array_like=True, gc=False):
     failed_items: int = 0
     failure: Failure | None = None
 
+    examined: int | None = None
+    """This and `more` are a query's."""
+
+    more: bool = False
+
 
 class Renderer(Protocol):
     """The engine renders as it goes, so that it knows the reply's true size before it commits."""
 
-    def render_items(self, outcomes: Sequence[Outcome], *, rows: bool, written: bool) -> bytes: ...
+    def render_items(self, outcomes: Sequence[Outcome], tag: str, *, written: bool) -> bytes: ...
+
+    def render_group(self, query: Query, group: Group) -> bytes: ...
 
     def render_range(
         self, span: Range, chunks: list[bytes], *, more: bool = False, count: int | None = None
@@ -110,10 +135,12 @@ class Renderer(Protocol):
     def render_failed_range(self, span: Range, failure: Failure, count: int | None = None) -> bytes: ...
 
 
-def size_of(value: Scalar | dict[str, Scalar | None] | None) -> int:
+def size_of(value: Scalar | dict[str, Scalar | None] | StoredDocument | None) -> int:
     """The bytes that count towards the value limits."""
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode())
     if isinstance(value, dict):
         return sum(map(size_of, value.values()))
+    if isinstance(value, list):
+        return size_of(value[0])
     return len(value) if value else 0

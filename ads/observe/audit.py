@@ -3,12 +3,13 @@
 import logging
 import os
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
-from ads.model.commands import Command
+from ads.model.commands import Command, DataspaceView, ServiceView
 from ads.model.dataspaces import full_name
 from ads.model.rights import Rights, letters
 
@@ -38,6 +39,9 @@ def subjects(command: Command) -> list[dict[str, object]]:
             "private": spec.reference.private,
             "instance": spec.instance_id,
             "schema": spec.schema and spec.schema.version,
+            "encrypted": spec.encrypted,
+            "max-bytes": spec.max_bytes,
+            "max-requests-per-second": spec.max_requests_per_second,
             "drop-data": spec.drop_data or None,
             "rights": {service: spelt(rights) for service, rights in spec.grants.items()} or None,
             "listeners": {key: listener.services for key, listener in spec.listeners.items()} or None,
@@ -55,6 +59,15 @@ def subjects(command: Command) -> list[dict[str, object]]:
         for spec in command.services
     ]
     return [{name: value for name, value in each.items() if value is not None} for each in found]
+
+
+def restored(views: Sequence[DataspaceView | ServiceView]) -> list[dict[str, object]]:
+    return [
+        {"service": view.service.name}
+        if isinstance(view, ServiceView)
+        else {"dataspace": full_name(view.name, view.owner), "instance": view.instance_id}
+        for view in views
+    ]
 
 
 class Audit:

@@ -9,6 +9,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ads.model.commands import DataspaceView
+from ads.model.dataspaces import full_name
 from ads.observe.tally import BOUNDS, Counts, Labels
 
 LABELS = ("dataspace", "backend", "operation", "result")
@@ -16,12 +18,18 @@ LABELS = ("dataspace", "backend", "operation", "result")
 
 class Snapshot(Collector):
     def __init__(
-        self, workers: list[bytes], dataspaces: Container[str], backends: dict[str, bool], wanted: list[str]
+        self,
+        workers: list[bytes],
+        dataspaces: Container[str],
+        backends: dict[str, bool],
+        quotas: list[DataspaceView],
+        wanted: list[str],
     ) -> None:
         """`wanted` names the metrics to show, or is empty for all."""
         self._workers = [msgspec.msgpack.decode(each, type=Counts) for each in workers]
         self._dataspaces = dataspaces
         self._backends = backends
+        self._quotas = quotas
         self._wanted = wanted
 
     def render(self) -> bytes:
@@ -71,6 +79,19 @@ class Snapshot(Collector):
             metric.add_metric([backend], is_up)
         return metric
 
+    def _quota_gauge(self, name: str, text: str, field: str) -> Metric:
+        metric = GaugeMetricFamily(name, text, labels=["dataspace"])
+        for view in self._quotas:
+            if (value := getattr(view, field)) is not None:
+                metric.add_metric([full_name(view.name, view.owner)], value)
+        return metric
+
+    def _used(self, name: str) -> Metric:
+        return self._quota_gauge(name, "What counts towards a dataspace's max-bytes.", "used_bytes")
+
+    def _allowed(self, name: str) -> Metric:
+        return self._quota_gauge(name, "A dataspace's max-bytes.", "max_bytes")
+
 
 def _counter(name: str, text: str, labels: tuple[str, ...], totals: dict[tuple[str, ...], float]) -> Metric:
     metric = CounterMetricFamily(name, text, labels=labels)
@@ -84,5 +105,7 @@ METRICS = {
     "ads_request_seconds_total": Snapshot._seconds,
     "ads_request_duration_seconds": Snapshot._durations,
     "ads_deliveries_total": Snapshot._deliveries,
+    "ads_used_bytes": Snapshot._used,
+    "ads_max_bytes": Snapshot._allowed,
     "ads_backend_up": Snapshot._health,
 }

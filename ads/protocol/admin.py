@@ -34,6 +34,7 @@ FUNCTIONS = {
     "create": Takes("dataspace", DEFINING),
     "remove": Takes("dataspace", NAMING),
     "authorize": Takes("dataspace", NAMING | {"authorizations"}),
+    "move": Takes("dataspace", NAMING | {"instance-id"}),
     "get-dataspace-schema": Takes("dataspace", NAMING),
     "get-dataspaces": Takes("space-type", frozenset(("name",)), as_filter=True),
     "get-dataspace-types": Takes(),
@@ -67,6 +68,8 @@ def read_command(root: Element, limits: Limits) -> Command:
         raise invalid(root, f"{function} takes exactly one {takes.tag}")
     if function == "authorize" and root.find("dataspace/authorizations") is None:
         raise invalid(root[0], "authorize needs authorizations")
+    if function == "move" and "instance-id" not in root[0].attrib:
+        raise invalid(root[0], "move needs the instance-id to move to")
     if function == "revoke-token" and ("token-id" in root[0].attrib) == flag(root[0].get("all")):
         raise invalid(root[0], 'revoke-token takes either token-id or all="true"')
     return Command(

@@ -32,12 +32,16 @@ def data_type(text: str) -> str:
     return KEY_VALUE if lower == "keyval" else lower
 
 
+def is_name_character(character: str) -> bool:
+    category = unicodedata.category(character)
+    return category[0] in "LM" or category == "Nd" or character in "_-."
+
+
 def checked_name(element: Element, name: NameT) -> NameT:
     """The XSD checks the ASCII characters of a name; this checks the others."""
     if name and not name.isascii():
         for character in name:
-            category = unicodedata.category(character)
-            if not (character.isascii() or category[0] in "LM" or category == "Nd"):
+            if not is_name_character(character):
                 raise invalid(element, f"the name {name!r} holds U+{ord(character):04X}; a name is {NAME_HINT}")
     return name
 

@@ -4,13 +4,14 @@ from decimal import Decimal
 
 from ads.model import limits
 from ads.model.commands import DataspaceSpec, DataspaceView
-from ads.model.dataspaces import Column, Schema
+from ads.model.dataspaces import NO_TABLE, Column, Schema
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Rights, parse_mask
-from ads.protocol.attributes import checked_name, flag, milliseconds, optional_flag, reference
+from ads.protocol.attributes import checked_name, flag, milliseconds, optional_flag, optional_int, reference
 from ads.protocol.documents import Element, invalid
+from ads.protocol.json_texts import read_json_schema
 from ads.protocol.listeners import read_nested_listeners, render_listener
-from ads.protocol.markup import element
+from ads.protocol.markup import element, escape_text
 
 NAMING = frozenset(("name", "owner", "private", "data-type"))
 DEFINING = NAMING | {
@@ -18,6 +19,8 @@ DEFINING = NAMING | {
     "default-ttl",
     "delete-on-undeployment",
     "encrypted",
+    "max-bytes",
+    "max-requests-per-second",
     "drop-data",
     "authorizations",
     "schema",
@@ -27,8 +30,6 @@ DEFINING = NAMING | {
 
 def read_dataspace(node: Element) -> DataspaceSpec:
     attributes = dict(node.items())
-    if flag(attributes.get("encrypted")):
-        raise Refusal(Error.OperationNotSupported, "this ADS cannot encrypt a dataspace", node.sourceline)
     ttl = attributes.get("default-ttl")
     schema = node.find("schema")
     return DataspaceSpec(
@@ -40,6 +41,9 @@ def read_dataspace(node: Element) -> DataspaceSpec:
         _read_grants(node),
         None if schema is None else _read_schema(schema),
         read_nested_listeners(node),
+        optional_flag(attributes.get("encrypted")),
+        optional_int(attributes.get("max-bytes")),
+        optional_int(attributes.get("max-requests-per-second")),
     )
 
 
@@ -55,7 +59,7 @@ def _read_grants(dataspace: Element) -> dict[str, Rights]:
 
 def _read_schema(schema: Element) -> Schema:
     tables: dict[str, dict[str, Column]] = {}
-    for table in schema:
+    for table in schema.iterchildren("table"):
         if len(table) > limits.TABLE_COLUMNS:
             raise Refusal(
                 Error.LimitExceeded, f"a table has at most {limits.TABLE_COLUMNS:,} columns", table.sourceline
@@ -63,9 +67,21 @@ def _read_schema(schema: Element) -> Schema:
         columns: dict[str, Column] = {}
         for column in table:
             columns[_new_name(column, columns)] = Column(column.get("type", "string"), flag(column.get("indexed")))
+        _check_index_count(table, sum(column.indexed for column in columns.values()))
         tables[_new_name(table, tables)] = columns
+    fields = frozenset(index.attrib["field"] for index in schema.iterchildren("index"))
+    _check_index_count(schema, len(fields))
+    rules = [read_json_schema(node) for node in schema.iterchildren("json-schema")]
+    if len(rules) > 1:
+        raise invalid(schema, "a schema holds one json-schema at most")
     major, minor = int(schema.get("version-major", "1")), int(schema.get("version-minor", "0"))
-    return Schema(schema.get("schema-id"), major, minor, tables)
+    return Schema(schema.get("schema-id"), major, minor, tables, fields, *rules)
+
+
+def _check_index_count(node: Element, count: int) -> None:
+    if count > limits.TABLE_INDEXES:
+        message = f"a table or a document dataspace has at most {limits.TABLE_INDEXES} indexes"
+        raise Refusal(Error.LimitExceeded, message, node.sourceline)
 
 
 def _new_name(node: Element, taken: dict[str, Column] | dict[str, dict[str, Column]]) -> str:
@@ -80,7 +96,7 @@ def render_dataspace(view: DataspaceView) -> str:
     if view.grants is not None:
         content += element("authorizations", {}, "".join(map(_render_grant, sorted(view.grants.items()))))
     if view.schema:
-        content += _render_schema(view.schema)
+        content += _render_schema(view.schema, view.building)
     if view.listeners:
         content += element("listeners", {}, "".join(map(render_listener, view.listeners)))
     attributes = {
@@ -91,6 +107,13 @@ def render_dataspace(view: DataspaceView) -> str:
         "instance-id": view.instance_id,
         "default-ttl": Decimal(view.default_ttl_ms) / 1000 or None,
         "delete-on-undeployment": view.delete_on_undeployment or None,
+        "encrypted": view.encrypted or None,
+        "max-bytes": view.max_bytes or None,
+        "used-bytes": view.used_bytes,
+        "max-requests-per-second": view.max_requests_per_second or None,
+        "moving-to": view.move and view.move.instance_id,
+        "progress": view.move and view.move.items_copied,
+        "move-error": view.move and view.move.last_error,
         "available": None if view.available else False,
         "action": view.action,
     }
@@ -104,17 +127,18 @@ def _render_grant(grant: tuple[str, Rights]) -> str:
     return element("authorization", {"service-category": category, "service-name": name, **masks})
 
 
-def _render_schema(schema: Schema) -> str:
-    tables = "".join(
-        element(
-            "table",
-            {"name": table},
-            "".join(
-                element("column", {"name": name, "type": column.type, "indexed": column.indexed or None})
-                for name, column in columns.items()
-            ),
-        )
+def _render_schema(schema: Schema, building: frozenset[tuple[str, str]]) -> str:
+    def render_column(table: str, name: str, column: Column) -> str:
+        index = {"indexed": column.indexed or None, "building": (table, name) in building or None}
+        return element("column", {"name": name, "type": column.type, **index})
+
+    content = [
+        element("table", {"name": table}, "".join(render_column(table, *column) for column in columns.items()))
         for table, columns in schema.tables.items()
-    )
+    ]
+    if schema.json_schema:
+        content.append(element("json-schema", {}, escape_text(schema.json_schema)))
+    for field in sorted(schema.indexed_fields):
+        content.append(element("index", {"field": field, "building": (NO_TABLE, field) in building or None}))
     attributes = {"schema-id": schema.id, "version-major": schema.major, "version-minor": schema.minor}
-    return element("schema", attributes, tables)
+    return element("schema", attributes, "".join(content))

@@ -38,9 +38,11 @@ HINTS = {
     ),
     **dict.fromkeys(("service name", "category", "service-category", "service-name"), SERVICE_HINT),
     **dict.fromkeys(("data-crud", "schema-crud", "dataspace-crud"), RIGHTS_HINT),
-    **dict.fromkeys(("data-type", "space-type name"), "key-value or column"),
+    **dict.fromkeys(("data-type", "space-type name"), "key-value, column or document"),
     **dict.fromkeys(("version", "limit"), "a positive integer"),
     **dict.fromkeys(("by", "min", "max"), "an integer"),
+    **dict.fromkeys(("max-bytes", "max-requests-per-second"), "a whole number in plain digits, or 0 for no limit"),
+    **dict.fromkeys(("wait", "lease"), "a number of seconds"),
     "owner": "a service, written Category.Name",
     "key": "at least one character",
     "ttl": "a positive number of seconds, up to a hundred years",
@@ -117,7 +119,7 @@ def validate(root: Element, schema_name: str, root_name: str, limits: Limits) ->
 
 
 def check_depth(root: Element, limits: Limits) -> None:
-    """Only an invalid request or an unknown operation can be deep, so only those pay for this."""
+    """Only an invalid request, a query or an unknown operation can be deep, so only those pay for this."""
     if deepest := root.xpath("/*" * (limits.request_depth + 1)):
         raise _too_deep(limits, deepest[0].sourceline)
 

@@ -1,5 +1,6 @@
 """Writes text into XML so that any parser reads it back exactly."""
 
+import base64
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -31,6 +32,17 @@ def escape(text: str) -> str:
     return text
 
 
+def escape_text(text: str) -> str:
+    """For an element's text, where quotes can stay as JSON has them."""
+    if "&" in text or "<" in text or ">" in text or "\n" in text or "\r" in text:
+        return escape(text).replace("&quot;", '"')
+    return text
+
+
+def to_base64(value: bytes) -> str:
+    return base64.b64encode(value).decode()
+
+
 def attributes(values: Mapping[str, object]) -> str:
     """Those that are None are left out."""
     return "".join(f' {name}="{_text(value)}"' for name, value in values.items() if value is not None)
@@ -48,7 +60,7 @@ def element(tag: str, values: Mapping[str, object], content: str = "") -> str:
 
 def failed_element(tag: str, rendered_attributes: str, failure: Failure) -> str:
     # A message may quote a header or a broken body.
-    message = escape(NOT_XML.sub("\ufffd", failure.message)).replace("&quot;", '"')
+    message = escape_text(NOT_XML.sub("\ufffd", failure.message))
     return f'<{tag}{rendered_attributes} error-code="{failure.error:d}" error="{failure.error.name}">{message}</{tag}>'
 
 

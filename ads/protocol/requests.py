@@ -4,14 +4,17 @@ import base64
 
 from ads.model import limits
 from ads.model.column_types import XML_SPACE
-from ads.model.dataspaces import COLUMN, KEY_VALUE
+from ads.model.dataspaces import COLUMN, DOCUMENT, KEY_VALUE
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Request, Scalar, size_of
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, reference
 from ads.protocol.documents import Element, check_depth, invalid, validate
+from ads.protocol.json_texts import read_object
+from ads.protocol.queries import read_query
 
 WRITES = frozenset(("add", "put", "set"))
 WITH_ITEMS = WRITES | {"get", "delete"}
+RANGE_TYPES = {"row-range": COLUMN, "document-range": DOCUMENT}
 
 # A character takes at most four bytes, so anything shorter than this needs no measuring.
 SURELY_SHORT_KEY = limits.KEY_BYTES // 4
@@ -33,20 +36,23 @@ def read_request(root: Element, bounds: limits.Limits, idempotency: Idempotency 
         int(attributes["deadline-ms"]) if "deadline-ms" in attributes else None,
         idempotency,
     )
-    all_known = True
+    is_shallow = False
     for element in root:
-        request.operations.append(operation := _operation(element, request))
-        all_known = all_known and operation.name in WITH_ITEMS
-    if not all_known:
-        check_depth(root, bounds)
+        if not is_shallow and element.tag not in WITH_ITEMS:
+            check_depth(root, bounds)
+            is_shallow = True
+        request.operations.append(_operation(element, request, bounds.request_depth))
     if request.atomic or idempotency:
         _check_whole(request, root)
     return request
 
 
-def _operation(element: Element, request: Request) -> Operation:
+def _operation(element: Element, request: Request, depth_limit: int) -> Operation:
     name = str(element.tag)
     if name not in WITH_ITEMS:
+        if name in ("query", "take"):
+            table, query = checked_name(element, element.get("table")), read_query(element, depth_limit)
+            return Operation(name, table, element.sourceline, [_range(element, name)], query=query)
         if name.startswith("ADS-"):
             raise invalid(element, f"{name[:40]} cannot stand inside a request")
         return Operation(name, None, element.sourceline, [])
@@ -61,8 +67,11 @@ def _operation(element: Element, request: Request) -> Operation:
         elif tag == "row":
             request.item_types.add(COLUMN)
             item = _row(child, name, request)
+        elif tag == "document":
+            request.item_types.add(DOCUMENT)
+            item = _document(child, name, request, depth_limit)
         else:
-            request.item_types.add(COLUMN if tag == "row-range" else KEY_VALUE)
+            request.item_types.add(RANGE_TYPES.get(str(tag), KEY_VALUE))
             operation.parts.append(_range(child, name))
             items = []
             continue
@@ -165,15 +174,27 @@ def _row(element: Element, operation: str, request: Request) -> Item:
     return item
 
 
+def _document(element: Element, operation: str, request: Request, depth_limit: int) -> Item:
+    attributes = dict(element.items())
+    item = _item(element, attributes, request)
+    if "lease" in attributes:
+        if operation != "set":
+            raise invalid(element, "lease goes with set; put ends a lease")
+        item.lease_ms = milliseconds(attributes["lease"])
+    if operation in WRITES:
+        _check_size(element, element.text or "")
+        item.value = read_object(element, depth_limit, default="{}" if "lease" in attributes else "")
+    return item
+
+
 def _picks(element: Element) -> dict[str, None]:
     return {checked_name(column, column.attrib["cn"]): None for column in element.iterchildren("col")}
 
 
 def _range(element: Element, operation: str) -> Range:
     attributes = dict(element.items())
-    only = [
-        Item(check_key(child, child.attrib["key"]), _picks(child)) for child in element.iterchildren("entry", "row")
-    ]
+    named = element.iterchildren("entry", "row", "document")
+    only = [Item(check_key(child, child.attrib["key"]), _picks(child)) for child in named]
     prefix, after, _ = (check_key(element, attributes.get(name, "")) for name in ("key", "after", "before"))
     # No key is empty, so after="" bounds nothing.
     bounded = prefix or after or "before" in attributes or only
@@ -200,7 +221,7 @@ def check_key(element: Element, key: str, suffix: int = 0) -> str:
 
 def _check_size(element: Element, value: Scalar | dict[str, Scalar | None]) -> None:
     if size_of(value) > limits.VALUE_BYTES:
-        raise Refusal(Error.LimitExceeded, "a value or row holds at most 4 MiB", element.sourceline)
+        raise Refusal(Error.LimitExceeded, "a value, row or document holds at most 4 MiB", element.sourceline)
 
 
 def _check_whole(request: Request, root: Element) -> None:

@@ -1,12 +1,13 @@
 """Writes an ADS-response."""
 
-import base64
 from collections.abc import Sequence
 
 from ads.model.dataspaces import Definition
 from ads.model.errors import Failure
+from ads.model.json_values import parts_of
 from ads.model.requests import OperationResult, Outcome, Range, Scalar
-from ads.protocol.markup import DECLARATION, attributes, escape, failed_element, timestamp
+from ads.protocol.markup import DECLARATION, attributes, escape, escape_text, failed_element, timestamp, to_base64
+from ads.protocol.queries import render_group
 
 
 def render_response(definition: Definition, results: list[OperationResult], conversation_id: str | None) -> bytes:
@@ -22,14 +23,18 @@ def render_response(definition: Definition, results: list[OperationResult], conv
         if result.failure:
             parts.append(failed_element(result.name, table, result.failure).encode())
         else:
+            if result.examined is not None:
+                table += attributes({"examined": result.examined, "more": result.more or None})
             parts += (f"<{result.name}{table}>".encode(), *result.chunks, f"</{result.name}>".encode())
     parts.append(b"</ADS-response>\n")
     return b"".join(parts)
 
 
 class XmlRenderer:
-    def render_items(self, outcomes: Sequence[Outcome], *, rows: bool, written: bool) -> bytes:
-        tag = "row" if rows else "entry"
+    render_group = staticmethod(render_group)
+
+    def render_items(self, outcomes: Sequence[Outcome], tag: str, *, written: bool) -> bytes:
+        entries = tag == "entry"
         success = ' success="true"' if written else ""
         parts = []
         for outcome in outcomes:
@@ -39,16 +44,18 @@ class XmlRenderer:
                 parts.append(failed_element(tag, f' key="{key}"{version}', outcome.failure))
                 continue
             expires = f' expires="{timestamp(outcome.expires)}"' if outcome.expires and not written else ""
-            if type(value) is str:
+            if entries and type(value) is str:
                 parts.append(
                     f'<entry key="{key}"{success} value="{escape(value)}" version="{outcome.version}"{expires}/>'
                 )
             elif value is None:
                 parts.append(f'<{tag} key="{key}"{success} version="{outcome.version}"{expires}/>')
-            elif rows:
+            elif tag == "document":
+                parts.append(_document(key, outcome, expires))
+            elif tag == "row":
                 parts.append(f'<row key="{key}" version="{outcome.version}"{expires}>{_columns(value)}</row>')
             else:
-                text = f'value="{_base64(value)}" encoding="base64"'
+                text = f'value="{to_base64(value)}" encoding="base64"'
                 parts.append(f'<entry key="{key}" {text} version="{outcome.version}"{expires}/>')
         return "".join(parts).encode()
 
@@ -72,11 +79,15 @@ def _columns(columns: dict[str, Scalar]) -> str:
         [
             f'<col cn="{name}">{escape(value)}</col>'
             if isinstance(value, str)
-            else f'<col cn="{name}" encoding="base64">{_base64(value)}</col>'
+            else f'<col cn="{name}" encoding="base64">{to_base64(value)}</col>'
             for name, value in columns.items()
         ]
     )
 
 
-def _base64(value: bytes) -> str:
-    return base64.b64encode(value).decode()
+def _document(key: str, outcome: Outcome, expires: str) -> str:
+    text, attempts, lease_end = parts_of(outcome.value)
+    lease = f' attempts="{attempts}"' if attempts else ""
+    if lease_end:
+        lease += f' leased-until="{timestamp(lease_end)}"'
+    return f'<document key="{key}" version="{outcome.version}"{expires}{lease}>{escape_text(text)}</document>'

@@ -13,7 +13,9 @@ from ads.catalog.catalog import Catalog
 from ads.model.config import Config, InstanceConfig
 from ads.model.errors import Refusal, StartError
 from ads.protocol.config import load_config
+from ads.serve import master_keys
 from ads.storage.instance import Instance
+from ads.storage.keyring import Keyring
 
 
 class Finding(Struct):
@@ -22,7 +24,7 @@ class Finding(Struct):
 
 
 def check_config(file: Path, data_dir: Path) -> list[Finding]:
-    config = load_config(file)
+    config = replace(load_config(file), master_keys=master_keys.from_environment())
     logging.getLogger("ads").addHandler(logging.NullHandler())
 
     async def check_all(scratch: Path) -> list[Finding]:
@@ -53,7 +55,9 @@ async def _check_dataspaces(config: Config, scratch: Path) -> Finding:
         for n, each in enumerate(config.instances)
     ]
     try:
-        await Startup(Catalog(stand_ins, config.system_instance), config.dataspaces).begin()
+        await Startup(
+            Catalog(stand_ins, config.system_instance, Keyring(config.master_keys)), config.dataspaces
+        ).begin()
     except StartError as error:
         finding.problem = str(error)
     for instance in stand_ins:

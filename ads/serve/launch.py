@@ -5,10 +5,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ads.model.config import DEFAULT_CONFIG
 from ads.model.errors import StartError
 from ads.protocol.config import load_config
-from ads.serve import admin_token
+from ads.serve import admin_token, master_keys
 from ads.serve.address import Address
 from ads.serve.supervisor import supervise
 from ads.serve.worker import Setup, work
@@ -24,6 +26,7 @@ FIRST_STEPS = {
 
 def launch(config_file: Path | None, data_dir: Path, address: Address, workers: int) -> None:
     config = load_config(config_file) if config_file else DEFAULT_CONFIG
+    config = replace(config, master_keys=master_keys.from_environment())
     listeners = address.bind(workers)
     data_dir = data_dir.absolute()
     token, token_file = admin_token.from_environment(), None

@@ -4,14 +4,20 @@ import msgspec
 
 from plugdb import Record, pack
 
+REPLY = "reply"
+"""In place of an operation: a reply was stored. No listener hears of it, but a copy under way needs to."""
 
-class Changes(msgspec.Struct, array_like=True, gc=False):
+
+class Changes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """What one request, or one slice of a large one, changed."""
 
     service: str
 
     items: list[tuple[str, bytes, Record]]
     """The operation, the stored key and the new record; where nothing was written, only the version."""
+
+    time_ms: int = 0
+    """Given where a move has carried it over from an older entry."""
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):

@@ -1,12 +1,12 @@
-"""A configured backend, as the rest of ADS calls it: with a timeout, and failing in the protocol's terms."""
+"""A configured backend, as ADS calls it: with a timeout and encryption, and failing in the protocol's terms."""
 
 import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import plugdb
 from ads.model.config import InstanceConfig
@@ -16,15 +16,22 @@ from ads.storage import layout
 from plugdb import Commit, LogPage, Page, Record
 from plugdb.registry import find_plugin
 
+if TYPE_CHECKING:
+    from ads.storage.cipher import Cipher
+
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 READ_BYTES = 4 * MIB
 PAGE_ROWS = 1024
 COMPLAIN_EVERY_SECONDS = 10
+CIPHERS_KEPT = 10_000
 
 
 class Instance:
+    key_of: Callable[[str], bytes]
+    """Gives an encrypted space's key. Set by whoever holds the definitions."""
+
     def __init__(self, config: InstanceConfig, data_dir: Path) -> None:
         self.id = config.id
         self.name = config.name
@@ -39,6 +46,7 @@ class Instance:
         """By space, what to call when this process has appended to its log."""
         self.is_open = False
         self._quiet_until = 0.0
+        self._cipher_of = lru_cache(CIPHERS_KEPT)(self._new_cipher)
 
     async def open(self) -> None:
         """Raises StartError where waiting will not help, and otherwise Unavailable."""
@@ -73,8 +81,22 @@ class Instance:
             self.is_open = False
             await self._backend.close()
 
+    def check_key(self, space: str) -> None:
+        """Refuses if the space is encrypted and its master key is not at hand."""
+        self._cipher_of(space)
+
+    def _new_cipher(self, space: str) -> "Cipher | None":
+        if not space.endswith(layout.ENCRYPTED):
+            return None
+        from ads.storage.cipher import Cipher
+
+        return Cipher(self.key_of(space), space)
+
     async def read(self, space: str, keys: Sequence[bytes], *, values: bool) -> list[Record | None]:
-        return await self._call(lambda: self._backend.read(space, keys, values=values, budget=READ_BYTES))
+        records = await self._call(lambda: self._backend.read(space, keys, values=values, budget=READ_BYTES))
+        if values and (cipher := self._cipher_of(space)):
+            return [record and cipher.open_record(key, record) for key, record in zip(keys, records, strict=False)]
+        return records
 
     async def stamps(self, space: str, *keys: bytes) -> dict[bytes, int]:
         """In the shape of a commit's checks."""
@@ -82,11 +104,14 @@ class Instance:
         return {key: record.stamp if record else 0 for key, record in zip(keys, records, strict=True)}
 
     async def scan(self, space: str, start: bytes, stop: bytes, *, reverse: bool, limit: int, values: bool) -> Page:
-        return await self._call(
+        page = await self._call(
             lambda: self._backend.scan(
                 space, start, stop, reverse=reverse, limit=limit, values=values, budget=READ_BYTES
             )
         )
+        if values and (cipher := self._cipher_of(space)):
+            return Page([(key, cipher.open_record(key, record)) for key, record in page.rows], page.more)
+        return page
 
     async def pages(self, space: str, prefix: bytes, *, values: bool) -> AsyncIterator[list[tuple[bytes, Record]]]:
         """Every record under a prefix."""
@@ -103,12 +128,20 @@ class Instance:
     async def commit(self, space: str, commit: Commit) -> None:
         """Raises plugdb.Conflict if a check fails."""
         on_doubt = Error.OutcomeUnknown if commit.writes or commit.log else Error.Unavailable
+        # A guard needs no key, so a dataspace can be removed without one.
+        if (commit.log or commit.writes.keys() != {layout.GUARD}) and (cipher := self._cipher_of(space)):
+            commit = cipher.seal_commit(commit)
         await self._call(lambda: self._backend.commit(space, commit), on_doubt)
         if commit.log and (tell := self.on_logged.get(space)):
             tell()
 
     async def read_log(self, space: str, after: int, limit: int = PAGE_ROWS, budget: int = READ_BYTES) -> LogPage:
-        return await self._call(lambda: self._backend.read_log(space, after, limit=limit, budget=budget))
+        page = await self._call(lambda: self._backend.read_log(space, after, limit=limit, budget=budget))
+        if page.entries and (cipher := self._cipher_of(space)):
+            return LogPage(
+                [(at, cipher.open(layout.LOG, entry)) for at, entry in page.entries], page.head, page.trimmed
+            )
+        return page
 
     async def log_heads(self, spaces: Sequence[str]) -> dict[str, int]:
         heads: list[int] = []

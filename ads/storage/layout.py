@@ -1,6 +1,7 @@
 """Which record lives under which key. Changing any of this needs a new FORMAT and a migration."""
 
 import hashlib
+import secrets
 import time
 
 FORMAT = 1
@@ -13,25 +14,48 @@ LEADER_KEY = b"leader"
 
 # The keys of a dataspace's own space. Clients' keys only ever follow ENTRIES or a table's prefix.
 GUARD = b"guard"
-"""Its stamp is the definition's generation. Every commit checks it, and `remove` deletes it first."""
+"""Its stamp is the oldest generation that may use the space. Every commit checks it, and `remove` deletes it first."""
 FLOOR = b"floor"
 """Its stamp is at least the last version of every deleted item that has no tombstone."""
-TIDIED = b"tidied"
-"""Its stamp is the last generation whose dropped rows and columns are all gone."""
+USAGE = b"usage"
+"""In place of an expiry, it has the sum of the sizes in the ledger."""
+RATE = b"rate"
+"""In place of an expiry, it has the microsecond up to which the request quota is spent."""
 ENTRIES = b"e/"
 ROWS = b"r/"
 TOMBSTONES = b"t/"
 """Followed by an item's key. The stamp is the version at which the item was deleted."""
+LEDGER = b"l/"
+"""Followed by an item's key. The value is its counted size, and how each of its index entries begins."""
+INDEXES = b"n/"
+"""Followed by the index's number, the head of a value, and the client's key."""
 REPLIES = b"i/"
 WRITERS = b"w/"
 EXPIRIES = b"x/"
 """Followed by a time and a digest. The value is the key of the item or reply that expires then."""
 DELIVERIES = b"deliveries"
 """How far each subscription has come."""
+LOG = b""
+"""What the log's entries are bound to in place of a key, if they are encrypted."""
+
+ENCRYPTED = "x"
+"""Ends the id of an encrypted dataspace, so that not even a node without its definition can write in the clear."""
 
 
-def table_prefix(table: str) -> bytes:
-    return ROWS + table.encode() + b"/"
+def new_space(*, encrypted: bool, after: str = "") -> str:
+    """Begins with the time, so that a dataspace's cursors go on growing when a new space takes over from `after`."""
+    time_ms = max(now_ms(), int(after[:12] or "0", 16) + 1)
+    return f"{time_ms:012x}{secrets.token_hex(6)}{ENCRYPTED * encrypted}"
+
+
+def table_prefix(table: str | None) -> bytes:
+    """Entries and documents are in no table."""
+    return ROWS + table.encode() + b"/" if table else ENTRIES
+
+
+def prefix_of(key: bytes) -> bytes:
+    """What comes before the client's key."""
+    return key[: key.index(b"/", len(ROWS)) + 1] if key.startswith(ROWS) else ENTRIES
 
 
 def reply_key(service: str, idempotency_key: bytes) -> bytes:
@@ -55,7 +79,8 @@ def expiry_key(key: bytes, expires: int) -> bytes:
 
 
 def successor(prefix: bytes) -> bytes:
-    """The first key after all that have the prefix. UTF-8 never ends in 0xFF, so nothing carries."""
+    """The first key after all that have the prefix."""
+    prefix = prefix.rstrip(b"\xff")
     return prefix[:-1] + bytes([prefix[-1] + 1])
 
 

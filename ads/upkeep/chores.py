@@ -30,7 +30,6 @@ class Chores:
     async def do(self, dataspace: Dataspace, log_head: int, deliveries: Deliveries | None) -> bool:
         """Takes a turn at whatever is due. Returns True if some of that is left."""
         definition, now = dataspace.definition, layout.now_ms()
-        # A stored reply can come with no change, and so with no entry in the log.
         if log_head != self._head or now >= self._recheck_at:
             if now >= self._recheck_at:
                 await sweeper.remove_old_marks(self._lanes.instance, definition.id)

@@ -18,6 +18,7 @@ from ads.storage import layout
 from ads.upkeep import sweeper
 from ads.upkeep.chores import Chores
 from ads.upkeep.leadership import Leadership
+from ads.upkeep.rework import Reworks
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +27,16 @@ ROUND_SECONDS_PER_DATASPACE = 0.003
 CATALOG_LOG_SECONDS = 600
 STOP_SECONDS = 2
 
+Duty = Callable[[], Awaitable[float]]
+"""Says how long to pause before its next turn."""
+
 
 class Steward:
-    def __init__(self, outbox: Outbox, home: Mirror, lanes: AllLanes, limits: Limits) -> None:
+    def __init__(self, outbox: Outbox, home: Mirror, lanes: AllLanes, reworks: Reworks, limits: Limits) -> None:
         self._outbox = outbox
         self._home = home
         self._lanes = lanes
+        self._reworks = reworks
         self._limits = limits
         self._leadership = Leadership(home.instance)
         self._task: asyncio.Task[None] | None = None
@@ -44,8 +49,8 @@ class Steward:
         self._changes = -1
         self._catalog_head, self._catalog_due = 0, 0.0
 
-    def start(self) -> None:
-        self._task = asyncio.create_task(self._run())
+    def start(self, *further_duties: Duty) -> None:
+        self._task = asyncio.create_task(self._run(self._follow_catalog, self._do_chores, *further_duties))
 
     async def stop(self) -> None:
         if self._task:
@@ -56,22 +61,21 @@ class Steward:
                     await self._end_deliveries(set(self._deliveries), save=True)
                     await self._leadership.resign()
 
-    async def _run(self) -> None:
+    async def _run(self, *duties: Duty) -> None:
         while True:
             term_end = await self._leadership.win()
             async with asyncio.TaskGroup() as group:
-                jobs = [group.create_task(self._repeat(job)) for job in (self._follow_catalog, self._do_chores)]
+                jobs = [group.create_task(self._repeat(duty)) for duty in duties]
                 await self._leadership.keep(term_end)
                 for job in jobs:
                     job.cancel()
             await self._end_deliveries(set(self._deliveries), save=False)
             self._forget()
 
-    async def _repeat(self, job: Callable[[], Awaitable[float]]) -> None:
-        """The job says how long to pause."""
+    async def _repeat(self, duty: Duty) -> None:
         while True:
             try:
-                pause = await job()
+                pause = await duty()
             except Exception as error:
                 if not isinstance(error, Refusal):
                     log.exception("background work on instance %s failed unexpectedly", self._home.instance.id)
@@ -83,14 +87,22 @@ class Steward:
         await catalog.catch_up(self._home, CATALOG_AGE_SECONDS)
         if self._changes != (changes := catalog.changes(self._home)):
             self._changes, self._dataspaces = changes, catalog.active_on(self._home)
-            listened_to = {key: each for key, each in self._dataspaces.items() if each.definition.listeners}
+            listened_to = {
+                key: each
+                for key, each in self._dataspaces.items()
+                if each.definition.listeners and not each.definition.is_cutting_over
+            }
             for key, dataspace in listened_to.items():
                 if key in self._deliveries:
                     self._deliveries[key].follow(dataspace)
                 else:
                     self._deliveries[key] = Deliveries(self._outbox, dataspace)
-            await self._end_deliveries(self._deliveries.keys() - listened_to.keys(), save=False)
+            await self._end_deliveries(self._deliveries.keys() - listened_to.keys(), save=True)
         return CATALOG_AGE_SECONDS
+
+    async def end_deliveries_of(self, key: str) -> None:
+        """For a cut-over, which needs to know how far they came."""
+        await self._end_deliveries(self._deliveries.keys() & {key}, save=True)
 
     async def _end_deliveries(self, keys: set[str], *, save: bool) -> None:
         await asyncio.gather(*(self._deliveries.pop(key).stop(save=save) for key in keys))
@@ -104,6 +116,8 @@ class Steward:
         unfinished = False
         for count, (key, chores) in enumerate(self._chores.items(), 1):
             if dataspace := self._dataspaces.get(key):
+                if dataspace.definition.untidy_tables:
+                    self._reworks.start(dataspace)
                 with suppress(Refusal):
                     unfinished |= await chores.do(dataspace, heads[key], self._deliveries.get(key))
             if count % 50 == 0:

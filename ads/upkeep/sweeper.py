@@ -5,6 +5,7 @@ from contextlib import suppress
 from ads.engine.job import Job, NoRoom
 from ads.engine.lane import BATCH_KEYS
 from ads.engine.lanes import Lanes
+from ads.engine.ledger import Ledger
 from ads.engine.overlay import Overlay
 from ads.model.dataspaces import Definition
 from ads.storage import layout
@@ -19,9 +20,9 @@ class Expire(Job[None]):
     """Goes through the lane like a request, so it shares commits and never conflicts with this node's writers."""
 
     def __init__(self, definition: Definition, due: list[tuple[bytes, Record]]) -> None:
-        super().__init__("", definition.generation, None)
+        super().__init__("", definition.generation, None, Ledger.of(definition))
         self._due = due
-        self.stamp_keys = [record.value for _, record in due]
+        self.stamp_keys = self.written_keys = [record.value for _, record in due]
 
     def run(self, overlay: Overlay, room: int, first: bool) -> None:
         if room <= 0:
@@ -42,7 +43,7 @@ class Bury(Job[None]):
     """Deletes tombstones, and raises the floor over them in the same commit."""
 
     def __init__(self, definition: Definition, tombstones: list[bytes]) -> None:
-        super().__init__("", definition.generation, None)
+        super().__init__("", definition.generation, None, None)
         self._tombstones = tombstones
         self.stamp_keys = [*tombstones, layout.FLOOR]
 

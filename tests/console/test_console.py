@@ -1,5 +1,7 @@
 """The console, in real Chromium."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -188,3 +190,37 @@ def test_a_wrong_or_revoked_token_leads_to_the_sign_in(page, client):
     client.admin.revoke_token("A.B", everything=True)
     page.get_by_role("link", name="Dataspaces").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_documents_are_edited_and_queried_and_a_quota_is_set(page, client):
+    page.visit("dataspaces")
+    press(page, "New dataspace")
+    page.get_by_label("Name", exact=True).fill("Jobs")
+    page.get_by_label("Type", exact=True).select_option("document")
+    page.get_by_label("Indexed fields").fill("kind, in.n")
+    submit(page, "Create")
+    jobs = client.documents("Jobs")
+    jobs.put_many({"a": {"kind": MARKUP, "n": 1, "gone": 1}, "b": {"kind": "b", "n": 2}}, ttl=1000)
+    press(page, "Show")
+    press(page, "Edit a")
+    page.get_by_label("JSON").fill(json.dumps({"kind": MARKUP, "n": 10**30}))
+    submit(page, "Save")
+    assert jobs.get("a").value == {"kind": MARKUP, "n": 10**30} and jobs.get("a").expires
+
+    page.get_by_role("link", name="Query").click()
+    page.get_by_label("Conditions").fill("kind = b\nn > 1")
+    press(page, "Run")
+    expect(page.get_by_role("status")).to_have_text("Examined 1.")
+    page.get_by_label("Conditions").fill("")
+    page.get_by_label("Group by").fill("kind")
+    page.get_by_label("Aggregates").fill("count, sum(n)")
+    press(page, "Run")
+    expect(page.get_by_role("cell")).to_have_text([json.dumps(MARKUP), "1", str(10**30), '"b"', "1", "2"])
+
+    page.get_by_role("link", name="Definition").click()
+    press(page, "Quotas")
+    page.get_by_label("Bytes of keys").fill("5000")
+    submit(page, "Save")
+    expect(page.get_by_role("status")).to_contain_text("of 5,000 bytes")
+    press(page, "Move to")
+    submit(page, "Move")

@@ -6,6 +6,7 @@ import pytest
 
 from ads.storage.changes import decode_entry
 from plugdb import Conflict, OutcomeUnknown, Unavailable
+from tests.support.embedded import soon
 from tests.support.wire import entry, row, schema, tag
 
 COUNT = tag("put", entry("n", by=1))
@@ -185,16 +186,18 @@ async def test_a_create_that_is_cut_short_is_whole_or_absent(embed, commits):
 
 
 @pytest.mark.parametrize("commits", range(6))
-async def test_a_remove_that_is_cut_short_is_finished_at_the_next_start(ads, embed, commits):
+async def test_a_remove_that_is_cut_short_is_finished_in_the_background(ads, embed, commits):
     (await ads.request(COUNT)).ok()
     ads.fail_after(commits)
     removed = (await ads.admin("remove", tag("dataspace", name="D"))).error is None
     after = await embed()
     assert (await after.request()).error == ("NoSuchDataspace" if removed else None)
-    assert len(after.node._catalog.system.definitions) == (not removed)
+    ads.on_commit(None)
+    await ads.node.stop()
+    await soon(lambda: len(after.node._catalog.system.definitions) == (not removed))
 
 
-@pytest.mark.parametrize("commits", range(1, 6))
+@pytest.mark.parametrize("commits", range(1, 5))
 async def test_dropped_rows_stay_gone_when_clearing_is_cut_short(embed, commits):
     ads = await embed()
     (await ads.create(schema(t="a"), data_type="column")).ok()

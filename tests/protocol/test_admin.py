@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from lxml import etree
 
-from tests.support.wire import Client, Space, entry, grant, grants, row, schema, service_tag, tag, unique
+from tests.support.stores import STORES
+from tests.support.wire import Client, Space, entry, grant, grants, indexes, row, schema, service_tag, tag, unique
 
 
 def action(reply):
@@ -18,6 +19,7 @@ def test_create_says_what_it_did(admin):
     assert action(admin.create(name, grants(grant("A.Two", "R", "R")), default_ttl=1.5)) == "updated"
     stored = admin.definition(name)
     assert stored.headers["FIPA-Performative"] == "inform-result"
+    assert stored.root[0].attrib.pop("encrypted", None) == ("true" if admin.encrypts else None)
     assert dict(stored.root[0].attrib) == {
         "name": name,
         "data-type": "key-value",
@@ -38,7 +40,7 @@ def test_what_create_refuses(admin, kv):
     assert admin.create(name, delete_on_undeployment=True).error == "InvalidRequest"
     assert admin.create(name, schema(t="a")).error == "InvalidRequest"
     assert admin.create(name, schema(t="a a"), data_type="column").error == "InvalidRequest"
-    assert admin.create(name, encrypted=True).error == "OperationNotSupported"
+    assert admin.create(name, indexes("a"), encrypted=False).error == "InvalidRequest"
     for bad in ("", "a b", "a/b", "x" * 129, "😀"):
         assert admin.create(bad).error == "InvalidRequest"
     assert admin.definition(name).error == "NoSuchDataspace"
@@ -69,6 +71,7 @@ def test_racing_creates_make_one_dataspace(admin):
         (schema("3.0", u="a"), True, "updated", "3.0"),
     ],
 )
+@pytest.mark.stores(*STORES)
 def test_the_schema_version_rules(admin, requested, drop_data, expected, version):
     name = admin.new_space(schema("2.1", t="a b*"), data_type="column").name
     assert action(admin.create(name, requested, data_type="column", drop_data=drop_data)) == expected
@@ -116,9 +119,9 @@ def test_the_listings(admin, kv, lines, store):
     assert columns.all("name", "space-type") == ["column"]
     assert {kv.name, lines.name} & set(columns.all("name", "dataspace")) == {lines.name}
     types = admin.admin("get-dataspace-types").ok()
-    assert types.all("name", "space-type") == ["key-value", "column"]
-    assert types.all("name", "database-impl") == [store.plugin] * 2
-    assert types.all("id", "database-instance") == ["main"] * 2
+    assert types.all("name", "space-type") == ["key-value", "column", "document"]
+    assert set(types.all("name", "database-impl")) == {store.plugin, "sqlite"}
+    assert types.all("id", "database-instance") == ["main", "spare"] * 3
 
 
 def test_a_repeated_registration_changes_only_what_it_gives(admin):

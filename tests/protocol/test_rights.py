@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from tests.support.stores import STORES
 from tests.support.wire import entry, grant, grants, schema, service_tag, tag, unique
 
 MASKS = ["".join(letters) for size in range(5) for letters in itertools.combinations("CRUD", size)]
@@ -47,6 +48,7 @@ def test_data_rights_against_every_operation(admin, kv, data):
 
 
 @pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.stores(*STORES)
 def test_schema_rights_against_every_change(admin, mask):
     service = admin.register()
     name = admin.new_space(

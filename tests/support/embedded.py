@@ -1,10 +1,13 @@
 """A node inside the test's own loop, on a backend whose commits the test can tamper with."""
 
+import asyncio
+import inspect
 import time
 
 from lxml import etree
 
 from ads.model.config import Config, InstanceConfig
+from ads.model.requests import Visit
 from ads.node import Node
 from plugdb import Unavailable
 from tests.support.wire import Reply, check_valid, tag, unique
@@ -13,11 +16,12 @@ TOKEN = "admin"
 
 
 class Embedded:
-    def __init__(self, folder, timeout=0.5, store=None, **config):
+    def __init__(self, folder, timeout=0.5, store=None, second=False, **config):
         settings = store.settings() | {"namespace": unique("t")} if store else {"path": "main.db"}
         plugin = store.plugin if store else "sqlite"
         instance = InstanceConfig("main", plugin, "main", settings | {"timeout": str(timeout)})
-        self.node = Node(Config([instance], "main", **config), folder, TOKEN, post=None)
+        other = InstanceConfig("other", "sqlite", "other", {"path": "other.db", "timeout": str(timeout)})
+        self.node = Node(Config([instance, other][: 1 + second], "main", **config), folder, TOKEN, post=None)
         self.instance = self.node._instances[0]
         self.backend = self.instance._backend
         self.real_commit = self.backend.commit
@@ -38,9 +42,9 @@ class Embedded:
 
         self.on_commit(commit)
 
-    async def request(self, *operations, key=None, **values):
+    async def request(self, *operations, key=None, is_over=bool, **values):
         body = tag("ADS-request", *operations, **{"dataspace": "D"} | values).encode()
-        return checked(await self.node.request(TOKEN, body, key, time.monotonic()), "response")
+        return checked(await self.node.request(Visit(TOKEN, time.monotonic(), is_over), body, key), "response")
 
     async def admin(self, function, *content):
         return checked(await self.node.admin(TOKEN, tag("ADS-admin", *content, function=function).encode()), "admin")
@@ -51,6 +55,13 @@ class Embedded:
     async def contents(self):
         reply = (await self.request(tag("get", tag("entry-range", key="")))).ok()
         return dict(zip(reply.all("key"), reply.all("value"), strict=True))
+
+
+async def soon(check, seconds=30):
+    async with asyncio.timeout(seconds):
+        while not (result := await found if inspect.isawaitable(found := check()) else found):
+            await asyncio.sleep(0.02)
+    return result
 
 
 def checked(reply, schema_name):

@@ -108,7 +108,7 @@ class Watcher:
             check_valid(root := parse(self.response.read()), "response")
             self.error = root.get("error")
 
-    def next(self):
+    def next(self, check=True):
         """The next event's name and data, or None at the stream's end."""
         fields = {}
         while line := self.response.readline().rstrip(b"\n"):
@@ -116,7 +116,9 @@ class Watcher:
             fields[name.decode()] = value
         if not fields:
             return None
-        check_valid(event := parse(fields["data"]), "event")
+        event = parse(fields["data"])
+        if check:
+            check_valid(event, "event")
         assert event.get("cursor") == fields["id"].decode() >= (self.cursor or "")
         self.cursor = event.get("cursor")
         return fields["event"].decode(), event

@@ -1,5 +1,6 @@
 """Starting and stopping the processes that tests need, all on loopback."""
 
+import base64
 import os
 import signal
 import socket
@@ -11,6 +12,8 @@ from contextlib import suppress
 from tests.support.wire import Client, tag
 
 ADMIN_TOKEN = "test-admin-token"
+MASTER_KEY = base64.b64encode(bytes(range(32))).decode()
+WITH_KEY = {"ADS_MASTER_KEY": MASTER_KEY}
 
 
 def free_port():

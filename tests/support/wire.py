@@ -1,12 +1,15 @@
 """A plain HTTP client for tests. It checks every reply against the XSDs and the header rules."""
 
 import http.client
+import json
+import re
 import secrets
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from urllib.parse import urlsplit
-from xml.sax.saxutils import quoteattr
+from urllib.parse import urlencode, urlsplit
+from xml.sax.saxutils import escape, quoteattr
 
 import xmlschema
 from lxml import etree
@@ -36,6 +39,8 @@ ERRORS = {
     "SchemaVersionConflict": (18, 409),
     "CursorExpired": (19, 410),
     "DeadlineExceeded": (20, 503),
+    "QuotaExceeded": (21, None),
+    "RateLimited": (22, 429),
 }
 
 
@@ -72,6 +77,21 @@ def entry(key, value=None, **values):
 def row(key, columns=None, **values):
     cells = (tag("col", cn=name, value=value) for name, value in (columns or {}).items())
     return tag("row", *cells, key=key, **values)
+
+
+def document(key, value=None, **values):
+    """The value is JSON text, or anything that can be made into it."""
+    text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    return tag("document", escape(text), key=key, **values)
+
+
+def indexes(*fields, version="1.0", rules=None):
+    """A document dataspace's schema."""
+    major, minor = version.split(".")
+    content = [tag("index", field=field) for field in fields] + [tag("json-schema", escape(json.dumps(rules)))] * bool(
+        rules
+    )
+    return tag("schema", *content, version_major=major, version_minor=minor)
 
 
 def grant(service, data=None, schema=None, dataspace=None):
@@ -146,6 +166,7 @@ class Client:
     def __init__(self, url, token, tls=None):
         self.url, self.token, self.tls = url, token, tls
         self.service = None
+        self.encrypts = False
 
     def http(self, method, path, body=None, headers=None):
         place = urlsplit(self.url).netloc
@@ -166,7 +187,7 @@ class Client:
             "POST", f"/v1/{route}", body.encode() if isinstance(body, str) else body, headers
         )
         reply = Reply(status, headers, data, etree.fromstring(data, etree.XMLParser(**PARSER_OPTIONS)))
-        check_valid(reply.root, "admin" if route == "admin" else "response")
+        check_valid(reply.root, "response" if route == "request" else "admin")
         for failed in reply.root.xpath("//*[@error]"):
             assert int(failed.get("error-code")) == ERRORS[failed.get("error")][0]
             assert failed.text and "Traceback" not in failed.text
@@ -183,6 +204,8 @@ class Client:
         return self.post("admin", tag("ADS-admin", *content, function=function))
 
     def create(self, name, *content, data_type="key-value", **values):
+        if self.encrypts and values.setdefault("encrypted", True):
+            content = [re.sub(' indexed="true"|<index [^>]*></index>', "", each) for each in content]
         return self.admin("create", tag("dataspace", *content, name=name, data_type=data_type, **values))
 
     def authorize(self, name, *each, **values):
@@ -194,11 +217,30 @@ class Client:
     def definition(self, name, **values):
         return self.admin("get-dataspace-schema", tag("dataspace", name=name, **values))
 
+    def move(self, name, instance_id, **values):
+        """Returns once it is there."""
+        self.admin("move", tag("dataspace", name=name, instance_id=instance_id, **values)).ok()
+        self.await_move(name, instance_id, **values)
+
+    def await_move(self, name, instance_id, **values):
+        give_up = time.monotonic() + 120
+        while (found := self.definition(name, **values).ok().root[0]).get("instance-id") != instance_id:
+            assert found.get("progress") and time.monotonic() < give_up, dict(found.attrib)
+            time.sleep(0.02)
+
+    def backup(self, **parameters):
+        status, _, body = self.http("GET", f"/v1/backup?{urlencode(parameters)}")
+        assert status == 200, body
+        return body
+
+    def restore(self, backup, **parameters):
+        return self.post(f"restore?{urlencode(parameters)}", backup)
+
     def register(self, service=None, **values):
         service = service or unique("Test.S")
         reply = self.admin("register-service", service_tag(service, **values)).ok()
         client = Client(self.url, reply.root[0].get("token"), self.tls)
-        client.service, client.registration = service, reply.root[0]
+        client.service, client.registration, client.encrypts = service, reply.root[0], self.encrypts
         return client
 
     def new_space(self, *content, **values):
@@ -233,6 +275,17 @@ class Space:
         if self.table:
             return {each.get("key"): columns_of(each) for each in self.do("get", tag("row-range", key="")).ok().item}
         return {each.get("key"): each.get("value") for each in self.do("get", tag("entry-range", key="")).ok().item}
+
+    def fill(self, count, value="v", prefix="k"):
+        for start in range(0, count, 20_000):
+            self.do("put", *(entry(f"{prefix}{n:07}", value) for n in range(start, min(count, start + 20_000)))).ok()
+
+    def everything(self):
+        """Each item as a read shows it, with its version and expiry."""
+        kind = self.request().ok().root.get("data-type")
+        name = {"key-value": "entry", "column": "row", "document": "document"}[kind]
+        found = self.do("get", tag(f"{name}-range", key="")).ok().item
+        return {each.get("key"): dict(each.attrib) | {"text": each.text} | columns_of(each) for each in found}
 
     def by(self, client):
         return Space(client, self.name, self.table)

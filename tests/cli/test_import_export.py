@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ads.cli.import_load import Tally, load
-from ads.cli.records import ENTRIES, Record
+from ads.cli.files.import_load import Tally, load
+from ads.cli.files.records import ENTRIES, Record
 from ads.client import Client, Item, OutcomeUnknown, QuotaExceeded, Unavailable
 from tests.support.commands import CommandLine
 

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-from ads.cli.headers import Choices, Places, locate
-from ads.cli.records import Cells, Header, Problem, Record, Row, Shape, quoted
-from ads.cli.spellings import Spellings
-from ads.model.limits import KEY_BYTES, VALUE_BYTES
+from ads.cli.files.headers import Choices, Places, locate
+from ads.cli.files.records import Cells, Header, Problem, Record, Row, Shape, quoted
+from ads.cli.files.spellings import Spellings
+from ads.model.errors import Refusal
+from ads.model.json_values import checked_object
+from ads.model.limits import KEY_BYTES, VALUE_BYTES, Limits
 from ads.model.requests import Scalar, size_of
 from ads.protocol.markup import NOT_XML
 
@@ -86,9 +88,11 @@ class Check:
                     cells[name] = value if isinstance(value, bytes) else _carried(value)
                 elif isinstance(value, bytes):
                     raise ValueError(f"a column of the type {kind} cannot hold bytes")
+                elif kind == "json":
+                    cells[name] = _carried(checked_object(value, Limits().request_depth))
                 elif text := value.strip():
                     cells[name] = self._spellings.read(kind, text, places.header.may_group_with_points)
-            except ValueError as error:
+            except (ValueError, Refusal) as error:
                 self._note(Problem(row.line, str(error), places.header.names[place]))
         if (size := sum(map(size_of, cells.values()))) > VALUE_BYTES:
             largest = max(cells, key=lambda name: size_of(cells[name]))

@@ -2,14 +2,13 @@
 
 import os
 import pickle
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from ads.cli.records import Record
+from ads.cli.files.records import Record
 from ads.model.limits import ATOMIC_ITEMS, MIB
 from ads.model.requests import size_of
 
@@ -46,7 +45,7 @@ def spooled(records: Iterable[Record]) -> Iterator[Iterator[list[Record]]]:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
+def whole_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """It takes its name only once all of it is on disk. A pipe or a device is written directly."""
     if path.exists() and not path.is_file():
         with path.open("wb") as device:
@@ -55,13 +54,13 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     partial = target.with_name(f".ads-{os.urandom(6).hex()}.part")
     try:
-        file = partial.open("xb")
+        file = os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     try:
         with file:
             if target.exists():
-                shutil.copymode(target, partial)
+                partial.chmod(target.stat().st_mode & mode)
             yield file
             file.flush()
             os.fsync(file.fileno())

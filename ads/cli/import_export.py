@@ -1,4 +1,4 @@
-"""The commands that carry a table or a key-value dataspace to and from a file."""
+"""The commands that carry a table, entries or documents to and from a file."""
 
 import codecs
 import io
@@ -15,9 +15,9 @@ from ads.cli import output
 from ads.cli.commands import Call, DataspaceName, Owner, Prefix, Private, TableName, command, fail, group
 
 if TYPE_CHECKING:
-    from ads.cli.import_check import Check
-    from ads.cli.import_load import Tally
-    from ads.cli.records import Record, Shape
+    from ads.cli.files.import_check import Check
+    from ads.cli.files.import_load import Tally
+    from ads.cli.files.records import Record, Shape
     from ads.client import Sync
     from ads.client.spaces import Space
 
@@ -43,13 +43,15 @@ FormatOption = Annotated[Format | None, Option("--format", case_sensitive=False,
 def _open(
     call: Call, name: str, table: str | None, owner: str | None, private: bool | None
 ) -> "tuple[Space[Sync, Any], Shape]":
-    from ads.cli.records import ENTRIES, Shape
+    from ads.cli.files.records import DOCUMENTS, ENTRIES, Shape
     from ads.client import AccessDenied
 
     data_type = call.client.data_type(name, owner=owner, private=private)
     if data_type != "column":
         if table:
             fail(f"{name} is a {data_type} dataspace, which has no tables; leave out --table")
+        if data_type == "document":
+            return call.client.documents(name, owner=owner, private=private, as_text=True), DOCUMENTS
         return call.client.entries(name, owner=owner, private=private), ENTRIES
     tables = {}
     with suppress(AccessDenied):
@@ -83,10 +85,10 @@ def export(
     owner: Owner = None,
     private: Private = None,
 ) -> None:
-    """Write a table or a key-value dataspace as CSV or JSON Lines."""
-    from ads.cli import csv_files, json_lines
-    from ads.cli.records import EXPIRES, Record
-    from ads.cli.scratch_files import whole_file
+    """Write a table, entries or documents as CSV or JSON Lines."""
+    from ads.cli.files import csv_files, json_lines
+    from ads.cli.files.records import EXPIRES, Record
+    from ads.cli.files.scratch_files import whole_file
 
     to_file = file != STANDARD_STREAM
     usual = EXTENSIONS.get(file.suffix.lower()) if to_file else Format.JSONL if call.json else Format.CSV
@@ -158,14 +160,15 @@ def import_file(
     owner: Owner = None,
     private: Private = None,
 ) -> None:
-    """Read CSV or JSON Lines into a table or a key-value dataspace. Writes nothing unless the whole file is right."""
-    from ads.cli import csv_files, json_lines
-    from ads.cli.headers import Choices
-    from ads.cli.import_check import Check
-    from ads.cli.import_load import Tally, load
-    from ads.cli.scratch_files import spooled
-    from ads.cli.spellings import Spellings
-    from ads.cli.text_lines import read_lines
+    """Read CSV or JSON Lines into a table, entries or documents. Writes nothing if any of the file is wrong."""
+    from ads.cli.files import csv_files, json_lines
+    from ads.cli.files.headers import Choices
+    from ads.cli.files.import_check import Check
+    from ads.cli.files.import_load import Tally, load
+    from ads.cli.files.records import DOCUMENTS
+    from ads.cli.files.scratch_files import spooled
+    from ads.cli.files.spellings import Spellings
+    from ads.cli.files.text_lines import read_lines
 
     if key_column and auto_key:
         fail("give --key-column or --auto-key, not both")
@@ -179,7 +182,11 @@ def import_file(
         source = sys.stdin.buffer if file == STANDARD_STREAM else stack.enter_context(file.open("rb"))
         with output.progress("Checking") as report:
             lines = read_lines(cast(io.BufferedReader, source), encoding)
-            parts = json_lines.read(lines, skip_column or ()) if is_json else csv_reader.read(lines)
+            parts = (
+                json_lines.read(lines, skip_column or (), documents=shape is DOCUMENTS)
+                if is_json
+                else csv_reader.read(lines)
+            )
             portions = stack.enter_context(spooled(check.records(_reported(parts, report))))
         if check.problems:
             _refuse(call, check)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from ads.cli.records import EXPIRES, KEY, SPARE_KEY, Header, Problem, Shape, quoted
+from ads.cli.files.records import EXPIRES, KEY, SPARE_KEY, Header, Problem, Shape, quoted
 
 COLUMN_NAME = re.compile("[A-Za-z0-9_.\\-\xaa-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]{1,128}")
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 
-from ads.cli.records import Problem
+from ads.cli.files.records import Problem
 from ads.model.limits import VALUE_BYTES
 
 LONGEST_LINE = 8 * VALUE_BYTES

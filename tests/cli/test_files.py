@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ads.cli import csv_files, json_lines
-from ads.cli.headers import Choices
-from ads.cli.import_check import Check
-from ads.cli.records import ENTRIES, Record, Shape
-from ads.cli.scratch_files import portions, whole_file
-from ads.cli.spellings import Spellings
-from ads.cli.text_lines import read_lines
+from ads.cli.files import csv_files, json_lines
+from ads.cli.files.headers import Choices
+from ads.cli.files.import_check import Check
+from ads.cli.files.records import ENTRIES, Record, Shape
+from ads.cli.files.scratch_files import portions, whole_file
+from ads.cli.files.spellings import Spellings
+from ads.cli.files.text_lines import read_lines
 from ads.client import op
 from ads.client.batches import _portions
 from ads.client.items import write_item

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ads.cli.records import Record, Shape
+from ads.cli.files.records import Record, Shape
 from ads.client import AdsError, AlreadyExists, OutcomeUnknown, Sync, op
 from ads.client.spaces import Space
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import BinaryIO
 
-from ads.cli.csv_cells import BYTES, from_cell, to_cell, unguarded
-from ads.cli.records import EXPIRES, Header, Problem, Record, Row, Shape, quoted
-from ads.cli.scratch_files import spooled
-from ads.cli.text_lines import LONGEST_LINE
+from ads.cli.files.csv_cells import BYTES, from_cell, to_cell, unguarded
+from ads.cli.files.records import EXPIRES, Header, Problem, Record, Row, Shape, quoted
+from ads.cli.files.scratch_files import spooled
+from ads.cli.files.text_lines import LONGEST_LINE
 from ads.model.column_types import IS_VALID
 from ads.model.requests import Scalar
 

@@ -9,7 +9,8 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from ads.cli.records import EXPIRES, Header, Problem, Record, Row, Shape
+from ads.cli.files.records import EXPIRES, Header, Problem, Record, Row, Shape
+from ads.model.json_values import JsonText, decode_fields
 from ads.model.requests import Scalar
 
 # Other spellings that a typed column accepts, such as +5 or 007, travel as strings.
@@ -28,6 +29,8 @@ def write(file: BinaryIO, records: Iterable[Record], shape: Shape, key_name: str
         for name, value in record.cells.items():
             if isinstance(value, bytes):
                 members[name] = {"base64": value}
+            elif type(value) is JsonText:
+                members[name] = value.on_one_line()
             else:
                 members[name] = msgspec.Raw(value) if name in is_json and is_json[name](value) else value
         if record.expires:
@@ -49,7 +52,9 @@ DECODER = json.JSONDecoder(
 )
 
 
-def read(lines: Iterable[str], skipped: Collection[str] = ()) -> Iterator[Header | Row | Problem]:
+def read(
+    lines: Iterable[str], skipped: Collection[str] = (), *, documents: bool = False
+) -> Iterator[Header | Row | Problem]:
     """A member that is skipped may hold anything."""
     header = None
     for line, text in enumerate(lines, 1):
@@ -59,6 +64,8 @@ def read(lines: Iterable[str], skipped: Collection[str] = ()) -> Iterator[Header
             raise Problem(line, "JSON Lines has one whole object on each line; jq -c makes that from other JSON")
         try:
             members = _members(line, text)
+            if documents:
+                members = tuple((name, _text_of(line, text, name) if type(it) is tuple else it) for name, it in members)
             cells = [
                 value if type(value) is str else None if name in skipped else _cell(line, name, value)
                 for name, value in members
@@ -83,6 +90,13 @@ def _members(line: int, text: str) -> tuple[tuple[str, Any], ...]:
     if not isinstance(members, tuple):
         raise Problem(line, "each line must be a JSON object")
     return members
+
+
+def _text_of(line: int, text: str, name: str) -> str:
+    try:
+        return bytes(decode_fields(text)[name]).decode()
+    except msgspec.DecodeError as error:
+        raise Problem(line, f"this is not JSON: {error}", name) from None
 
 
 def _cell(line: int, name: str, value: object) -> Scalar | None:

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from ads.cli.records import quoted
+from ads.cli.files.records import quoted
 from ads.model.column_types import EXAMPLES, IS_VALID
 
 ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d?):(\d\d)(:\d\d(?:\.\d+)?)? ?(Z|[+-]\d\d:?\d\d)?)?")

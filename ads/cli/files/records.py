@@ -39,6 +39,7 @@ class Shape(Struct, frozen=True):
 
 
 ENTRIES = Shape({"value": "string"}, True, lambda value: {"value": value}, lambda cells: cells["value"])
+DOCUMENTS = Shape({"value": "json"}, True, ENTRIES.to_cells, ENTRIES.to_value)
 
 
 class Header(Struct):

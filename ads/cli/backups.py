@@ -1,0 +1,84 @@
+"""The commands that back up and restore."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ads.cli import output
+from ads.cli.commands import Call, Owner, command, fail, group
+
+app = group()
+STANDARD_STREAM = Path("-")
+OWNER_ALONE = 0o600
+Only = Annotated[str | None, Option("--dataspace", "-d", metavar="NAME", help="Just this one, and no services.")]
+
+
+@command(app, destroys=True)
+def backup(
+    call: Call,
+    file: Annotated[Path, Argument(metavar="FILE", help="- is standard output.")],
+    dataspace: Only = None,
+    owner: Owner = None,
+) -> None:
+    """Write the installation, or one dataspace, to a file as it is at one moment."""
+    from ads.cli.files.scratch_files import whole_file
+
+    is_piped = file == STANDARD_STREAM
+    if is_piped and sys.stdout.isatty():
+        fail("a backup is not text; name a file, or pipe it somewhere")
+    if not is_piped and file.is_file():
+        call.confirm(f"Overwrite {file}?")
+    with (
+        nullcontext(sys.stdout.buffer) if is_piped else whole_file(file, OWNER_ALONE) as sink,
+        output.progress("Bytes backed up") as report,
+    ):
+        size = call.client.admin.backup(sink, dataspace, owner=owner, on_progress=report)
+    if not is_piped:
+        what = dataspace or "the installation"
+        call.show({"file": str(file), "bytes": size}, output.printable(f"Backed up {what} to {file}: {size:,} bytes."))
+
+
+@command(app, destroys=True)
+def restore(
+    call: Call,
+    file: Annotated[Path, Argument(metavar="FILE", help="- is standard input.")],
+    dataspace: Only = None,
+    owner: Owner = None,
+    new_name: Annotated[str | None, Option("--as", metavar="NAME", help="Under another name.")] = None,
+    instance: Annotated[str | None, Option(metavar="ID", help="Where to store it.")] = None,
+    replace: Annotated[bool, Option("--replace", help="In place of dataspaces that exist.")] = False,
+    check: Annotated[bool, Option("--check", help="Only check that the file is whole; needs no service.")] = False,
+) -> None:
+    """Restore what a backup holds. Changes nothing unless the whole file is sound."""
+    from ads.client import Dataspace, backups
+
+    if replace and file == STANDARD_STREAM and not call.yes:
+        fail("--replace from standard input needs --yes")
+    with nullcontext(sys.stdin.buffer) if file == STANDARD_STREAM else file.open("rb") as source:
+        size = None
+        if check or source.seekable():
+            backups.check(source)
+            if check:
+                return call.show({"whole": True}, "The backup is whole.")
+            size = source.tell()
+            source.seek(0)
+        if replace:
+            call.confirm("Replace the dataspaces that exist, and lose what was written to them since the backup?")
+        with output.progress("Bytes restored", size) as report:
+            done = call.client.admin.restore(
+                source,
+                dataspace,
+                owner=owner,
+                new_name=new_name,
+                instance_id=instance,
+                replace=replace,
+                on_progress=report,
+            )
+    lines = [
+        f"{each.name}: restored to {each.instance_id}." if isinstance(each, Dataspace) else f"{each.name}: registered."
+        for each in done
+    ]
+    return call.show(done, "\n".join(lines) or "The backup holds nothing new.")

@@ -1,0 +1,131 @@
+"""The commands that find items by their content."""
+
+import re
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from ads.cli import output
+from ads.cli.commands import Call, DataspaceName, Owner, Prefix, Private, TableName, command, fail, group
+from ads.cli.data import open_space, print_items
+
+if TYPE_CHECKING:
+    from ads.client import Group
+    from ads.client.where import Pattern
+
+app = group()
+
+OPERATORS = {"=": "eq", "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "^=": "prefix"}
+COMPARISON = re.compile(r"\s*(.+?)\s*([=!<>^]=|[=<>])\s*(.*?)\s*", re.DOTALL)
+WHERE_HELP = "Such as 'ms>20', with = != < <= > >= or ^= (begins with); 'note?' asks that it exist. May be repeated."
+
+Where = Annotated[list[str] | None, Option("--where", "-w", metavar="CONDITION", help=WHERE_HELP)]
+Match = Annotated[str | None, Option(metavar="JSON", help="Fields that must be equal to these.")]
+Wait = Annotated[float | None, Option(metavar="SECONDS", min=0, help="Hold on until something matches.")]
+Fields = Annotated[list[str] | None, Option(metavar="FIELD", show_default=False)]
+
+
+def _conditions(texts: list[str] | None, match: str | None, *, for_documents: bool) -> "list[Pattern]":
+    from ads.client import where
+    from ads.model.errors import Refusal
+    from ads.model.json_values import checked_object, decode
+    from ads.model.limits import Limits
+
+    found: list[Pattern] = []
+    for text in texts or ():
+        if parts := COMPARISON.fullmatch(text):
+            found.append(where.Condition(OPERATORS[parts[2]], parts[1], _value(parts[2], parts[3], for_documents)))
+        elif text.strip().endswith("?"):
+            found.append(where.exists(text.strip()[:-1]))
+        else:
+            fail(f"write a condition as 'ms>20' or 'note?', in quotes so that the shell leaves it alone: {text}")
+    try:
+        return found if match is None else [*found, decode(checked_object(match, Limits().request_depth))]
+    except Refusal as refusal:
+        fail(f"--match: {refusal.message}")
+
+
+def _value(operator: str, text: str, for_documents: bool) -> Any:
+    """In a document, 20 is a number and "20" a string. Quotes around any other string may be left out."""
+    from ads.model.json_values import decode_new
+
+    try:
+        value = decode_new(text)
+    except (ValueError, RecursionError):
+        return text
+    return value if isinstance(value, str) or (for_documents and operator != "^=") else text
+
+
+@command(app)
+def query(
+    call: Call,
+    dataspace: DataspaceName,
+    table: TableName = None,
+    where: Where = None,
+    match: Match = None,
+    prefix: Prefix = "",
+    group_by: Fields = None,
+    count: Annotated[bool, Option("--count", help="Count the items, as --sum and the rest do a field.")] = False,
+    sum: Fields = None,
+    min: Fields = None,
+    max: Fields = None,
+    avg: Fields = None,
+    reverse: Annotated[bool, Option("--reverse", help="Last key or group first.")] = False,
+    limit: Annotated[int | None, Option("--limit", "-n", min=1, help="At most so many.")] = None,
+    wait: Wait = None,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Find rows or documents, or count and sum them."""
+    from ads.client.queries import Queryable
+
+    if not isinstance(space := open_space(call, dataspace, table, owner, private), Queryable):
+        fail(f"{dataspace} is a key-value dataspace, which has no fields; `ads list` finds keys")
+    conditions = _conditions(where, match, for_documents=not table)
+    figures = {"by": group_by or [], "sum": sum or [], "min": min or [], "max": max or [], "avg": avg or []}
+    if not count and not any(figures.values()):
+        print_items(call, found := space.query(*conditions, prefix=prefix, reverse=reverse, limit=limit, wait=wait))
+        examined = found.examined
+    elif wait:
+        fail("--wait goes without groups and aggregates")
+    else:
+        groups = space.aggregate(*conditions, **figures, count=count, prefix=prefix, reverse=reverse, limit=limit)
+        _print_groups(call, groups, figures, count)
+        examined = groups.examined
+    sys.stdout.flush()
+    print(f"Examined {examined:,}.", file=sys.stderr)
+
+
+def _print_groups(call: Call, groups: "list[Group]", figures: dict[str, list[str]], count: bool) -> None:
+    columns = [(name, field) for name, fields in figures.items() for field in fields]
+    header = [field if name == "by" else f"{name}({field})" for name, field in columns] + ["count"] * count
+
+    def row(each: "Group") -> list[object]:
+        return [getattr(each, name).get(field) for name, field in columns] + [each.count] * count
+
+    for each in groups if call.json else ():
+        each.by, each.min, each.max = map(output.tagged, (each.by, each.min, each.max))
+    output.print_list(call.json, groups, header, row)
+
+
+@command(app)
+def take(
+    call: Call,
+    dataspace: DataspaceName,
+    where: Where = None,
+    match: Match = None,
+    prefix: Prefix = "",
+    wait: Wait = None,
+    lease: Annotated[float, Option(metavar="SECONDS", help="After this, it is offered again.")] = 60,
+    max_attempts: Annotated[int | None, Option(min=1, help="Pass over those taken so often.")] = None,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Lease the first free document that matches; `ads delete --version` finishes it. Fails if there is none."""
+    space = call.client.documents(dataspace, owner=owner, private=private, as_text=True)
+    conditions = _conditions(where, match, for_documents=True)
+    taken = space.lease(*conditions, prefix=prefix, wait=wait, lease=lease, max_attempts=max_attempts)
+    print_items(call, [taken] if taken else [])
+    raise typer.Exit(not taken)

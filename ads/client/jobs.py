@@ -1,0 +1,72 @@
+"""A taken document as a job, whose lease is renewed until it is finished or given back."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from ads.client import errors, op
+from ads.client.batches import Target, run_atomic, run_one
+from ads.client.items import Document, Item
+from ads.client.modes import finish
+
+RENEWALS_PER_LEASE = 3
+
+
+class Job:
+    def __init__(self, document: Document) -> None:
+        self.key, self.value, self.attempts = document.key, document.value, document.attempts
+        self.version = document.version
+        self.is_lost = False
+        """Whether a renewal has found that the lease is gone. Long work can look at this and stop."""
+        self._steps: list[op.Op] = []
+
+    def on_finish(self, *steps: op.Op) -> None:
+        """These happen atomically with the finishing, and so exactly once."""
+        self._steps += steps
+
+
+class Taking:
+    """Raises NewerVersion or DoesNotExist at the end if the lease was lost, since another may then do the job too."""
+
+    def __init__(
+        self, target: Target, take: Callable[[], Awaitable[Item[Any] | None]], lease: float, retry_after: float
+    ) -> None:
+        self._target, self._take = target, take
+        self._lease, self._retry_after = lease, retry_after
+        self._job: Job | None = None
+
+    def __enter__(self) -> Job | None:
+        if not self._target.session.transport.blocks:
+            raise TypeError("use async with")
+        return finish(self.__aenter__())
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        finish(self.__aexit__(kind))
+
+    async def __aenter__(self) -> Job | None:
+        document = await self._take()
+        job = self._job = Job(document) if isinstance(document, Document) else None
+        if job:
+            pause = self._lease / RENEWALS_PER_LEASE
+            self._stop_renewing = self._target.session.transport.repeat(pause, lambda: self._renew(job, self._lease))
+        return job
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if not (job := self._job):
+            return
+        await self._stop_renewing()
+        if kind:
+            await self._renew(job, self._retry_after)
+        elif job._steps:
+            await run_atomic(self._target, [op.delete(job.key, version=job.version), *job._steps])
+        else:
+            await run_one(self._target, op.delete(job.key, version=job.version))
+
+    async def _renew(self, job: Job, seconds: float) -> None:
+        """If this fails, the lease runs out by itself."""
+        with suppress(errors.AdsError):
+            try:
+                renewed = await run_one(self._target, op.set(job.key, "{}", version=job.version, lease=seconds))
+                job.version = renewed.version
+            except (errors.NewerVersion, errors.DoesNotExist):
+                job.is_lost = True

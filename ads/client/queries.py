@@ -1,0 +1,191 @@
+"""Handles on items that have fields, and so can be queried: rows and documents."""
+
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any, Generic
+
+from lxml.etree import _Element as Element
+from msgspec import Struct
+
+from ads.client.batches import checked
+from ads.client.items import Item, V, read_column, read_item, read_json, spelt, write_json, write_picks
+from ads.client.jobs import Taking
+from ads.client.modes import Mode, Stream, dual
+from ads.client.session import Repeat
+from ads.client.spaces import Space
+from ads.client.where import Pattern, write_where
+from ads.model import json_values
+from ads.protocol.markup import attributes, element
+
+Row = Mapping[str, Any]
+Fields = str | Iterable[str]
+SCAN_SECONDS = 3600
+"""A query without an index takes as long as the table is large."""
+
+
+class Found(Stream[Mode, Item[V]], Generic[Mode, V]):
+    examined = 0
+    """How many items the service has looked at so far. Far more than were found points to a missing index."""
+
+
+class Group(Struct):
+    """Each mapping is by field. One that the group's items lack is left out."""
+
+    by: dict[str, Any] = {}
+    count: int | None = None
+    sum: dict[str, int | Decimal] = {}
+    min: dict[str, Any] = {}
+    max: dict[str, Any] = {}
+    avg: dict[str, int | Decimal] = {}
+
+
+class Groups(list[Group]):
+    examined = 0
+
+
+class Queryable(Space[Mode, V], Generic[Mode, V]):
+    def _spell(self, value: object) -> str:
+        raise NotImplementedError
+
+    def _read_figure(self, figure: Element) -> Any:
+        raise NotImplementedError
+
+    async def _ask(self, name: str, content: str, values: Mapping[str, Any]) -> Element:
+        request = self._target.operation(name, content, options=attributes(values))
+        wait = (values.get("wait") or 0) + SCAN_SECONDS * (name == "query")
+        return checked((await self._target.call(request, Repeat.HARMLESS, wait=wait))[0])
+
+    def query(
+        self,
+        *conditions: Pattern,
+        prefix: str = "",
+        after: str | None = None,
+        before: str | None = None,
+        reverse: bool = False,
+        limit: int | None = None,
+        columns: Iterable[str] = (),
+        wait: float | None = None,
+    ) -> Found[Mode, V]:
+        """The items that meet every condition, in the order of their keys. `wait` holds on for the first."""
+        content = write_where(conditions, self._spell) + write_picks(columns)
+        bounds = {"key": prefix, "after": after, "before": before, "reverse": reverse or None, "wait": wait}
+
+        async def fetch(values: dict[str, Any]) -> Element:
+            page = await self._ask("query", content, values)
+            found.examined, bounds["wait"] = found.examined + int(page.attrib["examined"]), None
+            return page
+
+        found: Found[Mode, V] = Found(self._blocks, self._pager(fetch, bounds, limit))
+        return found
+
+    @dual
+    async def aggregate(
+        self,
+        *conditions: Pattern,
+        by: Fields = (),
+        count: bool = True,
+        sum: Fields = (),
+        min: Fields = (),
+        max: Fields = (),
+        avg: Fields = (),
+        prefix: str = "",
+        reverse: bool = False,
+        limit: int | None = None,
+    ) -> Groups:
+        """One group for each value of the `by` fields, in their order; without any, just one."""
+        content = write_where(conditions, self._spell) + "<count/>" * count
+        for tag, fields in {"group-by": by, "sum": sum, "min": min, "max": max, "avg": avg}.items():
+            content += "".join(element(tag, {"field": it}) for it in ([fields] if isinstance(fields, str) else fields))
+        reply = await self._ask("query", content, {"key": prefix, "reverse": reverse or None, "limit": limit})
+        groups = Groups(map(self._read_group, reply.iterchildren("group")))
+        groups.examined = int(reply.attrib["examined"])
+        return groups
+
+    def _read_group(self, node: Element) -> Group:
+        group = Group()
+        for figure in node:
+            if figure.tag == "count":
+                group.count = int(figure.text or 0)
+            elif not figure.get("missing"):
+                is_total = figure.tag in ("sum", "avg")
+                value = json_values.decode(figure.text or "") if is_total else self._read_figure(figure)
+                getattr(group, str(figure.tag))[figure.attrib["field"]] = value
+        return group
+
+
+class Table(Queryable[Mode, Row], Generic[Mode]):
+    _spell = staticmethod(spelt)  # type: ignore[assignment]
+
+    def _read_figure(self, figure: Element) -> Any:
+        return read_column(figure, figure.attrib["field"], self._target.types)
+
+    def _parts(self, value: Row) -> Any:
+        return list(value)
+
+    def _patch(self, before: Any, value: Row) -> Any:
+        return dict.fromkeys(before) | dict(value)
+
+
+class Documents(Queryable[Mode, Any], Generic[Mode]):
+    """A value is a dict, whose fractions come back as Decimal. JSON text can be written too."""
+
+    _spell = staticmethod(write_json)
+
+    def _read_figure(self, figure: Element) -> Any:
+        return read_json(figure.text or "", self._target.types)
+
+    def _parts(self, value: Any) -> Any:
+        return _decoded(value)
+
+    def _patch(self, before: Any, value: Any) -> Any:
+        return _difference(before, _decoded(value))
+
+    @dual
+    async def lease(
+        self,
+        *conditions: Pattern,
+        prefix: str = "",
+        wait: float | None = None,
+        lease: float = 60,
+        max_attempts: int | None = None,
+    ) -> Item[Any] | None:
+        """The protocol's bare `take`: renewing the lease and deleting the document are left to the caller."""
+        return await self._lease(conditions, prefix, wait, lease, max_attempts)
+
+    async def _lease(
+        self, conditions: Iterable[Pattern], prefix: str, wait: float | None, lease: float, max_attempts: int | None
+    ) -> Item[Any] | None:
+        values = {"key": prefix or None, "wait": wait, "lease": lease, "max-attempts": max_attempts}
+        reply = await self._ask("take", write_where(conditions, self._spell), values)
+        return read_item(reply[0], self._target.types) if len(reply) else None
+
+    def take(
+        self,
+        *conditions: Pattern,
+        prefix: str = "",
+        wait: float | None = None,
+        lease: float = 60,
+        max_attempts: int | None = None,
+        retry_after: float = 0,
+    ) -> Taking:
+        """For `with`: gives a Job or None, and keeps its lease alive. The job is finished unless the block raises."""
+        return Taking(
+            self._target, lambda: self._lease(conditions, prefix, wait, lease, max_attempts), lease, retry_after
+        )
+
+
+def _decoded(document: Any) -> Any:
+    return json_values.decode(document if isinstance(document, str) else write_json(document))
+
+
+def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """As a merge patch."""
+    patch: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
+    for name, value in new.items():
+        if isinstance(value, dict):
+            patch[name] = _difference(old[name] if isinstance(old.get(name), dict) else {}, value)
+        elif value is not None:
+            patch[name] = value
+        elif old.get(name, patch) is not None:
+            raise ValueError(f"a merge patch cannot make {name} null; remove the field, or use put with a version")
+    return patch

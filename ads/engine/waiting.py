@@ -1,0 +1,132 @@
+"""Requests that wait: `take`, and a `query` with `wait`. Their rights are checked again after every pause."""
+
+import asyncio
+import time
+from functools import partial
+
+from ads.access import policy
+from ads.access.identity import Identities
+from ads.catalog.catalog import Catalog
+from ads.engine.candidates import Candidates, free_at
+from ads.engine.context import Context
+from ads.engine.job import Job, NoRoom, Outdated
+from ads.engine.overlay import Overlay, has_value
+from ads.engine.plan import Step
+from ads.engine.reply_room import TOO_MUCH
+from ads.engine.search import Search
+from ads.engine.takers import Offer, Taker, Takers
+from ads.events import places
+from ads.events.feeds import Feeds
+from ads.model.dataspaces import Reference
+from ads.model.errors import Refusal
+from ads.model.json_values import parts_of
+from ads.model.requests import Outcome, Range, size_of
+from ads.query.selection import Selection
+from plugdb import Record
+
+RECHECK_SECONDS = 0.5
+
+
+class Take(Job[bytes | None]):
+    """Leases one document if it is still free and matches, and gives it rendered."""
+
+    def __init__(self, context: Context, step: Step, selection: Selection, key: bytes) -> None:
+        # A lease changes neither a size nor a field, so the ledger has nothing to do.
+        super().__init__(context.service, context.target.definition.generation, None, None)
+        self._reply, self._step, self._selection = context.reply, step, selection
+        self.value_keys = [key]
+
+    def run(self, overlay: Overlay, room: int, first: bool) -> bytes | None:
+        (key,) = self.value_keys
+        if room <= 0 or not has_value(overlay.records, key):
+            raise NoRoom
+        old = overlay.stored(key)
+        when = free_at(self._selection, old)
+        if not old or 0 < old.expires <= overlay.now or when is None or when > overlay.now:
+            return None
+        text, attempts, _ = parts_of(old.value)
+        new = Record(old.stamp + 1, old.expires, [text, attempts + 1, overlay.now + self._selection.query.lease_ms])
+        outcome = Outcome(key[len(self._step.prefix) :].decode(), new.stamp, new.value, new.expires)
+        count, chunk = self._reply.copy().fit([outcome], self._step.tag)
+        if not count:
+            raise Refusal(TOO_MUCH.error, TOO_MUCH.message)
+        overlay.write("take", key, old, new, size_of(text))
+        return chunk
+
+
+class Waiting:
+    def __init__(self, catalog: Catalog, identities: Identities, feeds: Feeds) -> None:
+        self._catalog = catalog
+        self._identities = identities
+        self._feeds = feeds
+        self._takers: dict[tuple[str, int], Takers] = {}
+
+    async def stop(self) -> None:
+        tasks = [takers.task for takers in self._takers.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def recheck(self, context: Context) -> None:
+        context.check_wanted()
+        target, caller = context.target, await self._identities.identify(context.visit.token)
+        reference = Reference(target.definition.name, target.definition.owner, bool(target.definition.owner))
+        current, _ = await policy.resolve(self._catalog, caller, reference)
+        if current.definition.revision != target.definition.revision:
+            raise Outdated
+
+    async def take(self, context: Context, step: Step, span: Range, selection: Selection, until: float) -> bytes | None:
+        pattern = span.prefix, selection.query.where, selection.query.max_attempts
+        new_candidates = partial(Candidates, context.target, step, span, selection)
+        while True:
+            takers, offered = self._takers_of(context), asyncio.get_running_loop().create_future()
+            takers.join(Taker(context.visit.arrived, until, pattern, new_candidates, offered))
+            is_spent = False
+            try:
+                if not (offer := await self._offer(context, offered)):
+                    await context.target.check_guard()
+                    return None
+                taken = await context.target.lanes.writes.submit(Take(context, step, selection, offer[0]))
+                is_spent = True
+            finally:
+                if not offered.cancel() and not offered.exception() and offered.result():
+                    takers.settle(offered.result(), is_spent=is_spent)
+            if taken:
+                return taken
+
+    async def _offer(self, context: Context, offered: asyncio.Future[Offer | None]) -> Offer | None:
+        while True:
+            done, _ = await asyncio.wait([offered], timeout=RECHECK_SECONDS)
+            await self.recheck(context)
+            if done:
+                return offered.result()
+
+    def _takers_of(self, context: Context) -> Takers:
+        key = context.target.definition.id, context.target.definition.generation
+        if not (takers := self._takers.get(key)) or takers.task.done():
+            self._takers = {each: takers for each, takers in self._takers.items() if not takers.task.done()}
+            takers = self._takers[key] = Takers(self._feeds, context.target.dataspace)
+        return takers
+
+    async def log_head(self, context: Context) -> int:
+        return (await self._feeds.marks(context.target.dataspace)).head
+
+    async def for_match(self, context: Context, step: Step, span: Range, head: int, until: float) -> bool:
+        """Whether an item that the query may match was written after the log's `head`, and before `until`."""
+        search, place = Search(context.target, step, span, values=True), places.after_entry(head)
+        with self._feeds.reading(context.target.dataspace, head) as feed:
+            while (left := until - time.monotonic()) > 0:
+                place = await feed.wait(place, step.prefix + span.prefix.encode(), min(left, RECHECK_SECONDS))
+                stretch = await feed.read(place)
+                await asyncio.sleep(0)
+                await self.recheck(context)
+                changes = (item for part in stretch.parts for item in part.changes.items)
+                written = [new.value for _, key, new in changes if search.start <= key < search.stop]
+                if stretch.trimmed_to or any(_matches(step, value) for value in written):
+                    return True
+                place = stretch.parts[-1].place if stretch.parts else place
+        return False
+
+
+def _matches(step: Step, stored: object) -> bool:
+    return stored is not None and step.selection is not None and step.selection.matches(stored)

@@ -1,0 +1,97 @@
+"""The frames of a backup file, and the checks that it is whole. docs/backup.md describes the format."""
+
+import hashlib
+import struct
+import zlib
+
+from ads.model.errors import Error, Refusal
+from ads.model.limits import MIB
+
+VERSION = 1
+MAGIC = b"ADS backup "
+FIRST_LINE_BYTES = 20
+HEAD = struct.Struct(">cII")
+"""The kind, and the payload's length and CRC-32."""
+PAYLOAD_BYTES = 32 * MIB
+
+HEADER, SERVICE, DEFINITION, ITEMS, CHANGES, FLOOR, FAILURE, END = (bytes([kind]) for kind in b"HSDICFXE")
+
+Frame = tuple[bytes, bytes]
+
+
+def damaged(cause: str) -> Refusal:
+    return Refusal(Error.InvalidRequest, f"the backup cannot be used: {cause}")
+
+
+class FrameWriter:
+    def __init__(self) -> None:
+        self._lead = MAGIC + b"%d\n" % VERSION
+        self._digest = hashlib.sha256(self._lead)
+
+    def frame(self, kind: bytes, payload: bytes) -> bytes:
+        data = HEAD.pack(kind, len(payload), zlib.crc32(payload)) + payload
+        self._digest.update(data)
+        lead, self._lead = self._lead, b""
+        return lead + data
+
+    def end(self) -> bytes:
+        return self.frame(END, self._digest.digest())
+
+
+class FrameReader:
+    """Gives each frame once it has been checked, but only `close` says that none is missing."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._digest = hashlib.sha256()
+        self._offset = 0
+        self._has_ended = False
+
+    def feed(self, data: bytes) -> list[Frame]:
+        self._buffer += data
+        if not self._offset and len(self._buffer) >= FIRST_LINE_BYTES:
+            self._read_first_line()
+        frames = []
+        while self._offset and self._buffer and (frame := self._next_frame()):
+            frames.append(frame)
+        return frames
+
+    def close(self) -> None:
+        if not self._offset:
+            self._read_first_line()
+        if not self._has_ended:
+            raise damaged(f"it is cut short after {self._offset + len(self._buffer):,} bytes")
+
+    def _read_first_line(self) -> None:
+        line, newline, _ = bytes(self._buffer[:FIRST_LINE_BYTES]).partition(b"\n")
+        version = line.removeprefix(MAGIC)
+        if not (line.startswith(MAGIC) and newline and version.isdigit()):
+            hint = "; unpack it first" if line.startswith((b"\x1f\x8b", b"PK")) else ""
+            raise damaged(f"it does not begin as an ADS backup does{hint}" if self._buffer else "it is empty")
+        if int(version) != VERSION:
+            raise damaged(f"it is in format {int(version)}, but this ADS reads only up to {VERSION}; upgrade ADS")
+        self._consume(len(line) + 1)
+
+    def _next_frame(self) -> Frame | None:
+        if self._has_ended:
+            raise damaged(f"something follows its end, at byte {self._offset:,}")
+        if len(self._buffer) < HEAD.size:
+            return None
+        kind, length, checksum = HEAD.unpack_from(self._buffer)
+        if len(self._buffer) < HEAD.size + length <= HEAD.size + PAYLOAD_BYTES:
+            return None
+        payload = bytes(self._buffer[HEAD.size : HEAD.size + length])
+        if length > PAYLOAD_BYTES or zlib.crc32(payload) != checksum:
+            raise damaged(f"the frame at byte {self._offset:,} is damaged")
+        if kind == FAILURE:
+            raise Refusal(Error.Unavailable, f"the backup broke off: {payload.decode(errors='replace')}")
+        if kind == END and payload != self._digest.digest():
+            raise damaged("its digest does not match its content")
+        self._has_ended = kind == END
+        self._consume(HEAD.size + length)
+        return kind, payload
+
+    def _consume(self, length: int) -> None:
+        self._digest.update(self._buffer[:length])
+        del self._buffer[:length]
+        self._offset += length

@@ -1,0 +1,103 @@
+"""JSON with exact numbers, and a document as it is stored."""
+
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import msgspec
+
+from ads.model.column_types import XML_SPACE
+from ads.model.errors import Error, Refusal
+from ads.model.limits import NUMBER_DIGITS
+
+StoredDocument = str | list[Any]
+"""Its text. Once it has been leased: its text, how often it was taken, and when its lease ends, or 0."""
+
+decode: Callable[[str], Any] = msgspec.json.Decoder(float_hook=Decimal).decode
+decode_fields: Callable[[str | msgspec.Raw], dict[str, msgspec.Raw]] = msgspec.json.Decoder(
+    dict[str, msgspec.Raw]
+).decode
+NULL = msgspec.Raw(b"null")
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def _bounded(text: str) -> Decimal:
+    """Adding 1 to 1e999999999 exactly would take a gigabyte."""
+    try:
+        if len(text) <= NUMBER_DIGITS and abs((number := Decimal(text)).adjusted()) <= NUMBER_DIGITS:
+            return number
+    except InvalidOperation:
+        pass
+    raise ValueError
+
+
+decode_new: Callable[[str], Any] = msgspec.json.Decoder(float_hook=_bounded).decode
+"""Raises msgspec.ValidationError for a number that is too long, and DecodeError for what is not JSON."""
+
+
+def checked_object(text: str, depth_limit: int, default: str = "") -> str:
+    """The text, less the space around it."""
+    if not (text := text.strip(XML_SPACE) or default).startswith("{"):
+        raise Refusal(Error.InvalidRequest, 'the text must be a JSON object, such as {"kind": "resize"}')
+    try:
+        value = decode_new(text)
+        too_deep = text.count("{") + text.count("[") > depth_limit and _is_deeper(value, depth_limit)
+    except RecursionError:
+        too_deep = True
+    except msgspec.ValidationError:
+        raise Refusal(Error.LimitExceeded, f"a JSON number has at most {NUMBER_DIGITS:,} digits, written out") from None
+    except msgspec.DecodeError as error:
+        raise Refusal(Error.InvalidRequest, f"the text is not JSON: {error}") from None
+    if too_deep:
+        raise Refusal(Error.LimitExceeded, f"JSON nests at most {depth_limit} levels deep")
+    return text
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    level = [value]
+    for _ in range(levels):
+        children = (child for each in level for child in (each.values() if type(each) is dict else each))
+        if not (level := [child for child in children if type(child) is dict or type(child) is list]):
+            return False
+    return True
+
+
+class JsonText(str):
+    """Text that is known to be JSON."""
+
+    def on_one_line(self) -> msgspec.Raw:
+        return msgspec.Raw(msgspec.json.format(self.encode(), indent=-1))
+
+
+def encode(value: object) -> str:
+    """Escapes the two characters that JSON may hold as they are, but XML may not."""
+    return _encode(value).decode().replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+
+
+def parts_of(stored: StoredDocument) -> tuple[str, int, int]:
+    return (stored, 0, 0) if isinstance(stored, str) else (stored[0], stored[1], stored[2])
+
+
+def decode_document(stored: StoredDocument) -> Any:
+    return decode(stored if isinstance(stored, str) else stored[0])
+
+
+def merge_patch(text: str, patch: str) -> str:
+    """RFC 7386. Whatever the patch does not name keeps its spelling."""
+    return encode(_merged(decode_fields(text), decode_fields(patch)))
+
+
+def _merged(fields: dict[str, Any], patch: dict[str, msgspec.Raw]) -> dict[str, Any]:
+    for name, new in patch.items():
+        if new == NULL:
+            fields.pop(name, None)
+        elif _is_object(new):
+            old = fields.get(name)
+            fields[name] = _merged(decode_fields(old) if old and _is_object(old) else {}, decode_fields(new))
+        else:
+            fields[name] = new
+    return fields
+
+
+def _is_object(raw: msgspec.Raw) -> bool:
+    return memoryview(raw)[0] == ord("{")

@@ -1,0 +1,1 @@
+"""Copies whole dataspaces while they are in use: move, backup and restore."""

@@ -1,0 +1,93 @@
+"""Streams a backup of one dataspace or of the installation, as it was at one moment."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator
+
+import msgspec
+
+from ads.access import policy
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.mirror import Mirror
+from ads.model import backup_frames as frames
+from ads.model.dataspaces import Reference
+from ads.model.errors import Refusal
+from ads.model.rights import ADMIN
+from ads.storage import layout
+from ads.transfer.sections import Section
+from ads.transfer.snapshot import Portion, Snapshot
+from plugdb import pack
+
+FOLLOW_SECONDS = 0.5
+
+
+class Header(msgspec.Struct):
+    began_ms: int
+
+
+class Backup:
+    def __init__(self, catalog: Catalog, reference: Reference | None) -> None:
+        self._catalog = catalog
+        self._reference = reference
+        self._file = frames.FrameWriter()
+        self._scanned: dict[Mirror, dict[str, tuple[Snapshot, Section]]] = defaultdict(dict)
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        """Before the first piece, a Refusal says why there will be none. A later one ends the file as a frame."""
+        dataspaces = await self._chosen()
+        sections = [Section(n, each.definition, self._catalog.keyring) for n, each in enumerate(dataspaces)]
+        services = [] if self._reference else list(self._catalog.system.services.values())
+        yield self._file.frame(frames.HEADER, pack(Header(layout.now_ms())))
+        for service in services:
+            yield self._file.frame(frames.SERVICE, pack(service))
+        for dataspace in dataspaces:
+            yield self._file.frame(frames.DEFINITION, pack((dataspace.home.instance.id, dataspace.definition)))
+        try:
+            async for piece in self._data(list(zip(dataspaces, sections, strict=True))):
+                yield piece
+        except Refusal as refusal:
+            yield self._file.frame(frames.FAILURE, refusal.message.encode())
+        else:
+            yield self._file.end()
+
+    async def _chosen(self) -> list[Dataspace]:
+        await self._catalog.system.refresh()
+        if self._reference:
+            return [(await policy.resolve(self._catalog, ADMIN, self._reference))[0]]
+        names = sorted({*self._catalog.system.claims, *self._catalog.awaited})
+        return [found for name in names if (found := await self._catalog.find(name))]
+
+    async def _data(self, parts: list[tuple[Dataspace, Section]]) -> AsyncIterator[bytes]:
+        follow_at = 0.0
+        for dataspace, section in parts:
+            snapshot = Snapshot(dataspace)
+            async for portion in snapshot.scan():
+                yield self._frame(section, portion)
+                if time.monotonic() > follow_at:
+                    async for piece in self._follow():
+                        yield piece
+                    follow_at = time.monotonic() + FOLLOW_SECONDS
+            self._scanned[dataspace.home][dataspace.definition.id] = snapshot, section
+        # An entry's time is taken before its commit. So if one that is older than this moment is kept, all that
+        # was acknowledged before it began is older too, in whichever log it stands.
+        await asyncio.sleep(0.002)
+        async for piece in self._follow(before_ms=layout.now_ms()):
+            yield piece
+        for dataspace, section in parts:
+            snapshot, _ = self._scanned[dataspace.home][dataspace.definition.id]
+            await snapshot.check_guard(dataspace.definition.generation)
+            yield self._file.frame(frames.FLOOR, section.wrap(frames.FLOOR, pack(snapshot.floor)))
+
+    async def _follow(self, before_ms: int | None = None) -> AsyncIterator[bytes]:
+        """What has changed in the dataspaces that are already scanned, before their logs are trimmed."""
+        for home, scanned in self._scanned.items():
+            for space, head in (await home.instance.log_heads(list(scanned))).items():
+                snapshot, section = scanned[space]
+                if head > snapshot.position:
+                    async for portion in snapshot.changes(before_ms):
+                        yield self._frame(section, portion)
+
+    def _frame(self, section: Section, portion: Portion) -> bytes:
+        kind = frames.ITEMS if portion.is_new else frames.CHANGES
+        return self._file.frame(kind, section.wrap(kind, pack(portion.rows)))

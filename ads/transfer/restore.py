@@ -1,0 +1,179 @@
+"""Loads a backup into staged copies, which take effect only once the whole file has proved sound."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from itertools import pairwise
+
+import msgspec
+from msgspec.structs import replace
+
+from ads.admin import existence
+from ads.admin.listings import view_of
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.mirror import Claim
+from ads.events import progress
+from ads.model import backup_frames as frames
+from ads.model.commands import DataspaceView, RestoreOptions, Service, ServiceView
+from ads.model.dataspaces import Definition, full_name
+from ads.model.errors import Damaged, Error, Refusal
+from ads.model.rights import ADMIN
+from ads.storage import layout
+from ads.transfer import handover
+from ads.transfer.backup import Header
+from ads.transfer.loader import Loader
+from ads.transfer.sections import Section, number_in
+from ads.transfer.snapshot import COPIED, Portion, Rows
+from plugdb import Conflict, Record
+
+decode_rows = msgspec.msgpack.Decoder(Rows).decode
+
+WRITES_SINCE = 10**9
+"""More than any item can have had since a restore that a clock ahead of this one timed."""
+
+
+class Copy:
+    """One dataspace that is being restored."""
+
+    def __init__(self, staged: Dataspace, section: Section, first_version: int) -> None:
+        self.staged = staged
+        self._section = section
+        self._loader = Loader(staged)
+        self._first_version = first_version
+        self._last_key = b""
+        self.is_whole = False
+
+    async def load(self, kind: bytes, payload: bytes) -> None:
+        content = self._section.unwrap(kind, payload)
+        if kind == frames.FLOOR:
+            return await self._finish(msgspec.msgpack.decode(content, type=int))
+        rows, lowest = decode_rows(content), self._first_version
+        keys = [key for key, _ in rows]
+        is_new = kind == frames.ITEMS
+        if not all(key.startswith(COPIED) for key in keys) or (
+            is_new and any(a >= b for a, b in pairwise([self._last_key, *keys]))
+        ):
+            raise frames.damaged("its keys are not as ADS writes them")
+        self._last_key = max([self._last_key, *keys])
+        rows = [(key, old and Record(max(lowest, old.stamp + 1), old.expires, old.value)) for key, old in rows]
+        return await self._loader.load(Portion(rows, is_new))
+
+    async def _finish(self, floor: int) -> None:
+        await self._loader.put(layout.FLOOR, Record(max(self._first_version, floor + 1)))
+        standing = progress.for_subscriptions(self.staged.definition, {})
+        for each in standing.values():
+            each.owes_gap = True
+        if standing:
+            await self._loader.put(layout.DELIVERIES, progress.to_record(standing))
+        self.is_whole = True
+
+
+class Restore:
+    def __init__(self, catalog: Catalog, options: RestoreOptions) -> None:
+        self._catalog = catalog
+        self._options = options
+        self._header: Header | None = None
+        self._services: list[Service] = []
+        self._found: list[tuple[str, Definition]] = []
+        self._copies: dict[int, Copy] | None = None
+
+    async def run(self, body: AsyncIterator[bytes]) -> list[DataspaceView | ServiceView]:
+        """Gives the dataspaces, and the services that were added."""
+        file = frames.FrameReader()
+        async with handover.staging(self._catalog) as staged:
+            async for chunk in body:
+                for kind, payload in file.feed(chunk):
+                    try:
+                        await self._take_in(staged, kind, payload)
+                    except (msgspec.DecodeError, Damaged):
+                        raise frames.damaged("a frame does not hold what its kind says") from None
+            file.close()
+            copies = [copy.staged.definition for copy in (self._copies or {}).values() if copy.is_whole]
+            if len(copies) < len(self._copies or ()):
+                raise frames.damaged("the end of a dataspace is missing")
+            await self._catalog.system.refresh()
+            for copy in copies:
+                claim = await self._claim_on(copy.full_name)
+                if copy.staging and claim and claim.dataspace_id != copy.staging.replaces:
+                    raise Refusal(Error.Unavailable, f"dataspace {copy.name} was made or moved meanwhile; try again")
+            added = await self._add_services()
+            await staged.decide()
+        await self._catalog.lease.wait_out()
+        views = [
+            view_of(copy.staged, ADMIN, "updated" if definition.staging and definition.staging.replaces else "created")
+            for definition, copy in zip(copies, (self._copies or {}).values(), strict=True)
+        ]
+        return [*views, *map(ServiceView, added)]
+
+    async def _take_in(self, staged: handover.Staged, kind: bytes, payload: bytes) -> None:
+        if kind == frames.HEADER:
+            self._header = msgspec.msgpack.decode(payload, type=Header)
+        elif kind == frames.SERVICE:
+            self._services.append(msgspec.msgpack.decode(payload, type=Service))
+        elif kind == frames.DEFINITION and self._copies is None:
+            self._found.append(msgspec.msgpack.decode(payload, type=tuple[str, Definition]))
+        elif self._header and kind in (frames.ITEMS, frames.CHANGES, frames.FLOOR, frames.END):
+            if self._copies is None:
+                self._copies = await self._stage(staged, self._header)
+            if kind != frames.END and (copy := self._copies.get(number_in(payload))):
+                await copy.load(kind, payload)
+        else:
+            raise frames.damaged("its frames are not in the order in which ADS writes them")
+
+    async def _stage(self, staged: handover.Staged, header: Header) -> dict[int, Copy]:
+        catalog, options = self._catalog, self._options
+        await catalog.system.refresh()
+        plans = []
+        for number, (instance_id, original) in self._chosen().items():
+            wanted = replace(original, moved_from=None)
+            if options.new_name not in (None, original.name):
+                wanted = replace(wanted, name=options.new_name, listeners={})
+            claim = await self._claim_on(wanted.full_name)
+            if claim and not options.replace:
+                message = f"dataspace {wanted.full_name} exists; say replace, or restore it under another name"
+                raise Refusal(Error.AlreadyExists, message)
+            places = (claim and claim.instance_id, instance_id)
+            home = catalog.home_named(options.instance_id or next((it for it in places if it in catalog.mirrors), None))
+            plans.append((number, home, wanted, claim, Section(number, original, catalog.keyring)))
+        # Versions begin at the time in microseconds, beyond any that the dataspace can have reached.
+        now = max(time.time_ns() // 1000, header.began_ms * 1000)
+        return {
+            number: Copy(
+                await staged.add(home, wanted, claim.dataspace_id if claim else None),
+                section,
+                max(now, await self._floor_of(claim) + WRITES_SINCE),
+            )
+            for number, home, wanted, claim, section in plans
+        }
+
+    def _chosen(self) -> dict[int, tuple[str, Definition]]:
+        chosen, only = dict(enumerate(self._found)), self._options.only
+        if only:
+            name = full_name(only.name, only.owner)
+            if not (chosen := {number: each for number, each in chosen.items() if each[1].full_name == name}):
+                raise Refusal(Error.DoesNotExist, f"the backup holds no dataspace {name}")
+        if self._options.new_name and len(chosen) != 1:
+            raise Refusal(Error.InvalidRequest, f"a new name needs one dataspace, but the backup holds {len(chosen)}")
+        return chosen
+
+    async def _claim_on(self, name: str) -> Claim | None:
+        """Unless the name is free. What stands on an instance that is lost can be replaced too."""
+        claim = self._catalog.system.claims.get(name)
+        with suppress(Refusal):
+            return claim if await existence.claimed(self._catalog, claim) else None
+        return claim
+
+    async def _floor_of(self, claim: Claim | None) -> int:
+        with suppress(Refusal):
+            if claim:
+                instance = self._catalog.home_of(claim).instance
+                return (await instance.stamps(claim.dataspace_id, layout.FLOOR))[layout.FLOOR]
+        return 0
+
+    async def _add_services(self) -> list[Service]:
+        """A service that exists stays as it is, so that a token revoked since does not come back."""
+        added = []
+        for service in [] if self._options.only else self._services:
+            with suppress(Conflict):
+                added.append(await self._catalog.system.services.replace(service.name, None, service))
+        return added

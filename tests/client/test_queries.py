@@ -1,0 +1,73 @@
+"""Documents, queries and jobs through the client."""
+
+import io
+from decimal import Decimal
+
+import pytest
+
+from ads.client import InvalidRequest, NewerVersion, SchemaViolation, op, where
+from tests.support.processes import eventually
+from tests.support.wire import unique
+
+
+@pytest.fixture
+def docs(client):
+    return client.documents(client.admin.create(unique(), indexes=["kind"], json_schema={"required": ["kind"]}).name)
+
+
+def test_documents_keep_their_numbers_and_update_like_rows(docs):
+    value = {"kind": "<a>", "big": 10**30, "price": Decimal("1.10"), "in": {"x": None, "y": [0.5]}}
+    docs.put("k", value)
+    assert docs.get("k").value == value and str(docs.get("k").value["price"]) == "1.10"
+    docs.update("k", lambda old: {"kind": "b", "in": old["in"] | {"y": {"z": 1}}})
+    assert docs.get("k").value == {"kind": "b", "in": {"x": None, "y": {"z": 1}}}
+    with pytest.raises(ValueError, match="cannot make kind null"):
+        docs.update("k", lambda old: {"kind": None})
+    with pytest.raises(ValueError, match="cannot hold nan"):
+        docs.put("k", {"kind": [float("nan")]})
+    with pytest.raises(SchemaViolation):
+        docs.put("k", {})
+
+
+def test_queries_page_and_aggregate(client, docs):
+    docs.put_many({f"{n:04}": {"kind": "ab"[n % 2], "n": n} for n in range(2500)})
+    found = docs.query({"kind": "a"}, where.ge("n", 2) & ~(where.eq("n", 4) | where.exists("x")))
+    assert [item.value["n"] for item in found] == [2, *range(6, 2500, 2)] and found.examined < 2000
+    (a, b) = docs.aggregate(by="kind", avg="n", max=["n", "none"])
+    assert (a.by, a.count, a.avg, b.max) == ({"kind": "a"}, 1250, {"n": 1249}, {"n": 2499})
+    with pytest.raises(TypeError, match="join conditions"):
+        docs.query(where.exists("a") and where.exists("b"))
+    rows = client.table(client.admin.create(unique(), tables={"t": {"ok": "boolean"}}).name, "t", types={"ok": bool})
+    rows.put_many({"a": {"ok": True}, "b": {"ok": False}})
+    assert [item.key for item in rows.query({"ok": False})] == ["b"]
+    assert [group.by for group in rows.aggregate(by="ok")] == [{"ok": False}, {"ok": True}]
+
+
+def test_take_renews_finishes_and_gives_back(docs):
+    docs.put("j", {"kind": "a"})
+    with pytest.raises(KeyError), docs.take({"kind": "a"}):
+        raise KeyError
+    with docs.take(lease=0.9) as job:
+        assert docs.lease(wait=1.5) is None and job.attempts == 2
+        job.on_finish(op.put("result", {"kind": "done"}))
+    assert [item.key for item in docs.range()] == ["result"]
+    with docs.take({"kind": "a"}) as nothing:
+        assert nothing is None
+    with pytest.raises(NewerVersion), docs.take(lease=0.15) as job:
+        docs.put(job.key, {"kind": "replaced"})
+        eventually(lambda: job.is_lost)
+    assert docs.get("result").value == {"kind": "replaced"}
+
+
+async def test_the_async_client_takes_backs_up_and_restores(async_client):
+    admin, file = async_client.admin, io.BytesIO()
+    docs = async_client.documents(name := (await admin.create(unique(), "document")).name)
+    await docs.put("j", {})
+    assert await admin.backup(file, name) == len(file.getvalue())
+    async with docs.take(lease=0.9) as job:
+        assert await docs.lease(wait=1.2) is None and job.key == "j"
+    assert [item async for item in docs.query()] == []
+    with pytest.raises(InvalidRequest, match="cut short"):
+        await admin.restore(io.BytesIO(file.getvalue()[:-1]), replace=True)
+    assert [each.name for each in await admin.restore(io.BytesIO(file.getvalue()), replace=True)] == [name]
+    assert (await docs.get("j")).attempts == 0
