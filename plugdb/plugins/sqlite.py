@@ -6,6 +6,7 @@ row. What waits for the disk, COMMIT, runs in a thread, and all writes that arri
 
 import asyncio
 import time
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -30,6 +31,7 @@ from plugdb import (
     pack,
     unpack,
 )
+from plugdb.blocking import count_within
 
 T = TypeVar("T")
 
@@ -57,7 +59,7 @@ decode_records = msgspec.json.Decoder(list[Record | None]).decode
 UPSERT_ROWS = 50
 LOCK_POLL_SECONDS = 0.001
 GROUP_SECONDS = 0.01
-DROP_ROWS = 500
+DROP_ROWS = 2000
 DROP_BYTES = 16 * 2**20
 
 
@@ -209,12 +211,14 @@ class SQLiteBackend(Backend[SQLiteSettings]):
     def _drop_some(self, space: str) -> bool:
         execute = self._writer.execute
         for table, column in (("records", "value"), ("log", "entry")):
-            sql = f"""DELETE FROM {table} WHERE rowid IN (SELECT id FROM (
-                SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM (
-                    SELECT rowid AS id, length({column}) AS size FROM {table} WHERE space = ? LIMIT {DROP_ROWS})
-                ) WHERE before < {DROP_BYTES})"""
-            execute(sql, (space,))
-            if self._writer.changes():
+            sql = f"SELECT rowid, length({column}) FROM {table} WHERE space = ? LIMIT {DROP_ROWS}"
+            rows: list[Any] = execute(sql, (space,)).fetchall()
+            if rows:
+                count = count_within([size for _, size in rows], DROP_BYTES)
+                execute(
+                    f"DELETE FROM {table} WHERE rowid IN carray(?)",
+                    (apsw.carray(array("q", [row for row, _ in rows[:count]])),),
+                )
                 return False
         execute("DELETE FROM trims WHERE space = ?", (space,))
         return True
