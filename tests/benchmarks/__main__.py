@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.benchmarks import events, interfaces, requests
+from tests.benchmarks import events, interfaces, queries, requests, transfers
 from tests.benchmarks.workloads import WORKLOADS
 from tests.support.stores import SERVER_STORES
 
@@ -14,6 +14,8 @@ SUITES = {
     "etcd": requests.beside_etcd,
     "backends": requests.on_backends,
     "events": events.run,
+    "transfers": transfers.run,
+    "queries": queries.run,
     "interfaces": interfaces.run,
 }
 

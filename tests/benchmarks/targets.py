@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tests.benchmarks.workloads import KEYS, VALUE
 from tests.benchmarks.wrk import need
-from tests.support.processes import Ads, Process, free_port
+from tests.support.processes import WITH_KEY, Ads, Process, free_port
 from tests.support.wire import Client, grant, grants
 
 
@@ -24,9 +24,9 @@ class Load:
 
 
 class AdsTarget:
-    def __init__(self, ads):
+    def __init__(self, ads, **attributes):
         self.ads, self.client = ads, ads.admin.register()
-        ads.admin.create("Bench", grants(grant(self.client.service, "CRUD"))).ok()
+        ads.admin.create("Bench", grants(grant(self.client.service, "CRUD")), **attributes).ok()
         self.client.post("request", self.body("put", KEYS)).ok()
 
     @staticmethod
@@ -45,10 +45,10 @@ class AdsTarget:
 
 
 @contextmanager
-def ads_target(folder, config=None, workers=None):
-    ads = Ads(folder, *(["--workers", workers] if workers else []), config=config)
+def ads_target(folder, config=None, workers=None, **attributes):
+    ads = Ads(folder, *(["--workers", workers] if workers else []), config=config, env=WITH_KEY)
     try:
-        yield AdsTarget(ads.start())
+        yield AdsTarget(ads.start(), **attributes)
     finally:
         ads.kill()
 
