@@ -30,6 +30,12 @@ def check_owner(caller: Caller, reference: Reference) -> None:
         raise Refusal(Error.InvalidRequest, 'a dataspace with an owner is private, so private="false" cannot hold')
 
 
+def check_deployable(service: str, reference: Reference) -> None:
+    """The admin deploys, but a manifest speaks for its own service alone."""
+    if reference.owner not in (None, service):
+        raise Refusal(Error.AccessDenied, f"{service} cannot name a dataspace that is private to {reference.owner}")
+
+
 async def resolve(catalog: Catalog, caller: Caller, reference: Reference) -> tuple[Dataspace, Rights]:
     """The dataspace that a name means to this caller, who holds at least one right on it."""
     check_owner(caller, reference)

@@ -3,7 +3,7 @@
 import logging
 from functools import partial
 
-from ads.admin import dataspaces, edits, existence
+from ads.admin import dataspaces, definitions, edits, existence
 from ads.catalog.catalog import Catalog
 from ads.catalog.mirror import Configured
 from ads.model.commands import DataspaceSpec
@@ -21,7 +21,7 @@ def by_full_name(specs: list[DataspaceSpec]) -> dict[str, DataspaceSpec]:
     named = {}
     for spec in specs:
         try:
-            name = full_name(spec.reference.name, dataspaces.owner_of(ADMIN, spec))
+            name = full_name(spec.reference.name, definitions.owner_of(ADMIN, spec))
         except Refusal as refusal:
             raise _wrong(spec.reference.name, refusal.message) from None
         if name in named:

@@ -17,7 +17,7 @@ REWORK_SECONDS = 1
 
 
 def is_change(command: Command) -> bool:
-    return not command.function.startswith("get-")
+    return not command.function.startswith("get-") and not command.is_dry_run
 
 
 async def administer(catalog: Catalog, reworks: Reworks, caller: Caller, command: Command) -> Sequence[View]:
@@ -31,14 +31,12 @@ async def administer(catalog: Catalog, reworks: Reworks, caller: Caller, command
     if is_change(command):
         await catalog.lease.wait_out()
     if command.function == "create":
-        return [await _followed_up(catalog, reworks, caller, view) for view in views]
+        return [await followed_up(catalog, reworks, caller, view) for view in views if isinstance(view, DataspaceView)]
     return views
 
 
-async def _followed_up(catalog: Catalog, reworks: Reworks, caller: Caller, view: View) -> View:
+async def followed_up(catalog: Catalog, reworks: Reworks, caller: Caller, view: DataspaceView) -> DataspaceView:
     """Waits until dropped data is gone, and for a moment also for indexes and usage."""
-    if not isinstance(view, DataspaceView):
-        return view
     name = full_name(view.name, view.owner)
     try:
         if (found := await catalog.find(name)) and found.definition.untidy_tables:

@@ -1,6 +1,8 @@
 """Works out changed definitions, and remembers which of their parts an admin call has touched."""
 
 import secrets
+from collections.abc import Container
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -10,6 +12,8 @@ from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import Definition, Listener, Subscription
 from ads.model.errors import Error, Refusal
 from plugdb import Conflict, pack
+
+T = TypeVar("T")
 
 PLACE = "instance-id"
 SETTINGS = ("default_ttl_ms", "delete_on_undeployment", "max_bytes", "max_requests_per_second")
@@ -40,13 +44,26 @@ def from_the_start(listeners: dict[str, Listener]) -> dict[str, Listener]:
 
 
 def without_service(definition: Definition, service: str) -> Definition:
-    grants = {name: rights for name, rights in definition.grants.items() if name != service}
+    new = replace(
+        unsubscribed(definition, service, definition.listeners),
+        grants=without(definition.grants, service),
+        uses=without(definition.uses, service),
+    )
+    return finished(definition, new, by_admin=True)
+
+
+def unsubscribed(definition: Definition, service: str, listener_ids: Container[str]) -> Definition:
+    """A listener that is left with nobody to contact goes."""
     listeners = {
         key: replace(listener, services=services)
         for key, listener in definition.listeners.items()
-        if (services := {name: each for name, each in listener.services.items() if name != service})
+        if (services := without(listener.services, service) if key in listener_ids else listener.services)
     }
-    return finished(definition, replace(definition, grants=grants, listeners=listeners), by_admin=True)
+    return replace(definition, listeners=listeners)
+
+
+def without(by_name: dict[str, T], name: str) -> dict[str, T]:
+    return {key: each for key, each in by_name.items() if key != name}
 
 
 def without_admin_parts(
@@ -85,7 +102,7 @@ def _listener_part(listener_id: str) -> str:
 
 
 def _changed_parts(old: Definition, new: Definition) -> set[str]:
-    parts = {name for name in (*SETTINGS, "schema") if getattr(old, name) != getattr(new, name)}
+    parts = {name for name in (*SETTINGS, "schema", "uses") if getattr(old, name) != getattr(new, name)}
     parts.update(name for name in old.grants | new.grants if old.grants.get(name) != new.grants.get(name))
     listeners = old.listeners | new.listeners
     return parts | {_listener_part(key) for key in listeners if old.listeners.get(key) != new.listeners.get(key)}

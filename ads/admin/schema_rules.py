@@ -1,5 +1,6 @@
 """The version rules: what a requested schema does to a stored one."""
 
+from collections.abc import Collection
 from itertools import count
 
 from msgspec import Struct
@@ -63,6 +64,13 @@ def is_upgrade(old: Schema | None, new: Schema) -> bool:
     if new.minor == old.minor and differences(old, new):
         raise Refusal(Error.SchemaVersionConflict, f"version {old.version} is stored with other content")
     return new.minor > old.minor
+
+
+def check_unused(old: Schema | None, new: Schema, users: Collection[str]) -> None:
+    if old and new.major > old.major and users:
+        names = ", ".join(sorted(users))
+        message = f"version {new.version} must wait until the services on {old.version} are undeployed: {names}"
+        raise Refusal(Error.SchemaVersionConflict, message)
 
 
 def rights_needed(changes: list[Difference]) -> int:

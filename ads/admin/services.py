@@ -6,24 +6,32 @@ import secrets
 from msgspec.structs import replace
 
 from ads.access.identity import digest, new_token
-from ads.admin import existence
+from ads.admin import existence, holds
 from ads.admin.edits import without_service
 from ads.catalog.catalog import Catalog
+from ads.catalog.mirror import ROLLOUT_KEY
 from ads.model import limits
 from ads.model.commands import Service, ServiceSpec, ServiceView
 from ads.model.errors import Error, Refusal
 from ads.model.rights import METRICS
+from plugdb import Conflict
 
 ATTRIBUTES = ("endpoint", "schema_crud", "dataspace_crud", "priority")
 
 
 async def register(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
+    old = catalog.system.services.get(spec.name)
+    view = registration(old, spec)
+    await _store(catalog, old, view.service)
+    return view
+
+
+def registration(old: Service | None, spec: ServiceSpec) -> ServiceView:
+    """What is to be stored. A new service gets a token and a secret."""
     given = {name: getattr(spec, name) for name in ATTRIBUTES if getattr(spec, name) is not None}
-    if old := catalog.system.services.get(spec.name):
-        return ServiceView(await _store(catalog, old, replace(old, **given)))
-    view = _with_token(Service(name=spec.name, signing_secret=_new_secret(), **given))
-    await _store(catalog, None, view.service)
-    return replace(view, with_secret=True)
+    if old:
+        return ServiceView(replace(old, **given))
+    return replace(_with_token(Service(name=spec.name, signing_secret=_new_secret(), **given)), with_secret=True)
 
 
 async def issue_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
@@ -56,8 +64,9 @@ def listing(catalog: Catalog, specs: list[ServiceSpec]) -> list[ServiceView]:
 
 async def remove(catalog: Catalog, spec: ServiceSpec) -> None:
     """Rights and listeners go first, so that a service registered again under the name can never inherit one."""
-    service = _registered(catalog, spec)
-    for claim in list(catalog.system.claims.values()):
+    system, service = catalog.system, _registered(catalog, spec)
+    no_rollout_since = system.rollouts.unchanged(ROLLOUT_KEY, system.rollout)
+    for claim in list(system.claims.values()):
         if claim.owner == service.name and await existence.claimed(catalog, claim):
             raise Refusal(Error.AlreadyExists, f"service {service.name} still owns dataspace {claim.name}")
     for mirror in catalog.mirrors.values():
@@ -68,10 +77,14 @@ async def remove(catalog: Catalog, spec: ServiceSpec) -> None:
         for old in mirror.definitions.values()
         if (new := without_service(old, service.name)) != old
     ]
+    await holds.check_free(catalog)
+    if system.rollout.revision != no_rollout_since.revision:
+        raise Conflict
     try:
         for mirror, old, new in changes:
             await mirror.definitions.replace(old.id, old, new)
-        await catalog.system.services.delete(service.name, service)
+        undeployed = system.deployments.edit(service.name, system.deployments.get(service.name), None)
+        await system.commit(system.services.edit(service.name, service, None), undeployed, no_rollout_since)
     except Refusal as refusal:
         raise Refusal(Error.OutcomeUnknown, "the service may be partly removed; repeat the call") from refusal
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from ads.admin import configured
@@ -17,10 +18,14 @@ RETRY_SECONDS = 0.5
 PATIENCE_SECONDS = 3
 """How long the start waits for an instance that neither answers nor refuses."""
 
+Recovery = Callable[[], Awaitable[None]]
+"""Settles what a crash left in the system instance, before the config file builds on it."""
+
 
 class Startup:
-    def __init__(self, catalog: Catalog, specs: list[DataspaceSpec]) -> None:
+    def __init__(self, catalog: Catalog, specs: list[DataspaceSpec], recover: Recovery | None = None) -> None:
         self._catalog = catalog
+        self._recover = recover
         self._specs = configured.by_full_name(specs)
         self._unrevived = list(catalog.mirrors.values())
         self._openings: dict[Mirror, asyncio.Task[None]] = {}
@@ -65,6 +70,9 @@ class Startup:
                 with suppress(Refusal):
                     await revive(catalog, home)
                     self._unrevived.remove(home)
+            if recover := self._recover:
+                self._recover = None
+                await recover()
             for name, instance in list(catalog.awaited.items()):
                 if catalog.mirrors[instance.id] not in self._unrevived:
                     try:

@@ -9,6 +9,7 @@ import msgspec
 
 from ads.model.commands import Service
 from ads.model.dataspaces import Definition, Stored
+from ads.model.deployments import Deployment, Loose, Package, Rollout
 from ads.storage import layout
 from ads.storage.instance import Instance
 from ads.storage.keyring import Keyring
@@ -18,6 +19,7 @@ from plugdb import Record, pack
 StoredT = TypeVar("StoredT", bound=Stored)
 
 PREFIX = b"c/"
+ROLLOUT_KEY = "current"
 Writes = list[tuple[bytes, Record | None]]
 decode_writes = msgspec.msgpack.Decoder(Writes).decode
 
@@ -61,6 +63,14 @@ class Presence(Stored, frozen=True, kw_only=True):
     doubted: bool = False
 
 
+class Edit(msgspec.Struct, frozen=True):
+    """A part of a commit, which holds only if the key still has this revision."""
+
+    key: bytes
+    revision: int
+    writes: Writes
+
+
 class Table(Mapping[str, StoredT], Generic[StoredT]):
     def __init__(self, mirror: "Mirror", name: str, kind: type[StoredT]) -> None:
         self._mirror = mirror
@@ -81,11 +91,22 @@ class Table(Mapping[str, StoredT], Generic[StoredT]):
     async def replace(self, key: str, old: StoredT | None, new: StoredT) -> StoredT:
         """Raises Conflict unless `old` is what is stored. Returns `new` as it is stored."""
         new = msgspec.structs.replace(new, revision=fresh_stamp())
-        await self._mirror.commit(self._prefix + key.encode(), old, Record(new.revision, 0, pack(new)))
+        await self._mirror.commit(self._edit(key, old, new))
         return new
 
     async def delete(self, key: str, old: StoredT) -> None:
-        await self._mirror.commit(self._prefix + key.encode(), old, None)
+        await self._mirror.commit(self._edit(key, old, None))
+
+    def edit(self, key: str, old: StoredT | None, new: StoredT | None) -> Edit:
+        """For a commit of several records. None stands for an absent one."""
+        return self._edit(key, old, new and msgspec.structs.replace(new, revision=fresh_stamp()))
+
+    def unchanged(self, key: str, old: StoredT | None) -> Edit:
+        return Edit(self._prefix + key.encode(), old.revision if old else 0, [])
+
+    def _edit(self, key: str, old: StoredT | None, new: StoredT | None) -> Edit:
+        check = self.unchanged(key, old)
+        return Edit(check.key, check.revision, [(check.key, Record(new.revision, 0, pack(new)) if new else None)])
 
     def apply(self, key: str, record: Record | None) -> None:
         self.changes += 1
@@ -110,6 +131,10 @@ class Mirror:
         self.retired = self._table("retired", Retired)
         self.services = self._table("services", Service)
         self.presences = self._table("presences", Presence)
+        self.packages = self._table("packages", Package)
+        self.loose = self._table("loose", Loose)
+        self.deployments = self._table("deployments", Deployment)
+        self.rollouts = self._table("rollouts", Rollout)
 
         self.polled_at = -1.0
         """All that was committed before this moment is here."""
@@ -127,9 +152,16 @@ class Mirror:
             raise self.instance.unavailable()
         return self._keyring.unwrap(definition.wrapped_key, definition.name)
 
-    async def commit(self, key: bytes, old: Stored | None, record: Record | None) -> None:
+    @property
+    def rollout(self) -> Rollout:
+        """Its record is never deleted, so its revision shows whether any rollout has come between."""
+        return self.rollouts.get(ROLLOUT_KEY) or Rollout()
+
+    async def commit(self, *edits: Edit) -> None:
+        """All, or Conflict."""
+        writes = [write for edit in edits for write in edit.writes]
         try:
-            await self._writer.commit({key: old.revision if old else 0}, {key: record}, pack([(key, record)]))
+            await self._writer.commit({edit.key: edit.revision for edit in edits}, dict(writes), pack(writes))
         finally:
             self._written_at = time.perf_counter()
 

@@ -39,11 +39,25 @@ class ServiceSpec(Struct, frozen=True):
     all_tokens: bool = False
 
 
+class PackageName(Struct, frozen=True):
+    name: str
+    number: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.number}" if self.number else self.name
+
+
 class Command(Struct, frozen=True):
     function: str
     dataspaces: list[DataspaceSpec]
     services: list[ServiceSpec]
     data_types: list[str]
+    packages: list[PackageName] = []
+    is_dry_run: bool = False
+    deletes_data: bool = False
+
+    digest: str | None = None
+    """Of the plan that the admin has confirmed."""
 
 
 class RestoreOptions(Struct, frozen=True):
@@ -122,6 +136,7 @@ class ServiceView(Struct, frozen=True):
     token_id: str | None = None
     with_secret: bool = False
     with_token_ids: bool = False
+    action: str | None = None
 
 
 class PluginView(Struct, frozen=True):

@@ -19,6 +19,9 @@ class Config(Struct, frozen=True):
     dataspaces: list[DataspaceSpec] = []
     limits: Limits = Limits()
 
+    deploy_folder: str | None = None
+    """Relative to the data directory."""
+
     master_keys: list[bytes] = []
     """From the environment, newest first."""
 

@@ -99,6 +99,16 @@ class Staging(Struct, frozen=True):
     """The id of the dataspace that has the name."""
 
 
+class Use(Struct, frozen=True):
+    """What a service's deployment needs of a dataspace, and what it was given there."""
+
+    major: int | None
+    """None if it named no schema, and so relies on whichever is stored."""
+
+    has_rights: bool
+    listener_ids: frozenset[str]
+
+
 class Stored(Struct, frozen=True, kw_only=True):
     """Whatever the catalogue keeps."""
 
@@ -120,6 +130,7 @@ class Definition(Stored, frozen=True, kw_only=True):
     schema: Schema | None = None
     grants: dict[str, Rights] = {}
     listeners: dict[str, Listener] = {}
+    uses: dict[str, Use] = {}
     default_ttl_ms: int = 0
     delete_on_undeployment: bool = False
     max_bytes: int = 0

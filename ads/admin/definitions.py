@@ -1,0 +1,123 @@
+"""What a spec makes of a definition, or why it cannot. `create`, the config file and `deploy` share these rules.
+
+Nothing here reads or writes a backend.
+"""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from ads.access import policy
+from ads.admin import edits, schema_rules
+from ads.model.commands import DataspaceSpec
+from ads.model.dataspaces import COLUMN, DOCUMENT, NO_TABLE, Definition
+from ads.model.deployments import Deployment
+from ads.model.errors import Error, Refusal
+from ads.model.rights import Caller
+from ads.storage import layout
+from ads.storage.keyring import Keyring
+from plugdb import Conflict
+
+
+def owner_of(caller: Caller, spec: DataspaceSpec) -> str | None:
+    reference = spec.reference
+    policy.check_owner(caller, reference)
+    if reference.owner or not reference.private:
+        if spec.delete_on_undeployment and not reference.owner:
+            raise Refusal(Error.InvalidRequest, "only a private dataspace can have delete-on-undeployment")
+        return reference.owner
+    if not caller.is_admin:
+        return caller.name
+    if len(spec.grants) != 1:
+        raise Refusal(Error.InvalidRequest, "a private dataspace needs an owner, or exactly one authorization")
+    return next(iter(spec.grants))
+
+
+def blank_for(spec: DataspaceSpec, owner: str | None, keyring: Keyring) -> Definition:
+    """The parts of a new dataspace that never change."""
+    if not spec.reference.data_type:
+        raise Refusal(Error.InvalidRequest, "a new dataspace needs a data-type: key-value, column or document")
+    return Definition(
+        id=layout.new_space(encrypted=bool(spec.encrypted)),
+        name=spec.reference.name,
+        owner=owner,
+        data_type=spec.reference.data_type,
+        wrapped_key=keyring.new_wrapped_key() if spec.encrypted else b"",
+    )
+
+
+def created(blank: Definition, caller: Caller, spec: DataspaceSpec) -> Definition:
+    policy.check_grants(caller, policy.rights_on(blank, caller), blank.owner, spec.grants)
+    _check_tables(blank, spec)
+    new = edits.with_settings(blank, spec)
+    if spec.schema:
+        new = schema_rules.upgraded(new, spec.schema, [], drop_data=False).tidied()
+    _check_listeners(blank, new)
+    return new
+
+
+def updated(
+    old: Definition, instance_id: str, caller: Caller, spec: DataspaceSpec, log_head: int, users: Collection[str]
+) -> Definition:
+    """`users` are the deployed services that a newer major version has to wait for."""
+    rights = policy.rights_on(old, caller)
+    policy.require_some_right(rights, old)
+    policy.check_type(spec.reference.data_type, old)
+    if spec.instance_id not in (None, instance_id):
+        raise Refusal(Error.AlreadyExists, f"dataspace {old.name} exists on database instance {instance_id}")
+    if spec.encrypted not in (None, bool(old.wrapped_key)):
+        raise Refusal(Error.AlreadyExists, f"dataspace {old.name} exists, and is {'not ' * spec.encrypted}encrypted")
+
+    new = edits.with_settings(old, spec, log_head)
+    if new != old or ((spec.grants or spec.listeners) and not old.owner):
+        policy.check_change_settings(rights)
+    policy.check_grants(caller, rights, old.owner, spec.grants)
+    if spec.schema:
+        policy.check_name_schema(rights, old)
+        _check_tables(old, spec)
+        if schema_rules.is_upgrade(old.schema, spec.schema):
+            changes = schema_rules.differences(old.schema, spec.schema)
+            policy.check_change_schema(rights, schema_rules.rights_needed(changes))
+            schema_rules.check_unused(old.schema, spec.schema, users)
+            if old.is_clearing:
+                raise Conflict  # Or a table that came back could lose new rows.
+            new = schema_rules.upgraded(new, spec.schema, changes, drop_data=spec.drop_data)
+    if bool(new.max_bytes) != bool(old.max_bytes):
+        tables = frozenset(new.tables if new.data_type == COLUMN else [NO_TABLE])
+        new = replace(new, generation=old.generation + 1, untidy_tables=new.untidy_tables | tables)
+    _check_listeners(old, new)
+    return new
+
+
+def users_of(definition: Definition, deployments: Mapping[str, Deployment]) -> set[str]:
+    """The deployed services on the stored major version. A revived or restored dataspace may remember others."""
+    major = definition.schema and definition.schema.major
+    return {
+        service
+        for service, use in definition.uses.items()
+        if use.major in (None, major)
+        and service in deployments
+        and definition.full_name in deployments[service].dataspaces
+    }
+
+
+def _check_listeners(old: Definition, new: Definition) -> None:
+    for listener_id, listener in new.listeners.items():
+        if listener != old.listeners.get(listener_id):
+            if (table := listener.interest.table) and table not in new.tables:
+                raise Refusal(Error.DoesNotExist, f"dataspace {new.name} has no table {table}")
+            for service in listener.services:
+                policy.check_may_hear(new, service)
+
+
+def _check_tables(definition: Definition, spec: DataspaceSpec) -> None:
+    if not (schema := spec.schema):
+        return
+    if schema.tables and definition.data_type != COLUMN:
+        raise Refusal(Error.InvalidRequest, f"a {definition.data_type} dataspace has no tables")
+    if (schema.indexed_fields or schema.json_schema) and definition.data_type != DOCUMENT:
+        raise Refusal(Error.InvalidRequest, "index and json-schema are for a document dataspace")
+    if definition.wrapped_key and schema_rules.indexed(schema):
+        raise Refusal(
+            Error.OperationNotSupported, "an index would give away values, so an encrypted dataspace has none"
+        )

@@ -1,0 +1,34 @@
+"""Keeps other admin calls off the dataspaces that a rollout has planned for.
+
+A rollout names them in its journal, and then gives each definition or claim a new revision. So a call that reads
+one, then finds it free here, and then commits, either comes before the rollout or conflicts.
+"""
+
+import asyncio
+import time
+
+from ads.catalog.catalog import Catalog
+from ads.model.errors import Error, Refusal
+from plugdb import Conflict
+
+PATIENCE_SECONDS = 5
+POLL_SECONDS = 0.02
+
+
+async def check_free(catalog: Catalog, full_name: str | None = None) -> None:
+    """One dataspace, or all. Raises Conflict after waiting, since what the caller has read is stale by then."""
+    if not await _is_held(catalog, full_name):
+        return
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while await _is_held(catalog, full_name):
+        if time.monotonic() > give_up:
+            services = ", ".join(catalog.system.rollout.services)
+            raise Refusal(Error.Unavailable, f"the deployment of {services} is being changed; it is safe to retry")
+        await asyncio.sleep(POLL_SECONDS)
+    raise Conflict
+
+
+async def _is_held(catalog: Catalog, full_name: str | None) -> bool:
+    await catalog.system.refresh()
+    rollout = catalog.system.rollout
+    return full_name in rollout.steps if full_name else bool(rollout.id)
