@@ -5,7 +5,7 @@ import hashlib
 import logging
 import time
 import types
-from collections.abc import AsyncGenerator, AsyncIterator, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,6 +16,8 @@ from ads.admin import listings
 from ads.admin.dispatch import administer, is_change
 from ads.admin.startup import Startup
 from ads.catalog.catalog import HEALTH_SECONDS, Catalog
+from ads.deploy import deployer
+from ads.deploy.recovery import Recovery
 from ads.engine.engine import Engine
 from ads.engine.lanes import AllLanes
 from ads.engine.waiting import Waiting
@@ -24,15 +26,18 @@ from ads.events.feeds import Feeds
 from ads.events.watch import Watches
 from ads.model.config import Config
 from ads.model.dataspaces import full_name
+from ads.model.deployments import Answer
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Idempotency, Request, Visit
 from ads.model.rights import Caller
-from ads.observe.audit import Act, Audit, restored, subjects
+from ads.observe.audit import Act, Audit, outcomes, subjects
 from ads.observe.tally import Tally
-from ads.protocol.admin import read_command, render_answer
+from ads.protocol.admin import read_command
+from ads.protocol.answers import render_answer
 from ads.protocol.documents import SMALL_BYTES, Element, parse
 from ads.protocol.events import XmlEventRenderer
-from ads.protocol.parameters import Parameters, read_backup, read_restore, read_watch
+from ads.protocol.manifests import read_manifest
+from ads.protocol.parameters import Parameters, read_backup, read_restore, read_upload, read_watch
 from ads.protocol.refusals import render_refusal
 from ads.protocol.requests import read_request
 from ads.protocol.responses import XmlRenderer, render_response
@@ -48,7 +53,7 @@ from ads.upkeep.steward import Steward
 log = logging.getLogger(__name__)
 
 
-ADMIN_ROUTES = ("admin", "backup", "restore")
+ADMIN_ROUTES = ("admin", "backup", "restore", "package")
 AUDITED = (Error.Unauthenticated, Error.AccessDenied)
 
 
@@ -95,7 +100,8 @@ class Node:
         self._tally = Tally(shared_folder)
         self._instances = [Instance(each, data_dir) for each in config.instances]
         self._catalog = Catalog(self._instances, config.system_instance, Keyring(config.master_keys))
-        self._startup = Startup(self._catalog, config.dataspaces)
+        self._recovery = Recovery(self._catalog)
+        self._startup = Startup(self._catalog, config.dataspaces, self._recovery.at_start)
         lanes, feeds, identities = AllLanes(self._catalog), Feeds(self._catalog), Identities(self._catalog, admin_token)
         self._waiting, self._reworks = Waiting(self._catalog, identities, feeds), Reworks(lanes)
         self._engine = Engine(self._catalog, lanes, self._waiting, XmlRenderer(), config.limits)
@@ -104,6 +110,7 @@ class Node:
         self._stewards = {
             home: Steward(outbox, home, lanes, self._reworks, config.limits) for home in self._catalog.mirrors.values()
         }
+        self._deployer = deployer.Deployer(self._catalog, self._reworks, data_dir, config.deploy_folder)
         self._lanes, self._feeds = lanes, feeds
         self.identify, self.identify_observer = identities.identify, identities.identify_observer
 
@@ -114,10 +121,12 @@ class Node:
                 Janitor(self._catalog, home),
                 Mover(self._catalog, home, self._lanes, steward.end_deliveries_of),
             )
-            steward.start(mover.run, janitor.settle_handovers, janitor.clear_removed)
+            steward.start(mover.run, janitor.settle_handovers, janitor.clear_removed, *self._recovery.duties_on(home))
+        self._deployer.start()
 
     async def stop(self) -> None:
         await self._startup.stop()
+        await self._deployer.stop()
         await asyncio.gather(*(steward.stop() for steward in self._stewards.values()))
         await self._reworks.stop()
         await self._waiting.stop()
@@ -158,18 +167,22 @@ class Node:
 
     async def admin(self, token: str, body: bytes) -> Reply:
         arrived, root, caller, command = time.monotonic(), None, None, None
+        done: Sequence[Answer] = ()
         try:
             caller = await self.identify(token)
             root = parse(body, self.limits)
             command = read_command(root, self.limits)
-            views = await administer(self._catalog, self._reworks, caller, command)
+            if command.function in deployer.FUNCTIONS:
+                views = done = await self._deployer.administer(caller, command)
+            else:
+                views = await administer(self._catalog, self._reworks, caller, command)
             reply = Reply(render_answer(command.function, views, root.get("conversation-id")))
             if is_change(command):
                 reply.changed, reply.act = True, Act(caller.name, command.function, "ok")
         except Exception as error:
             reply = refuse("admin", error, root, caller)
         if reply.act and command:
-            reply.act.function, reply.act.about = command.function, subjects(command)
+            reply.act.function, reply.act.about = command.function, subjects(command) + outcomes(done)
         return self.counted(reply, "admin", arrived)
 
     def counted(self, reply: Reply, operation: str, arrived: float, served_by: tuple[str, str] = ("", "")) -> Reply:
@@ -193,8 +206,11 @@ class Node:
     async def restore(self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes]) -> Reply:
         policy.check_function(caller, "restore")
         views = await Restore(self._catalog, read_restore(parameters)).run(body)
-        act = Act(caller.name, "restore", "ok", restored(views))
-        return Reply(render_answer("restore", views, None), changed=True, act=act)
+        return _changed(caller, "restore", views)
+
+    async def upload(self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes]) -> Reply:
+        policy.check_function(caller, "package")
+        return _changed(caller, "package", [await self._deployer.upload(read_upload(parameters), body, read_manifest)])
 
     async def metrics(self, caller: Caller, wanted: list[str]) -> bytes:
         from ads.observe.metrics import Snapshot  # Most starts never need the library.
@@ -205,6 +221,12 @@ class Node:
         names = set(self._catalog.system.claims)
         quotas = await listings.quotas(self._catalog, health)
         return await asyncio.to_thread(lambda: Snapshot(counts, names, health, quotas, wanted).render())
+
+
+def _changed(caller: Caller, route: str, answers: Sequence[Answer]) -> Reply:
+    return Reply(
+        render_answer(route, answers, None), changed=True, act=Act(caller.name, route, "ok", outcomes(answers))
+    )
 
 
 def _kind(request: Request) -> str:

@@ -19,6 +19,11 @@ PLACE = "instance-id"
 SETTINGS = ("default_ttl_ms", "delete_on_undeployment", "max_bytes", "max_requests_per_second")
 
 
+def spelt(field: str) -> str:
+    """As its attribute."""
+    return field.removesuffix("_ms").replace("_", "-")
+
+
 def with_settings(definition: Definition, spec: DataspaceSpec, log_head: int = 0) -> Definition:
     """All that the spec names but the schema. A service that is new to a listener begins at `log_head`."""
     settings = {name: getattr(spec, name) for name in SETTINGS if getattr(spec, name) is not None}

@@ -20,6 +20,9 @@ from plugdb import Commit, Conflict, Record
 
 log = logging.getLogger(__name__)
 
+RESERVED = "reserved"
+"""In place of an id, in a claim that a rollout has made for a dataspace to come."""
+
 
 async def claimed(catalog: Catalog, claim: Claim | None) -> Dataspace | None:
     """What stands behind a claim right now. If nothing does, the name is free."""
@@ -35,15 +38,28 @@ async def claimed(catalog: Catalog, claim: Claim | None) -> Dataspace | None:
     return Dataspace(definition, home)
 
 
-async def claim_name(catalog: Catalog, home: Mirror, definition: Definition, stale: Claim | None) -> None:
-    claim = Claim(
+async def look_up(catalog: Catalog, full_name: str) -> tuple[Claim | None, Dataspace | None]:
+    """The claim and what stands behind it, even while that moves. The system instance is read last."""
+    while True:
+        claim = catalog.system.claims.get(full_name)
+        found = await claimed(catalog, claim)
+        await catalog.system.refresh()
+        if catalog.system.claims.get(full_name) == claim:
+            return claim, found
+
+
+def claim_for(home: Mirror, definition: Definition) -> Claim:
+    return Claim(
         dataspace_id=definition.id,
         instance_id=home.instance.id,
         name=definition.name,
         owner=definition.owner,
         data_type=definition.data_type,
     )
-    await catalog.system.claims.replace(definition.full_name, stale, claim)
+
+
+async def claim_name(catalog: Catalog, home: Mirror, definition: Definition, stale: Claim | None) -> None:
+    await catalog.system.claims.replace(definition.full_name, stale, claim_for(home, definition))
 
 
 async def lay_down(home: Mirror, definition: Definition) -> Definition:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -15,6 +15,7 @@ from ads.storage.instance import Instance
 from ads.storage.keyring import Keyring
 from ads.storage.writer import Writer, fresh_stamp
 from plugdb import Record, pack
+from plugdb.contract import MAX_COMMIT_BYTES, MAX_KEYS
 
 StoredT = TypeVar("StoredT", bound=Stored)
 
@@ -69,6 +70,20 @@ class Edit(msgspec.Struct, frozen=True):
     key: bytes
     revision: int
     writes: Writes
+
+
+def in_commits(groups: Iterable[list[Edit]]) -> list[list[Edit]]:
+    """As few as every backend has room for. No group is split."""
+    commits: list[list[Edit]] = []
+    room = 0
+    for group in groups:
+        size = sum(len(pack(edit)) for edit in group)
+        if size > room or len(commits[-1]) + len(group) >= MAX_KEYS:
+            commits.append([])
+            room = MAX_COMMIT_BYTES // 2
+        commits[-1] += group
+        room -= size
+    return commits
 
 
 class Table(Mapping[str, StoredT], Generic[StoredT]):

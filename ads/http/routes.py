@@ -1,7 +1,7 @@
 """The routes. aiohttp's low-level server calls them directly, since a dict is all the routing they need."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 from aiohttp import hdrs, web
@@ -15,9 +15,11 @@ from ads.model.errors import Error, Refusal
 from ads.model.requests import Visit
 from ads.model.rights import Caller
 from ads.node import Node, Reply, refuse
+from ads.protocol.parameters import Parameters
 from ads.protocol.schemas import PUBLISHED, schema_text
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+TakeIn = Callable[[Caller, Parameters, AsyncIterator[bytes]], Awaitable[Reply]]
 
 POST = ("POST",)
 GET = ("GET", "HEAD")
@@ -33,7 +35,8 @@ class Routes:
             "/v1/admin": (POST, self._admin),
             "/v1/watch": (("GET",), self._watch),
             "/v1/backup": (("GET",), self._backup),
-            "/v1/restore": (POST, self._restore),
+            "/v1/restore": (POST, partial(self._upload, "restore", node.restore)),
+            "/v1/package": (POST, partial(self._upload, "package", node.upload)),
             "/metrics": (GET, self._metrics),
             **{path: (GET, handler) for path, handler in console.handlers().items()},
             "/healthz": (GET, self._health),
@@ -86,15 +89,15 @@ class Routes:
         self._node.counted(Reply(first), "backup", arrived)
         return await self._streams.send(request, "application/octet-stream", first, pieces)
 
-    async def _restore(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _upload(self, route: str, take_in: TakeIn, request: web.BaseRequest) -> web.StreamResponse:
         arrived, caller = time.monotonic(), None
         try:
             caller = await self._node.identify(_token(request))
             body = pieces_of(request, self._node.limits.request_read_seconds)
-            reply = await self._node.restore(caller, request.query.items(), body)
+            reply = await take_in(caller, request.query.items(), body)
         except Exception as error:
-            return self._refuse(request, "restore", error, arrived, caller)
-        return self._respond(request, self._node.counted(reply, "restore", arrived))
+            return self._refuse(request, route, error, arrived, caller)
+        return self._respond(request, self._node.counted(reply, route, arrived))
 
     async def _metrics(self, request: web.BaseRequest) -> web.StreamResponse:
         arrived, caller = time.monotonic(), None

@@ -15,6 +15,7 @@ HEAD = struct.Struct(">cII")
 PAYLOAD_BYTES = 32 * MIB
 
 HEADER, SERVICE, DEFINITION, ITEMS, CHANGES, FLOOR, FAILURE, END = (bytes([kind]) for kind in b"HSDICFXE")
+PACKAGE, CHUNK, DEPLOYMENT = (bytes([kind]) for kind in b"PKY")
 
 Frame = tuple[bytes, bytes]
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from ads.model.commands import DataspaceSpec, DataspaceView, ServiceSpec, ServiceView
+from ads.model.commands import DataspaceSpec, DataspaceView, ServiceSpec, ServiceView, View
 from ads.model.dataspaces import Definition, Stored, Use
 from ads.model.errors import Failure
 
@@ -139,3 +139,6 @@ class PackageView(Struct, frozen=True):
 
     tools: list[Tool] = []
     action: str | None = None
+
+
+Answer = View | PlanView | PackageView | Deployment

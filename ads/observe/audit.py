@@ -11,6 +11,7 @@ import msgspec
 
 from ads.model.commands import Command, DataspaceView, ServiceView
 from ads.model.dataspaces import full_name
+from ads.model.deployments import Answer, Deployment, PackageView, PlanView
 from ads.model.rights import Rights, letters
 
 log = logging.getLogger(__name__)
@@ -58,16 +59,30 @@ def subjects(command: Command) -> list[dict[str, object]]:
         }
         for spec in command.services
     ]
+    found += [{"package": str(name)} for name in command.packages]
+    if command.deletes_data or command.is_dry_run:
+        found.append({"delete-data": command.deletes_data or None, "dry-run": command.is_dry_run or None})
     return [{name: value for name, value in each.items() if value is not None} for each in found]
 
 
-def restored(views: Sequence[DataspaceView | ServiceView]) -> list[dict[str, object]]:
-    return [
-        {"service": view.service.name}
-        if isinstance(view, ServiceView)
-        else {"dataspace": full_name(view.name, view.owner), "instance": view.instance_id}
-        for view in views
-    ]
+def outcomes(answers: Sequence[Answer]) -> list[dict[str, object]]:
+    """What was done, where the call itself does not tell: by a restore, a rollout, or a change to packages."""
+    found: list[dict[str, object]] = []
+    for each in answers:
+        if isinstance(each, ServiceView):
+            found.append({"service": each.service.name})
+        elif isinstance(each, DataspaceView):
+            found.append({"dataspace": full_name(each.name, each.owner), "instance": each.instance_id})
+        elif isinstance(each, PackageView):
+            found.append({"package": each.package.label, "digest": each.package.digest})
+        elif isinstance(each, Deployment):
+            found.append({"deployment": each.service})
+        elif isinstance(each, PlanView):
+            effects = [
+                f"{it.subject}: {'endpoint changed' if it.kind == 'endpoint' else it.text}" for it in each.effects
+            ]
+            found.append({"plan": each.digest, "effects": effects})
+    return found
 
 
 class Audit:

@@ -1,21 +1,31 @@
 """Reads and writes ADS-admin."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
 from ads.model.column_types import XML_SPACE
-from ads.model.commands import Command, DataspaceView, ListenerView, PluginView, ServiceSpec, ServiceView, View
+from ads.model.commands import (
+    Command,
+    DataspaceView,
+    ListenerView,
+    PackageName,
+    PluginView,
+    ServiceSpec,
+    ServiceView,
+    View,
+)
 from ads.model.errors import Error, Refusal
 from ads.model.limits import Limits
 from ads.model.rights import METRICS, parse_mask
-from ads.protocol.attributes import data_type, flag, optional_int
+from ads.protocol.attributes import checked_name, data_type, flag, optional_int
 from ads.protocol.dataspaces import DEFINING, NAMING, read_dataspace, render_dataspace
 from ads.protocol.documents import Element, check_content, invalid, validate
 from ads.protocol.listeners import LISTENING, read_listen_call, render_listener
-from ads.protocol.markup import document, element
+from ads.protocol.markup import element
 
 SERVICE = frozenset(("category", "name"))
+REGISTERING = SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority"}
+PACKAGE = frozenset(("name", "number"))
+OF_ANY_CALL = ("function", "conversation-id")
 
 
 class Takes(Struct, frozen=True):
@@ -29,6 +39,12 @@ class Takes(Struct, frozen=True):
 
     or_metrics: bool = False
 
+    as_manifest: bool = False
+    """With any number of dataspaces beside it; or in place of all that, one package."""
+
+    options: tuple[str, ...] = ()
+    """Attributes of the root."""
+
 
 FUNCTIONS = {
     "create": Takes("dataspace", DEFINING),
@@ -41,12 +57,17 @@ FUNCTIONS = {
     "add-listener": Takes("ADS-listen", LISTENING),
     "remove-listener": Takes("ADS-listen", LISTENING),
     "get-listeners": Takes("dataspace", NAMING),
-    "register-service": Takes("service", SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority"}),
+    "register-service": Takes("service", REGISTERING),
     "issue-token": Takes("service", SERVICE, or_metrics=True),
     "revoke-token": Takes("service", SERVICE | {"token-id", "all"}, or_metrics=True),
     "rotate-secret": Takes("service", SERVICE),
     "get-services": Takes("service", SERVICE, as_filter=True, or_metrics=True),
     "remove-service": Takes("service", SERVICE),
+    "deploy": Takes("service", REGISTERING, as_manifest=True, options=("dry-run", "digest")),
+    "undeploy": Takes("service", REGISTERING, as_manifest=True, options=("dry-run", "digest", "delete-data")),
+    "get-deployments": Takes(),
+    "get-packages": Takes("package", PACKAGE, as_filter=True),
+    "remove-package": Takes("package", PACKAGE),
 }
 
 
@@ -59,13 +80,7 @@ def read_command(root: Element, limits: Limits) -> Command:
         raise invalid(root, "ADS-admin needs a function")
     if "error" in root.attrib or "error-code" in root.attrib or root.xpath("text()[normalize-space()]"):
         raise invalid(root, "only a reply holds an error or text")
-    takes = FUNCTIONS[function]
-    for child in root:
-        if child.tag != takes.tag and not (takes.or_metrics and child.tag == METRICS):
-            raise invalid(child, f"{function} takes no {child.tag!s}")
-        check_content(child, takes.content, function)
-    if takes.tag and not takes.as_filter and len(root) != 1:
-        raise invalid(root, f"{function} takes exactly one {takes.tag}")
+    _check_takes(root, function)
     if function == "authorize" and root.find("dataspace/authorizations") is None:
         raise invalid(root[0], "authorize needs authorizations")
     if function == "move" and "instance-id" not in root[0].attrib:
@@ -76,12 +91,39 @@ def read_command(root: Element, limits: Limits) -> Command:
         function,
         [read_dataspace(node) for node in root.iterchildren("dataspace")]
         + [read_listen_call(node, adding=function == "add-listener") for node in root.iterchildren("ADS-listen")],
-        [_read_service(node) for node in root.iterchildren("service", METRICS)],
+        [read_service(node) for node in root.iterchildren("service", METRICS)],
         [data_type(node.attrib["name"]) for node in root.iterchildren("space-type")],
+        [_read_package_name(node) for node in root.iterchildren("package")],
+        flag(root.get("dry-run")),
+        flag(root.get("delete-data")),
+        root.get("digest"),
     )
 
 
-def _read_service(node: Element) -> ServiceSpec:
+def _check_takes(root: Element, function: str) -> None:
+    takes, children = FUNCTIONS[function], list(root)
+    for name in root.attrib:
+        if name not in (*OF_ANY_CALL, *takes.options) and not name.startswith("{"):
+            raise invalid(root, f"{function} takes no {name}")
+    if takes.as_manifest and root.find("package") is not None:
+        takes, function = Takes("package", PACKAGE), f"{function} of a package"
+    elif takes.as_manifest:
+        children = [child for child in root if child.tag != "dataspace"]
+        for node in root.iterchildren("dataspace"):
+            check_content(node, DEFINING, function)
+    for child in children:
+        if child.tag != takes.tag and not (takes.or_metrics and child.tag == METRICS):
+            raise invalid(child, f"{function} takes no {child.tag!s}")
+        check_content(child, takes.content, function)
+    if takes.tag and not takes.as_filter and len(children) != 1:
+        raise invalid(root, f"{function} takes exactly one {takes.tag}")
+
+
+def _read_package_name(node: Element) -> PackageName:
+    return PackageName(checked_name(node, node.attrib["name"]), optional_int(node.get("number")))
+
+
+def read_service(node: Element) -> ServiceSpec:
     endpoint, schema, dataspace = node.get("endpoint"), node.get("schema-crud"), node.get("dataspace-crud")
     return ServiceSpec(
         METRICS if node.tag == METRICS else f"{node.get('category')}.{node.get('name')}",
@@ -94,12 +136,7 @@ def _read_service(node: Element) -> ServiceSpec:
     )
 
 
-def render_answer(function: str, views: Sequence[View], conversation_id: str | None) -> bytes:
-    attributes = {"function": function, "conversation-id": conversation_id}
-    return document(element("ADS-admin", attributes, "".join(map(_render, views))))
-
-
-def _render(view: View) -> str:
+def render_view(view: View) -> str:
     if isinstance(view, DataspaceView):
         return render_dataspace(view)
     if isinstance(view, ListenerView):
@@ -113,7 +150,7 @@ def _render(view: View) -> str:
         )
         attributes = {"name": view.name, "version": view.version, "class-name": view.class_name}
         return element("database-impl", attributes, "".join(instances))
-    return element("space-type", {"name": view.name}, "".join(map(_render, view.content)))
+    return element("space-type", {"name": view.name}, "".join(map(render_view, view.content)))
 
 
 def _render_service(view: ServiceView) -> str:
@@ -132,5 +169,6 @@ def _render_service(view: ServiceView) -> str:
         "priority": service.priority,
         **issued,
         "signing-secret": service.signing_secret if view.with_secret else None,
+        "action": view.action,
     }
     return element("service", attributes, tokens)

@@ -11,6 +11,9 @@ from ads.model.limits import Limits
 from ads.protocol.dataspaces import DEFINING, read_dataspace
 from ads.protocol.documents import Element, check_content, invalid, parse, validate
 
+DEPLOY_FOLDER = "deploy-folder"
+SETTINGS = (*Limits.__struct_encode_fields__, DEPLOY_FOLDER)
+
 
 def load_config(path: Path) -> Config:
     try:
@@ -36,11 +39,15 @@ def _read_config(root: Element) -> Config:
         check_content(node, DEFINING, "the config file")
         _check_instance(node, "instance-id", instances)
     _check_instance(root, "system-instance", instances)
+    settings = _read_settings(root)
+    if (folder := settings.pop(DEPLOY_FOLDER, None)) is not None and not folder.strip():
+        raise invalid(root, f"{DEPLOY_FOLDER} needs a path; for none, leave the setting out")
     return Config(
         list(instances.values()),
         root.get("system-instance", next(iter(instances))),
         [read_dataspace(node) for node in root.iterchildren("dataspace")],
-        _read_limits(root),
+        _read_limits(root, settings),
+        folder,
     )
 
 
@@ -49,13 +56,11 @@ def _check_instance(node: Element, attribute: str, instances: dict[str, Instance
         raise invalid(node, f"{attribute} is {key}, but the database instances are {', '.join(instances)}")
 
 
-def _read_limits(root: Element) -> Limits:
+def _read_limits(root: Element, settings: dict[str, str]) -> Limits:
     try:
-        return msgspec.convert(_read_settings(root), Limits, strict=False)
+        return msgspec.convert(settings, Limits, strict=False)
     except msgspec.ValidationError as error:
-        raise invalid(
-            root, f"wrong setting ({error}); ADS takes {', '.join(Limits.__struct_encode_fields__)}"
-        ) from None
+        raise invalid(root, f"wrong setting ({error}); ADS takes {', '.join(SETTINGS)}") from None
 
 
 def _read_settings(parent: Element) -> dict[str, str]:

@@ -39,6 +39,12 @@ def _reference(given: dict[str, str], what: str) -> Reference:
     return Reference(given["dataspace"], given.get("owner"), _flag(given, "private"))
 
 
+def _checked_name(name: str) -> str:
+    if not (0 < len(name) <= NAME_CHARACTERS and all(map(is_name_character, name))):
+        raise Refusal(Error.InvalidRequest, f"a name is {NAME_HINT}")
+    return name
+
+
 def read_watch(parameters: Parameters, last_id: str | None) -> tuple[Reference, Interest, str | None]:
     """The header wins over `after`, because a browser reconnects to the URL that it began with."""
     given = _given(parameters, "a watch", (*NAMING, "key", "table", "after"))
@@ -51,10 +57,14 @@ def read_backup(parameters: Parameters) -> Reference | None:
     return _reference(given, "a backup of one dataspace") if given else None
 
 
+def read_upload(parameters: Parameters) -> str:
+    if (name := _given(parameters, "an upload", ("name",)).get("name")) is None:
+        raise Refusal(Error.InvalidRequest, "an upload needs name=NAME")
+    return _checked_name(name)
+
+
 def read_restore(parameters: Parameters) -> RestoreOptions:
     given = _given(parameters, "a restore", ("dataspace", "owner", "as", "instance-id", "replace"))
-    name = given.get("as")
-    if name is not None and not (0 < len(name) <= NAME_CHARACTERS and all(map(is_name_character, name))):
-        raise Refusal(Error.InvalidRequest, f"a name is {NAME_HINT}")
+    name = _checked_name(given["as"]) if "as" in given else None
     only = _reference(given, "a restore of one dataspace") if given.keys() & NAMING else None
     return RestoreOptions(only, name, given.get("instance-id"), bool(_flag(given, "replace")))

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from lxml import etree
 
-PUBLISHED = ("request", "response", "admin", "event", "config")
+PUBLISHED = ("request", "response", "admin", "event", "config", "package")
 INCLUDE = "{http://www.w3.org/2001/XMLSchema}include"
 
 

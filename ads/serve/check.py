@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ads.admin.startup import Startup
 from ads.catalog.catalog import Catalog
+from ads.deploy.folder import check_usable
 from ads.model.config import Config, InstanceConfig
 from ads.model.errors import Refusal, StartError
 from ads.protocol.config import load_config
@@ -30,7 +31,8 @@ def check_config(file: Path, data_dir: Path) -> list[Finding]:
     async def check_all(scratch: Path) -> list[Finding]:
         folder = data_dir if data_dir.exists() else scratch / "data"
         instances = (_check_instance(each, folder) for each in config.instances)
-        return list(await asyncio.gather(*instances, _check_dataspaces(config, scratch)))
+        findings = list(await asyncio.gather(*instances, _check_dataspaces(config, scratch)))
+        return findings + ([_check_folder(data_dir / config.deploy_folder)] if config.deploy_folder else [])
 
     with tempfile.TemporaryDirectory() as scratch:
         return asyncio.run(check_all(Path(scratch)))
@@ -44,6 +46,15 @@ async def _check_instance(config: InstanceConfig, data_dir: Path) -> Finding:
         await instance.close()
     except (StartError, Refusal) as error:
         finding.problem = str(error.__cause__ or error) or "no answer in time"
+    return finding
+
+
+def _check_folder(path: Path) -> Finding:
+    finding = Finding("deploy folder")
+    try:
+        check_usable(path)
+    except StartError as error:
+        finding.problem = str(error)
     return finding
 
 

@@ -10,14 +10,17 @@ import msgspec
 from ads.access import policy
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.mirror import Mirror
+from ads.deploy import rollouts
 from ads.model import backup_frames as frames
 from ads.model.dataspaces import Reference
 from ads.model.errors import Refusal
 from ads.model.rights import ADMIN
 from ads.storage import layout
+from ads.storage.writer import until_committed
+from ads.transfer import packages
 from ads.transfer.sections import Section
 from ads.transfer.snapshot import Portion, Snapshot
-from plugdb import pack
+from plugdb import Conflict, pack
 
 FOLLOW_SECONDS = 0.5
 
@@ -35,15 +38,22 @@ class Backup:
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
         """Before the first piece, a Refusal says why there will be none. A later one ends the file as a frame."""
-        dataspaces = await self._chosen()
+        dataspaces = await until_committed(self._chosen)
         sections = [Section(n, each.definition, self._catalog.keyring) for n, each in enumerate(dataspaces)]
-        services = [] if self._reference else list(self._catalog.system.services.values())
+        system = self._catalog.system
+        services, stored, deployments = (
+            ([], [], [])
+            if self._reference
+            else (list(system.services.values()), list(system.packages.values()), list(system.deployments.values()))
+        )
         yield self._file.frame(frames.HEADER, pack(Header(layout.now_ms())))
         for service in services:
             yield self._file.frame(frames.SERVICE, pack(service))
         for dataspace in dataspaces:
             yield self._file.frame(frames.DEFINITION, pack((dataspace.home.instance.id, dataspace.definition)))
         try:
+            async for kind, payload in packages.frames_of(system, stored, deployments):
+                yield self._file.frame(kind, payload)
             async for piece in self._data(list(zip(dataspaces, sections, strict=True))):
                 yield piece
         except Refusal as refusal:
@@ -55,8 +65,13 @@ class Backup:
         await self._catalog.system.refresh()
         if self._reference:
             return [(await policy.resolve(self._catalog, ADMIN, self._reference))[0]]
-        names = sorted({*self._catalog.system.claims, *self._catalog.awaited})
-        return [found for name in names if (found := await self._catalog.find(name))]
+        system, before = self._catalog.system, await rollouts.await_turn(self._catalog)
+        names = sorted({*system.claims, *self._catalog.awaited})
+        dataspaces = [found for name in names if (found := await self._catalog.find(name))]
+        await system.refresh()
+        if system.rollout.revision != before.revision:
+            raise Conflict  # Or the backup could hold half of a deployment.
+        return dataspaces
 
     async def _data(self, parts: list[tuple[Dataspace, Section]]) -> AsyncIterator[bytes]:
         follow_at = 0.0

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from itertools import pairwise
 
 import msgspec
@@ -11,20 +12,23 @@ from msgspec.structs import replace
 from ads.admin import existence
 from ads.admin.listings import view_of
 from ads.catalog.catalog import Catalog, Dataspace
-from ads.catalog.mirror import Claim
+from ads.catalog.mirror import ROLLOUT_KEY, Claim, in_commits
+from ads.deploy import rollouts
 from ads.events import progress
 from ads.model import backup_frames as frames
-from ads.model.commands import DataspaceView, RestoreOptions, Service, ServiceView
+from ads.model.commands import RestoreOptions, Service, ServiceView
 from ads.model.dataspaces import Definition, full_name
+from ads.model.deployments import Answer
 from ads.model.errors import Damaged, Error, Refusal
 from ads.model.rights import ADMIN
 from ads.storage import layout
-from ads.transfer import handover
+from ads.storage.writer import until_committed
+from ads.transfer import handover, packages
 from ads.transfer.backup import Header
 from ads.transfer.loader import Loader
 from ads.transfer.sections import Section, number_in
 from ads.transfer.snapshot import COPIED, Portion, Rows
-from plugdb import Conflict, Record
+from plugdb import Record
 
 decode_rows = msgspec.msgpack.Decoder(Rows).decode
 
@@ -72,15 +76,18 @@ class Restore:
     def __init__(self, catalog: Catalog, options: RestoreOptions) -> None:
         self._catalog = catalog
         self._options = options
+        self._clean_up = AsyncExitStack()
+        self._arrivals = packages.Arrivals(catalog.system, self._clean_up)
         self._header: Header | None = None
         self._services: list[Service] = []
         self._found: list[tuple[str, Definition]] = []
         self._copies: dict[int, Copy] | None = None
 
-    async def run(self, body: AsyncIterator[bytes]) -> list[DataspaceView | ServiceView]:
-        """Gives the dataspaces, and the services that were added."""
+    async def run(self, body: AsyncIterator[bytes]) -> list[Answer]:
+        """Gives the dataspaces, and the services, packages and deployments that were added."""
         file = frames.FrameReader()
-        async with handover.staging(self._catalog) as staged:
+        async with self._clean_up, handover.staging(self._catalog) as staged:
+            await until_committed(partial(rollouts.await_turn, self._catalog))  # No further one begins from here on.
             async for chunk in body:
                 for kind, payload in file.feed(chunk):
                     try:
@@ -88,6 +95,7 @@ class Restore:
                     except (msgspec.DecodeError, Damaged):
                         raise frames.damaged("a frame does not hold what its kind says") from None
             file.close()
+            self._arrivals.check_whole()
             copies = [copy.staged.definition for copy in (self._copies or {}).values() if copy.is_whole]
             if len(copies) < len(self._copies or ()):
                 raise frames.damaged("the end of a dataspace is missing")
@@ -96,14 +104,13 @@ class Restore:
                 claim = await self._claim_on(copy.full_name)
                 if copy.staging and claim and claim.dataspace_id != copy.staging.replaces:
                     raise Refusal(Error.Unavailable, f"dataspace {copy.name} was made or moved meanwhile; try again")
-            added = await self._add_services()
-            await staged.decide()
+            added = await until_committed(partial(self._decide, staged.id))
         await self._catalog.lease.wait_out()
         views = [
             view_of(copy.staged, ADMIN, "updated" if definition.staging and definition.staging.replaces else "created")
             for definition, copy in zip(copies, (self._copies or {}).values(), strict=True)
         ]
-        return [*views, *map(ServiceView, added)]
+        return [*views, *added]
 
     async def _take_in(self, staged: handover.Staged, kind: bytes, payload: bytes) -> None:
         if kind == frames.HEADER:
@@ -112,10 +119,13 @@ class Restore:
             self._services.append(msgspec.msgpack.decode(payload, type=Service))
         elif kind == frames.DEFINITION and self._copies is None:
             self._found.append(msgspec.msgpack.decode(payload, type=tuple[str, Definition]))
-        elif self._header and kind in (frames.ITEMS, frames.CHANGES, frames.FLOOR, frames.END):
+        elif self._header and kind in (frames.ITEMS, frames.CHANGES, frames.FLOOR, frames.END, *packages.KINDS):
             if self._copies is None:
                 self._copies = await self._stage(staged, self._header)
-            if kind != frames.END and (copy := self._copies.get(number_in(payload))):
+            if kind in packages.KINDS:
+                if not self._options.only:
+                    await self._arrivals.take_in(kind, payload)
+            elif kind != frames.END and (copy := self._copies.get(number_in(payload))):
                 await copy.load(kind, payload)
         else:
             raise frames.damaged("its frames are not in the order in which ADS writes them")
@@ -170,10 +180,19 @@ class Restore:
                 return (await instance.stamps(claim.dataspace_id, layout.FLOOR))[layout.FLOOR]
         return 0
 
-    async def _add_services(self) -> list[Service]:
-        """A service that exists stays as it is, so that a token revoked since does not come back."""
-        added = []
-        for service in [] if self._options.only else self._services:
-            with suppress(Conflict):
-                added.append(await self._catalog.system.services.replace(service.name, None, service))
-        return added
+    async def _decide(self, handover_id: str) -> list[Answer]:
+        """Services, packages and deployments come in with the decision, as far as one commit has room for them."""
+        system = self._catalog.system
+        await system.refresh()
+        if not (record := system.handovers.get(handover_id)):
+            raise Refusal(Error.Unavailable, "the copying stalled, and another node called it off")
+        # A service that exists stays as it is, so that a token revoked since does not come back.
+        services = [] if self._options.only else [it for it in self._services if it.name not in system.services]
+        groups, added = self._arrivals.additions(replacing=self._options.replace)
+        decision = [
+            system.handovers.edit(handover_id, record, replace(record, is_decided=True)),
+            system.rollouts.edit(ROLLOUT_KEY, system.rollout, system.rollout),  # Outdates what was worked out before.
+        ]
+        for edits in in_commits([*([system.services.edit(it.name, None, it)] for it in services), *groups, decision]):
+            await system.commit(*edits)
+        return [*map(ServiceView, services), *added]

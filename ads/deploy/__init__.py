@@ -1,0 +1,1 @@
+"""Packages, and deploying their tools all or none."""

@@ -1,0 +1,54 @@
+"""Settles the rollouts and uploads whose owners are gone: at start, and as the system instance's leader."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from ads.catalog.catalog import Catalog
+from ads.catalog.mirror import Mirror
+from ads.deploy import rollouts, spaces
+from ads.model.errors import Refusal
+from ads.upkeep.steward import Duty
+
+ROUND_SECONDS = 0.25
+START_SECONDS = 3
+ROLLOUT_STALLED_SECONDS = 3
+UPLOAD_STALLED_SECONDS = 15
+
+
+class Recovery:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._rollout_seen = 0, 0.0
+        self._loose_seen: dict[tuple[str, int], float] = {}
+
+    async def at_start(self) -> None:
+        """What has to wait for an instance or for a move is left to the leader."""
+        with suppress(Refusal, TimeoutError):
+            async with asyncio.timeout(START_SECONDS):
+                await self._catalog.system.refresh()
+                await self._settle()
+
+    def duties_on(self, home: Mirror) -> list[Duty]:
+        return [self._settle_rollout, self._drop_loose_spaces] if home is self._catalog.system else []
+
+    async def _settle_rollout(self) -> float:
+        rollout, now = self._catalog.system.rollout, time.monotonic()
+        if rollout.revision != self._rollout_seen[0]:
+            self._rollout_seen = rollout.revision, now
+        elif now - self._rollout_seen[1] >= ROLLOUT_STALLED_SECONDS:
+            await self._settle()
+        return ROUND_SECONDS
+
+    async def _settle(self) -> None:
+        if (rollout := self._catalog.system.rollout).id:
+            await (rollouts.finish if rollout.is_decided else rollouts.call_off)(self._catalog, rollout)
+
+    async def _drop_loose_spaces(self) -> float:
+        system, now = self._catalog.system, time.monotonic()
+        notes = [(space, note.revision) for space, note in system.loose.items()]
+        self._loose_seen = {each: self._loose_seen.get(each, now) for each in notes}
+        for (space, _), since in self._loose_seen.items():
+            if now - since >= UPLOAD_STALLED_SECONDS:
+                await spaces.drop_if_loose(system, space)
+        return ROUND_SECONDS
