@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from ads.cli import backups, data, dataspaces, import_export, listeners, queries, server, services
+from ads.cli import backups, data, dataspaces, import_export, listeners, packages, queries, server, services
 from ads.cli.commands import group
 
 app = group("ADS: a database facade with the same guarantees on every backend.", add_completion=True)
@@ -15,6 +15,7 @@ app.add_typer(services.app, name="service")
 app.add_typer(services.tokens, name="token")
 app.add_typer(dataspaces.rights, name="rights")
 app.add_typer(listeners.app, name="listener")
+app.add_typer(packages.app, name="package")
 
 
 def _print_version(asked: bool) -> None:

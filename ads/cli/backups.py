@@ -3,12 +3,15 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ads.cli import output
 from ads.cli.commands import Call, Owner, command, fail, group
+
+if TYPE_CHECKING:
+    from ads.client import Dataspace, Deployment, Package, Service
 
 app = group()
 STANDARD_STREAM = Path("-")
@@ -53,7 +56,7 @@ def restore(
     check: Annotated[bool, Option("--check", help="Only check that the file is whole; needs no service.")] = False,
 ) -> None:
     """Restore what a backup holds. Changes nothing unless the whole file is sound."""
-    from ads.client import Dataspace, backups
+    from ads.client import backups
 
     if replace and file == STANDARD_STREAM and not call.yes:
         fail("--replace from standard input needs --yes")
@@ -77,8 +80,14 @@ def restore(
                 replace=replace,
                 on_progress=report,
             )
-    lines = [
-        f"{each.name}: restored to {each.instance_id}." if isinstance(each, Dataspace) else f"{each.name}: registered."
-        for each in done
-    ]
-    return call.show(done, "\n".join(lines) or "The backup holds nothing new.")
+    return call.show(done, "\n".join(map(_restored, done)) or "The backup holds nothing new.")
+
+
+def _restored(each: "Dataspace | Service | Package | Deployment") -> str:
+    from ads.client import Dataspace, Package, Service
+
+    if isinstance(each, Dataspace):
+        return f"{each.name}: restored to {each.instance_id}."
+    if isinstance(each, Service):
+        return f"{each.name}: registered."
+    return f"{each.label}: uploaded." if isinstance(each, Package) else f"{each.service}: deployed."

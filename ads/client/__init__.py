@@ -3,6 +3,7 @@
 from ads.client import op, where
 from ads.client.client import AsyncClient, Client
 from ads.client.definitions import Backend, Column, Dataspace, Listener, Rights, Service
+from ads.client.deployments import Deployment, Package, Plan
 from ads.client.errors import (
     AccessDenied,
     AdsError,
@@ -48,6 +49,7 @@ __all__ = [
     "CursorExpired",
     "Dataspace",
     "DeadlineExceeded",
+    "Deployment",
     "Document",
     "Documents",
     "DoesNotExist",
@@ -65,6 +67,8 @@ __all__ = [
     "NotExecuted",
     "OperationNotSupported",
     "OutcomeUnknown",
+    "Package",
+    "Plan",
     "QuotaExceeded",
     "RateLimited",
     "Rights",

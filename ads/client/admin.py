@@ -1,6 +1,8 @@
 """Admin calls. A service may make those about dataspaces and listeners, within its rights."""
 
 from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from lxml.etree import _Element as Element
@@ -9,6 +11,16 @@ from ads.client import backups
 from ads.client import definitions as xml
 from ads.client.backups import OnProgress
 from ads.client.definitions import Backend, Column, Dataspace, Listener, Rights, Service
+from ads.client.deployments import (
+    Deployment,
+    Package,
+    Plan,
+    read_deployment,
+    read_package,
+    read_plan,
+    read_restored,
+    write_package,
+)
 from ads.client.items import write_json
 from ads.client.modes import Handle, Mode, dual
 from ads.client.session import Repeat, Session, read_all, with_query
@@ -25,9 +37,10 @@ class Admin(Handle[Mode]):
         self._session = session
         self._blocks = session.transport.blocks
 
-    async def _call(self, function: str, content: str = "", wait: float = 0) -> Element:
-        repeat = Repeat.HARMLESS if function.startswith("get-") else Repeat.NEVER
-        body = element("ADS-admin", {"function": function}, content)
+    async def _call(self, function: str, content: str = "", wait: float = 0, **options: object) -> Element:
+        repeat = Repeat.HARMLESS if function.startswith("get-") or options.get("dry_run") else Repeat.NEVER
+        given = {name.replace("_", "-"): value for name, value in options.items() if value is not False}
+        body = element("ADS-admin", {"function": function, **given}, content)
         return await self._session.call("/v1/admin", body, repeat, wait)
 
     @dual
@@ -121,12 +134,64 @@ class Admin(Handle[Mode]):
         instance_id: str | None = None,
         replace: bool = False,
         on_progress: OnProgress = None,
-    ) -> list[Dataspace | Service]:
-        """All that the file holds, or the one dataspace named. Gives the dataspaces, and the services it added."""
+    ) -> list[Dataspace | Service | Package | Deployment]:
+        """All that the file holds, or the one dataspace named. Gives the dataspaces, and whatever else it added."""
         values = {"dataspace": name, "owner": owner, "as": new_name, "instance-id": instance_id, "replace": replace}
         pieces = backups.pieces_of(file, on_progress)
         reply = await self._session.upload(with_query("/v1/restore", values), pieces, LONG_WORK_SECONDS)
-        return [xml.read_dataspace(each) if each.tag == "dataspace" else xml.read_service(each) for each in reply]
+        return [read_restored(each) for each in reply]
+
+    @dual
+    async def upload_package(
+        self, path: str | PathLike[str], name: str | None = None, *, on_progress: OnProgress = None
+    ) -> Package:
+        """A zip or a folder, by default under its own name."""
+        from ads.client import package_files  # zipfile is slow to import.
+
+        source = package_files.source_of(Path(path))
+        route = with_query("/v1/package", {"name": package_files.name_of(source) if name is None else name})
+        with package_files.zipped(source) as file:
+            reply = await self._session.upload(route, backups.pieces_of(file, on_progress), LONG_WORK_SECONDS)
+        return read_package(reply[0])
+
+    @dual
+    async def packages(self) -> list[Package]:
+        return [read_package(each) for each in await self._call("get-packages")]
+
+    @dual
+    async def package(self, label: str) -> Package:
+        """NAME@NUMBER, or NAME for its newest upload."""
+        return read_package((await self._call("get-packages", write_package(label)))[0])
+
+    @dual
+    async def remove_package(self, label: str) -> list[Package]:
+        """NAME@NUMBER, or NAME for all its uploads."""
+        return [read_package(each) for each in await self._call("remove-package", write_package(label))]
+
+    @dual
+    async def deploy(self, label: str, *, dry_run: bool = False, digest: str | None = None) -> Plan:
+        """With the digest of a dry run, it applies that very plan or nothing."""
+        content = write_package(label)
+        return read_plan(await self._call("deploy", content, LONG_WORK_SECONDS, dry_run=dry_run, digest=digest))
+
+    @dual
+    async def undeploy(
+        self,
+        label: str | None = None,
+        *,
+        service: str | None = None,
+        delete_data: bool = False,
+        dry_run: bool = False,
+        digest: str | None = None,
+    ) -> Plan:
+        """A package's services, or one service."""
+        content = (write_package(label) if label else "") + (xml.write_service(service) if service else "")
+        options = {"delete_data": delete_data, "dry_run": dry_run, "digest": digest}
+        return read_plan(await self._call("undeploy", content, LONG_WORK_SECONDS, **options))
+
+    @dual
+    async def deployments(self) -> list[Deployment]:
+        return [read_deployment(each) for each in await self._call("get-deployments")]
 
     @dual
     async def authorize(self, name: str, rights: Mapping[str, Rights | str]) -> Dataspace:

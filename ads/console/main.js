@@ -5,6 +5,7 @@ import { dataspacePage } from "./dataspace.js";
 import { dataspacesPage } from "./dataspaces.js";
 import { listenersPage } from "./listeners.js";
 import { overviewPage } from "./overview.js";
+import { packagesPage } from "./packages.js";
 import { playgroundPage } from "./playground.js";
 import { rightsPage } from "./rights.js";
 import { servicesPage } from "./services.js";
@@ -16,6 +17,7 @@ const PAGES = {
   rights: rightsPage,
   services: servicesPage,
   listeners: listenersPage,
+  packages: packagesPage,
   playground: playgroundPage,
 };
 const [nav, main] = [document.querySelector("nav"), document.querySelector("main")];
