@@ -78,6 +78,7 @@ class Restore:
         self._options = options
         self._clean_up = AsyncExitStack()
         self._arrivals = packages.Arrivals(catalog.system, self._clean_up)
+        self._is_decided = False
         self._header: Header | None = None
         self._services: list[Service] = []
         self._found: list[tuple[str, Definition]] = []
@@ -85,6 +86,15 @@ class Restore:
 
     async def run(self, body: AsyncIterator[bytes]) -> list[Answer]:
         """Gives the dataspaces, and the services, packages and deployments that were added."""
+        try:
+            return await self._run(body)
+        except Refusal as refusal:
+            if not self._is_decided:
+                raise
+            message = f"the restore is decided, and ADS will finish it, but for now: {refusal.message}"
+            raise Refusal(Error.OutcomeUnknown, message) from refusal
+
+    async def _run(self, body: AsyncIterator[bytes]) -> list[Answer]:
         file = frames.FrameReader()
         async with self._clean_up, handover.staging(self._catalog) as staged:
             await until_committed(partial(rollouts.await_turn, self._catalog))  # No further one begins from here on.
@@ -195,4 +205,5 @@ class Restore:
         ]
         for edits in in_commits([*([system.services.edit(it.name, None, it)] for it in services), *groups, decision]):
             await system.commit(*edits)
+        self._is_decided = True
         return [*map(ServiceView, services), *added]

@@ -1,6 +1,7 @@
 """The manual's examples run, and nothing that a user can set or call is missing from it."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -12,10 +13,9 @@ from ads.cli import app
 from ads.client import Entries
 from ads.client.admin import Admin
 from ads.model.errors import Error
-from ads.model.limits import Limits
 from ads.observe.metrics import METRICS
 from ads.protocol.admin import FUNCTIONS
-from ads.protocol.config import load_config
+from ads.protocol.config import SETTINGS, load_config
 from plugdb.registry import find_plugin
 from tests.support.commands import environment
 from tests.support.stores import STORES
@@ -58,6 +58,7 @@ def post_examples(ads, texts, tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_the_examples_run(page, new_ads, tmp_path, monkeypatch):
     monkeypatch.setenv("REDIS_URL", "redis://127.0.0.1")
+    shutil.copytree(ROOT / "docs" / "example-package", tmp_path / "docs" / "example-package")
     ads = new_ads(token=None, data_dir=tmp_path / "ads-data").start()
 
     def of(language):
@@ -86,7 +87,7 @@ def commands(group, path="ads"):
 
 def test_everything_is_documented():
     program = typer.main.get_command(app)
-    names = [*commands(program), *FUNCTIONS, *METRICS, *Limits.__struct_encode_fields__]
+    names = [*commands(program), *FUNCTIONS, *METRICS, *SETTINGS]
     names += [option for parameter in program.commands["serve"].params for option in parameter.opts]
     names += [name for kind in (Entries, Admin) for name in dir(kind) if not name.startswith("_")]
     for store in STORES.values():
