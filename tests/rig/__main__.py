@@ -1,0 +1,64 @@
+"""python -m tests.rig --store NAME --faults N --seed S"""
+
+import argparse
+import asyncio
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from tests.rig.checks import violations_in
+from tests.rig.counts import markdown, row
+from tests.rig.history import History
+from tests.rig.run import Plan, record
+from tests.support.stores import STORES, running
+
+SHOWN_PER_CHECK = 5
+
+
+def options():
+    parser = argparse.ArgumentParser("python -m tests.rig", description="Checks ADS's guarantees under faults.")
+    parser.add_argument("--store", choices=STORES, default="sqlite")
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--moves", action="store_true", help="keep moving the dataspaces to SQLite and back")
+    parser.add_argument("--timeout", type=float, default=Plan.timeout, help="the backend's timeout, in seconds")
+    parser.add_argument("--header", action="store_true", help="print the table's header too")
+    parser.add_argument("--check", type=Path, metavar="FILE", help="check a saved history, and run nothing")
+    return parser.parse_args()
+
+
+def complain(violations):
+    shown = Counter()
+    for check, message in violations:
+        shown[check] += 1
+        if shown[check] <= SHOWN_PER_CHECK:
+            print(f"{check}: {message}", file=sys.stderr)
+
+
+def main():
+    given = options()
+    if given.check:
+        complain(violations := violations_in(msgspec.json.decode(given.check.read_bytes(), type=History)))
+        return bool(violations)
+    folder = Path(tempfile.mkdtemp(prefix="ads-rig-"))
+    with running(given.store) as store:
+        history = asyncio.run(record(store, folder, Plan(given.faults, given.seed, given.moves, given.timeout)))
+    (folder / "history.json").write_bytes(msgspec.json.encode(history))
+    cells = row(given.store, given.seed, history, violations := violations_in(history))
+    if given.header:
+        print(markdown(cells), markdown(["---"] * len(cells)), sep="\n")
+    print(markdown(cells.values()))
+    if violations:
+        complain(violations)
+        print(f"The history and the nodes' logs are in {folder}", file=sys.stderr)
+    else:
+        shutil.rmtree(folder)
+    return bool(violations)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

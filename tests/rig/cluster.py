@@ -1,0 +1,62 @@
+"""Two nodes on one store, with a proxy in front of each and, where the store allows it, behind each."""
+
+import asyncio
+import random
+import subprocess
+from contextlib import AsyncExitStack, asynccontextmanager
+from urllib.parse import urlsplit
+
+from tests.rig.proxy import Proxy
+from tests.support.processes import WITH_KEY, Ads, instance_tag
+from tests.support.wire import unique
+
+INSTANCES = ("main", "spare")
+
+
+class Node:
+    def __init__(self, ads, front, back):
+        self.ads, self.front, self.back = ads, front, back
+        self.url = f"http://127.0.0.1:{front.port}"
+        self.log = ""
+        """Of the processes that have ended."""
+
+    @property
+    def is_up(self):
+        return self.front.target is not None
+
+    async def start(self):
+        await asyncio.to_thread(self.ads.start)
+        self.front.target = urlsplit(self.ads.url).port
+
+    def kill(self):
+        self.front.target = None
+        if self.ads.process and self.ads.process.returncode is None:
+            self.ads.kill()
+            self.log += self.ads.output()
+
+    def workers(self):
+        """The ids of its worker processes, if it has several."""
+        return [each for each in self.ads.children() if "spawn_main" in _command_of(each)]
+
+
+def _command_of(process_id):
+    found = subprocess.run(["ps", "-ww", "-o", "args=", "-p", str(process_id)], capture_output=True, text=True)
+    return found.stdout
+
+
+@asynccontextmanager
+async def two_nodes(store, folder, plan):
+    chance, shared = random.Random(plan.seed), {"namespace": unique("t"), "timeout": str(plan.timeout)}
+    spare = instance_tag("spare", "sqlite", {"path": str(folder / "spare.db")} | shared) if plan.moves else ""
+    nodes = []
+    async with AsyncExitStack() as stack:
+        for number, workers in enumerate(plan.workers):
+            front = await stack.enter_async_context(Proxy(chance))
+            back = store.port and await stack.enter_async_context(Proxy(chance, store.port))
+            config = store.instance(port=back and back.port, **shared) + spare
+            env = WITH_KEY | {"TMPDIR": str(folder)}  # A node that is killed leaves its temporary folder behind.
+            ads = Ads(folder / f"node{number}", "--workers", workers, config=config, env=env, program=plan.program)
+            nodes.append(Node(ads, front, back))
+            stack.callback(nodes[-1].kill)
+        await asyncio.gather(*(node.start() for node in nodes))
+        yield nodes

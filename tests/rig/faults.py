@@ -1,0 +1,112 @@
+"""The faults, and the seeded order in which they come."""
+
+import asyncio
+import os
+import random
+import signal
+import time
+from contextlib import closing, suppress
+
+import apsw
+
+from ads.upkeep.leadership import TAKEOVER_SECONDS
+
+HARMS = ("delay", "cut", "drop")
+PROCESS_FAULTS = [f"{verb} {victim}" for verb in ("kill", "pause") for victim in ("node", "worker", "backend")]
+NETWORK_FAULTS = [f"{harm} {side}" for harm in HARMS for side in ("client", "backend")]
+KINDS = [*PROCESS_FAULTS, *NETWORK_FAULTS, "refuse delivery"]
+
+
+class Faults:
+    def __init__(self, store, nodes, receiver, history, plan):
+        self._store, self._nodes, self._receiver, self._history, self._plan = store, nodes, receiver, history, plan
+
+    def _is_possible(self, kind):
+        if kind.endswith("worker"):
+            return max(self._plan.workers) > 1
+        if kind in NETWORK_FAULTS:
+            return kind.endswith("client") or self._store.port
+        return not kind.endswith("backend") or self._store.servers or self._store.plugin == "sqlite"
+
+    async def run(self):
+        """Every kind comes once before any comes again. A network fault may run on into the next fault."""
+        chance, kinds = random.Random(self._plan.seed), []
+        while len(kinds) < self._plan.faults:
+            kinds += chance.sample(possible := list(filter(self._is_possible, KINDS)), len(possible))
+        del kinds[self._plan.faults :]
+        async with asyncio.TaskGroup() as group:
+            for kind, following in zip(kinds, [*kinds[1:], None], strict=False):
+                fault = group.create_task(self._inject(kind, random.Random(chance.random())))
+                if not (kind in NETWORK_FAULTS and following in PROCESS_FAULTS and chance.random() < 0.5):
+                    await fault
+                    await asyncio.sleep(chance.uniform(0.2, 0.7))
+
+    async def _inject(self, kind, chance):
+        # After one timeout ADS begins to settle a commit, and after two it gives up.
+        seconds = chance.uniform(0.2, 3) * self._plan.timeout
+        if kind in ("pause node", "pause worker") and chance.random() < 0.2:
+            seconds = TAKEOVER_SECONDS + 1  # So that a leader wakes to find another in its place.
+        started, node = time.monotonic(), chance.choice(self._nodes)
+        match kind.split():
+            case ["kill", "node"]:
+                await self._kill([node])
+            case ["pause", "node"]:
+                await _pause(node.ads.signal, seconds)
+            case [verb, "worker"]:
+                await self._harm_worker(verb, seconds, chance)
+            case [verb, "backend"] if verb not in HARMS:
+                await self._harm_backend(verb, seconds)
+            case ["refuse", "delivery"]:
+                with self._receiver.refusing():
+                    await asyncio.sleep(seconds)
+            case [harm, side]:
+                proxy = node.front if side == "client" else node.back
+                with proxy.harming(harm, chance.choice((0.1, 0.3, 0.6)), 3 * self._plan.timeout):
+                    await asyncio.sleep(seconds)
+        self._history.faults.append((kind, started, time.monotonic()))
+
+    async def _kill(self, nodes):
+        for node in nodes:
+            node.kill()
+        await asyncio.gather(*(node.start() for node in nodes))
+
+    async def _harm_worker(self, verb, seconds, chance):
+        node = self._nodes[self._plan.workers.index(max(self._plan.workers))]
+        async with asyncio.timeout(60):
+            while not (workers := await asyncio.to_thread(node.workers)):
+                await asyncio.sleep(0.1)
+        worker = workers[int(chance.random() * len(workers))]
+        with suppress(ProcessLookupError):
+            if verb == "pause":
+                await _pause(lambda number: os.kill(worker, number), seconds)
+            else:
+                os.kill(worker, signal.SIGKILL)
+                await asyncio.sleep(seconds)
+
+    async def _harm_backend(self, verb, seconds):
+        if self._store.servers:
+            await asyncio.to_thread(_hold, self._store.killed() if verb == "kill" else self._store.paused(), seconds)
+        elif verb == "kill":
+            await self._kill(self._nodes)  # SQLite lives in the nodes.
+        else:
+            await asyncio.to_thread(_lock, self._store.settings()["path"], seconds)
+
+
+async def _pause(send, seconds):
+    send(signal.SIGSTOP)
+    try:
+        await asyncio.sleep(seconds)
+    finally:
+        send(signal.SIGCONT)
+
+
+def _hold(outage, seconds):
+    with outage:
+        time.sleep(seconds)
+
+
+def _lock(path, seconds):
+    with closing(apsw.Connection(path)) as connection:
+        connection.set_busy_timeout(60_000)
+        connection.execute("BEGIN IMMEDIATE")
+        time.sleep(seconds)

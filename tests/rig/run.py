@@ -1,0 +1,96 @@
+"""One run of the rig, from starting the nodes to the finished history."""
+
+import asyncio
+import random
+from dataclasses import dataclass
+
+import aiohttp
+
+from tests.rig import clients
+from tests.rig.admins import Admin, Warden
+from tests.rig.cluster import two_nodes
+from tests.rig.ending import RECOVERY_SECONDS, Ending
+from tests.rig.faults import Faults
+from tests.rig.followers import Receiver, Watcher
+from tests.rig.gateway import Gateway
+from tests.rig.history import PRIVATE, PUBLIC, SPACES, History
+from tests.rig.workload import Workload
+
+CLIENTS_PER_NODE = {PUBLIC: 3, PRIVATE: 1}
+
+
+@dataclass
+class Plan:
+    faults: int
+    seed: int
+    moves: bool = False
+
+    timeout: float = 0.5
+    """The backend's setting, which the faults' lengths follow."""
+
+    pause: float = 0.05
+    """A client's mean pause between requests."""
+
+    calm_seconds: float = 0.5
+    """Before the first fault."""
+
+    workers: tuple[int, int] = (1, 2)
+
+    program: list[str] | None = None
+    """In place of `ads`."""
+
+
+async def record(store, folder, plan):
+    history = History()
+    async with (
+        Receiver(history).serving() as receiver,
+        two_nodes(store, folder, plan) as nodes,
+        aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
+    ):
+        try:
+            await _drive(Gateway(session, nodes, history, 30), receiver, store, plan)
+        except* TimeoutError:
+            history.mishaps.append("ADS did not come back into service")
+    for number, node in enumerate(nodes):
+        (folder / f"node{number}.log").write_text(node.log)
+        history.mishaps += [f"node {number} logged {line}" for line in node.log.splitlines() if "Traceback" in line]
+    return history
+
+
+async def _drive(gateway, receiver, store, plan):
+    seeds = random.Random(plan.seed)
+
+    def chance():
+        return random.Random(seeds.random())
+
+    admin, workloads = Admin(gateway, chance()), {space: Workload(space) for space in SPACES}
+    async with asyncio.TaskGroup() as group:
+        async with asyncio.timeout(RECOVERY_SECONDS):
+            identities = await admin.set_up(receiver)
+            watchers = [Watcher(gateway, identity, chance()) for identity in identities.values()]
+            watching = [group.create_task(watcher.run()) for watcher in watchers]
+            await asyncio.gather(*(watcher.is_ready.wait() for watcher in watchers))
+
+        warden = Warden(Admin(gateway, chance()), receiver)
+        jobs = [warden.run(), *(clients.visit(gateway, node, warden, workloads[PUBLIC], chance()) for node in (0, 1))]
+        for space, identity in identities.items():
+            jobs.append(clients.trespass(gateway, identity, workloads[space], chance()))
+            for node in (0, 1) * CLIENTS_PER_NODE[space]:
+                jobs.append(clients.work(gateway, node, identity, workloads[space], chance(), plan.pause))
+        if plan.moves:
+            jobs.append(admin.keep_moving())
+
+        patience, gateway.patience = gateway.patience, 5 * plan.timeout
+        busy = list(map(group.create_task, jobs))
+        await asyncio.sleep(plan.calm_seconds)
+        await Faults(store, gateway.nodes, receiver, gateway.history, plan).run()
+        await _stop(busy)
+        gateway.patience = patience
+        await Ending(admin, identities, workloads).run()
+        await _stop(watching)
+
+
+async def _stop(tasks):
+    # Again and again, since aiohttp can turn a cancellation that meets its own timeout into that timeout.
+    while tasks := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(tasks, timeout=0.1)
