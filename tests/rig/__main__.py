@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import shutil
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -44,6 +45,7 @@ def main():
     if given.check:
         complain(violations := violations_in(msgspec.json.decode(given.check.read_bytes(), type=History)))
         return bool(violations)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # So that the servers are ended too.
     folder = Path(tempfile.mkdtemp(prefix="ads-rig-"))
     with running(given.store) as store:
         history = asyncio.run(record(store, folder, Plan(given.faults, given.seed, given.moves, given.timeout)))

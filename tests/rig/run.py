@@ -28,7 +28,7 @@ class Plan:
     timeout: float = 0.5
     """The backend's setting, which the faults' lengths follow."""
 
-    pause: float = 0.05
+    pause: float = 0.07
     """A client's mean pause between requests."""
 
     calm_seconds: float = 0.5
@@ -49,8 +49,8 @@ async def record(store, folder, plan):
     ):
         try:
             await _drive(Gateway(session, nodes, history, 30), receiver, store, plan)
-        except* TimeoutError:
-            history.mishaps.append("ADS did not come back into service")
+        except* (TimeoutError, AssertionError) as failures:  # The latter from a process that did not start.
+            history.mishaps += [f"ADS did not come back into service: {each!r}" for each in failures.exceptions]
     for number, node in enumerate(nodes):
         (folder / f"node{number}.log").write_text(node.log)
         history.mishaps += [f"node {number} logged {line}" for line in node.log.splitlines() if "Traceback" in line]

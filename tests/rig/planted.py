@@ -1,0 +1,69 @@
+"""`python planted.py BUG serve …` is `ads serve` with one bug in it, for the rig to catch."""
+
+import itertools
+import sys
+
+from ads.catalog import lease
+from ads.catalog.catalog import Catalog
+from ads.cli import app
+from ads.engine import batch
+from ads.storage.writer import Writer
+from plugdb import Conflict, OutcomeUnknown
+from plugdb.plugins.sqlite import SQLiteBackend
+
+
+def _lose_some_replies():
+    """This alone is a fault that ADS survives. No proxy can stand in front of SQLite."""
+    commit, count = SQLiteBackend.commit, itertools.count(1)
+
+    async def commit_unheard(self, space, content):
+        await commit(self, space, content)
+        if space != "catalog" and content.log and next(count) % 5 == 0:
+            raise OutcomeUnknown("the reply was lost")
+
+    SQLiteBackend.commit = commit_unheard
+
+
+def commit_ignores_its_checks():
+    commit = batch.Batch.commit
+
+    async def commit_blindly(self):
+        self.records = {}
+        await commit(self)
+
+    batch.Batch.commit = commit_blindly
+
+
+def lost_reply_is_called_unavailable():
+    async def settle(self, *_):
+        raise self.instance.unavailable()
+
+    _lose_some_replies()
+    Writer._settle = settle
+
+
+def commit_is_repeated_after_a_lost_reply():
+    async def settle(*_):
+        raise Conflict
+
+    _lose_some_replies()
+    Writer._settle = settle
+
+
+def log_entry_is_left_out():
+    encode, count = batch.encode_entry, itertools.count(1)
+    batch.encode_entry = lambda *content: encode(*content) if next(count) % 10 else None
+
+
+def rights_are_cached_too_long():
+    """Admin calls still wait as long as before."""
+    lease.LEASE_SECONDS *= 100
+    lease.CLOCK_DRIFT /= 100
+    # Background work would otherwise keep the copy fresh.
+    catch_up = Catalog.catch_up
+    Catalog.catch_up = lambda self, home, max_age: catch_up(self, home, 5 * max_age)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv.pop(1)]()
+    app(prog_name="ads")
