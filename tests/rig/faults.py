@@ -10,11 +10,14 @@ from contextlib import closing, suppress
 import apsw
 
 from ads.upkeep.leadership import TAKEOVER_SECONDS
+from tests.rig.history import PUBLIC
 
 HARMS = ("delay", "cut", "drop")
 PROCESS_FAULTS = [f"{verb} {victim}" for verb in ("kill", "pause") for victim in ("node", "worker", "backend")]
 NETWORK_FAULTS = [f"{harm} {side}" for harm in HARMS for side in ("client", "backend")]
 KINDS = [*PROCESS_FAULTS, *NETWORK_FAULTS, "refuse delivery"]
+A_WRITE = f"{PUBLIC}-".encode()
+"""How values begin. Harm that starts at a random moment mostly stops requests before they reach their commit."""
 
 
 class Faults:
@@ -61,7 +64,7 @@ class Faults:
                     await asyncio.sleep(seconds)
             case [harm, side]:
                 proxy = node.front if side == "client" else node.back
-                with proxy.harming(harm, chance.choice((0.1, 0.3, 0.6)), 3 * self._plan.timeout):
+                async with proxy.harming(harm, chance.choice((0.1, 0.4, 1, 1)), 3 * self._plan.timeout, A_WRITE):
                     await asyncio.sleep(seconds)
         self._history.faults.append((kind, started, time.monotonic()))
 

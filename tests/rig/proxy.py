@@ -1,7 +1,7 @@
 """A TCP proxy on loopback that delays, cuts and drops what passes through it."""
 
 import asyncio
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 
 
 class Proxy:
@@ -9,7 +9,8 @@ class Proxy:
         self.target = target
         """The server's port. None while it is down, because another process may then be given that port."""
         self._chance = chance
-        self._harm, self._share, self._seconds = None, 0, 0
+        self._harm, self._share, self._seconds, self._cue = None, 0, 0, b""
+        self._begun = asyncio.Event()
         self._relays = set()
 
     async def __aenter__(self):
@@ -23,11 +24,18 @@ class Proxy:
             relay.cancel()
         await asyncio.gather(*self._relays, return_exceptions=True)
 
-    @contextmanager
-    def harming(self, harm, share, seconds):
-        """Does "delay", "cut" or "drop" to a share of the packets. A delay or a silence lasts up to `seconds`."""
-        self._harm, self._share, self._seconds = harm, share, seconds
+    @asynccontextmanager
+    async def harming(self, harm, share, seconds, cue):
+        """Does "delay", "cut" or "drop" to a share of the packets. A delay or a silence lasts up to `seconds`.
+
+        It begins with the next request that holds the cue, or without one if none comes in `seconds`.
+        """
+        self._harm, self._share, self._seconds, self._cue = harm, share, seconds, cue
+        self._begun.clear()
         try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._begun.wait(), seconds)
+            self._begun.set()
             yield
         finally:
             self._harm = None
@@ -55,7 +63,9 @@ class Proxy:
     async def _pump(self, source, sink, is_reply):
         with suppress(OSError):
             while data := await source.read(2**16):
-                harm = self._harm if self._chance.random() < self._share else None
+                if not is_reply and self._cue in data:
+                    self._begun.set()
+                harm = self._harm if self._begun.is_set() and self._chance.random() < self._share else None
                 if harm == "delay":
                     # A request that is held up still arrives, even if its sender has given up by then.
                     await asyncio.sleep(self._chance.uniform(0, self._seconds))
