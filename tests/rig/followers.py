@@ -85,7 +85,7 @@ class Watcher:
             await asyncio.sleep(0.1)
 
     async def _connect(self):
-        node = self._gateway.nodes[self._gateway.node_near(self._chance.randrange(2))]
+        node = self._gateway.nodes[await self._gateway.node_near(self._chance.randrange(2))]
         headers = self._identity.headers | ({"Last-Event-ID": self._cursor} if self._cursor else {})
         timeout = aiohttp.ClientTimeout(sock_read=QUIET_SECONDS)
         url = f"{node.url}/v1/watch?dataspace={NAME}"

@@ -1,5 +1,6 @@
 """Sends calls over HTTP and records them. It never retries, so each call is one request on the wire."""
 
+import asyncio
 import time
 from typing import NamedTuple
 
@@ -37,8 +38,10 @@ class Gateway:
         self.session, self.nodes, self.history = session, nodes, history
         self.patience = patience
 
-    def node_near(self, wanted):
-        """A node that was killed is passed over, but not one that is paused or cut off."""
+    async def node_near(self, wanted):
+        """Passes over a node that was killed, since calls that never left would excuse anomalies as doubt."""
+        while not any(node.is_up for node in self.nodes):
+            await asyncio.sleep(0.02)
         return wanted if self.nodes[wanted].is_up else 1 - wanted
 
     async def _post(self, node, route, body, headers):
@@ -53,10 +56,10 @@ class Gateway:
 
     async def admin(self, node, function, content):
         body = tag("ADS-admin", content, function=function)
-        return await self._post(self.node_near(node), "admin", body, ADMIN.headers)
+        return await self._post(await self.node_near(node), "admin", body, ADMIN.headers)
 
     async def send(self, node, identity, request):
-        call = replace(request, service=identity.service, token=identity.token, node=self.node_near(node))
+        call = replace(request, service=identity.service, token=identity.token, node=await self.node_near(node))
         headers = identity.headers | ({"Idempotency-Key": str(call.number)} if call.idempotent else {})
         call.start, call.error = time.monotonic(), NO_REPLY
         self.history.calls.append(call)
