@@ -16,7 +16,7 @@ PLANTED = {
     "log_entry_is_left_out": "every_write_is_delivered_at_least_once",
     "rights_are_cached_too_long": "an_admin_change_is_in_force_for_every_later_request",
 }
-SEEDS = {"sqlite": 36, "redis": 24, "postgresql": 22}
+SEEDS = {"sqlite": 36, "redis": 24, "postgresql": 18}
 """Between them, their first four faults are of most kinds."""
 
 
