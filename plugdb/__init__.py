@@ -1,7 +1,7 @@
 """The contract between ADS and a storage engine, and the plugins that fulfil it."""
 
 from plugdb.contract import MAX_COMMIT_BYTES, MAX_KEY_BYTES, MAX_KEYS, MAX_WRITES, Backend, Commit, LogPage, Page
-from plugdb.errors import BackendError, Conflict, Misconfigured, OutcomeUnknown, Unavailable
+from plugdb.errors import BackendError, Conflict, Full, Misconfigured, OutcomeUnknown, Unavailable
 from plugdb.records import Record, pack, unpack
 from plugdb.settings import Settings
 
@@ -14,6 +14,7 @@ __all__ = [
     "BackendError",
     "Commit",
     "Conflict",
+    "Full",
     "LogPage",
     "Misconfigured",
     "OutcomeUnknown",

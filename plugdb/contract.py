@@ -35,6 +35,9 @@ class Commit(msgspec.Struct, frozen=True):
     log: bytes | None = None
     """An entry to append to the space's log."""
 
+    is_vital: bool = False
+    """It deletes, or keeps ADS running. A store that is full should take it all the same, if it can."""
+
 
 class Page(msgspec.Struct, frozen=True):
     rows: list[tuple[bytes, Record]]

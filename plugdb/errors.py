@@ -13,6 +13,10 @@ class Unavailable(BackendError):
     """Nothing was written, and this call never will write anything."""
 
 
+class Full(Unavailable):
+    """The store has no room for this commit."""
+
+
 class OutcomeUnknown(BackendError):
     """The commit may have landed, or may land later."""
 

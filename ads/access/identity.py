@@ -44,7 +44,9 @@ class Identities:
 
     def _index(self) -> None:
         self._callers = {
-            token_digest: Caller(service.name, Rights(CRUD, service.schema_crud, service.dataspace_crud))
+            token_digest: Caller(
+                service.name, Rights(CRUD, service.schema_crud, service.dataspace_crud), priority=service.priority
+            )
             for service in self._services.values()
             for token_digest in service.tokens.values()
         }

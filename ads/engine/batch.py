@@ -28,6 +28,7 @@ class Batch:
         self._changes: list[Changes] = []
         self._results: list[tuple[Job[Any], Any]] = []
         self._must_validate = False
+        self._writers: list[tuple[Job[Any], Records]] = []
 
     async def read(self) -> None:
         """Reads values as far as one budget goes, or as far as the first job needs if that cannot be split."""
@@ -80,6 +81,7 @@ class Batch:
                     overlay.writes[layout.GUARD] = Record(job.generation)
                 records.update(overlay.writes)
                 self._writes.update(overlay.writes)
+                self._writers.append((job, overlay.writes))
             room -= overlay.weight
             if overlay.changes:
                 self._changes.append(Changes(job.service, overlay.changes))
@@ -97,6 +99,9 @@ class Batch:
                 job.fail(result)
             elif not job.done.done():
                 job.done.set_result(result)
+
+    def adding_data(self) -> list[Job[Any]]:
+        return [job for job, writes in self._writers if layout.adds_data(writes)]
 
     def touching_changes_since(self, before: "Batch") -> list[Job[Any]]:
         changed = {key for key, record in self.records.items() if before.records.get(key, record) != record}

@@ -7,7 +7,7 @@ from ads.access import policy
 from ads.catalog.catalog import Catalog
 from ads.engine.context import Context, Target
 from ads.engine.execution import Execution
-from ads.engine.job import Outdated, too_late
+from ads.engine.job import Outdated
 from ads.engine.lanes import AllLanes
 from ads.engine.ledger import Ledger
 from ads.engine.plan import AutoKeys, plan
@@ -15,7 +15,7 @@ from ads.engine.reply_room import ReplyRoom
 from ads.engine.waiting import Waiting
 from ads.engine.whole import WholeRequest
 from ads.model.dataspaces import Definition, Reference
-from ads.model.errors import Refusal
+from ads.model.errors import Refusal, too_late
 from ads.model.limits import Limits
 from ads.model.requests import OperationResult, Renderer, Request, Visit
 from ads.model.rights import Caller
@@ -47,6 +47,7 @@ class Engine:
         while True:
             try:
                 if plans:
+                    visit.step_aside()
                     await self._pause(plans)
                 if self._resolved_at != self._catalog.system.polled_at:
                     self._resolved, self._resolved_at = {}, self._catalog.system.polled_at

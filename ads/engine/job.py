@@ -18,16 +18,15 @@ class Outdated(Refusal):
         super().__init__(Error.Unavailable, "the dataspace is being changed; it is safe to retry")
 
 
-def too_late() -> Refusal:
-    return Refusal(Error.DeadlineExceeded, "the request had not started by its deadline")
-
-
 class NoRoom(Exception):
     """The job must wait for the next batch."""
 
 
 class Job(ABC, Generic[T]):
     """Work on keys that are known beforehand. It may run more than once, so it changes only its overlay."""
+
+    done: asyncio.Future[T]
+    """Set by its lane."""
 
     def __init__(self, service: str, generation: int, deadline: float | None, ledger: Ledger | None) -> None:
         self.service = service
@@ -45,7 +44,6 @@ class Job(ABC, Generic[T]):
         """Those of its keys that it may change. Needed only with a ledger."""
         self.whole_bytes = 0
         """If it cannot run in parts: how much it may read."""
-        self.done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
     @abstractmethod
     def run(self, overlay: Overlay, room: int, first: bool) -> T:

@@ -6,8 +6,8 @@ from collections import deque
 from typing import Any, TypeVar
 
 from ads.engine.batch import Batch
-from ads.engine.job import Job, too_late
-from ads.model.errors import Damaged, Refusal
+from ads.engine.job import Job
+from ads.model.errors import Damaged, NoSpace, Refusal, too_late
 from ads.storage.instance import Instance
 from ads.storage.writer import CONTENTION_SECONDS, Writer, back_off, too_contended
 from plugdb import MAX_KEYS, Conflict
@@ -23,14 +23,16 @@ class Lane:
 
     def __init__(self, instance: Instance, space: str) -> None:
         self._writer = Writer(instance, space)
+        self._loop = asyncio.get_running_loop()  # Each such call costs a system call.
         self._queue: deque[Job[Any]] = deque()
         self._runner: asyncio.Task[None] | None = None
         self.brake_seconds = 0.0
         """A pause after each batch, for a move that cannot keep up."""
 
     def submit(self, job: Job[T]) -> asyncio.Future[T]:
+        job.done = self._loop.create_future()
         self._queue.append(job)
-        self._runner = self._runner or asyncio.create_task(self._run())
+        self._runner = self._runner or self._loop.create_task(self._run())
         return job.done
 
     async def _run(self) -> None:
@@ -71,9 +73,7 @@ class Lane:
             try:
                 await batch.read()
             except Damaged as damage:
-                for job in [job for job in jobs if damage.key in job.value_keys] or list(jobs):
-                    jobs.remove(job)
-                    job.fail(damage)
+                _fail_only(jobs, [job for job in jobs if damage.key in job.value_keys], damage)
                 continue
             if lost and self._set_aside(jobs, batch.touching_changes_since(lost) or list(jobs)):
                 lost = None
@@ -85,6 +85,8 @@ class Lane:
                 conflicts += 1
                 lost = batch if conflicts > 1 else None
                 await back_off(conflicts)
+            except NoSpace as no_space:
+                _fail_only(jobs, batch.adding_data(), no_space)
             else:
                 batch.answer()
                 return
@@ -101,11 +103,16 @@ class Lane:
         for job in contended:
             job.give_up = job.give_up or now + CONTENTION_SECONDS
         if hopeless := [job for job in contended if now > job.give_up]:
-            for job in hopeless:
-                jobs.remove(job)
-                job.fail(too_contended())
+            _fail_only(jobs, hopeless, too_contended())
             return True
         if len(contended) < len(jobs) or self._queue:
             self._put_back(jobs, contended)
             return True
         return False
+
+
+def _fail_only(jobs: list[Job[Any]], culprits: list[Job[Any]], refusal: Refusal) -> None:
+    """Takes them out of `jobs`, so that their neighbours can run again. If none is to blame, all are."""
+    for job in culprits or list(jobs):
+        jobs.remove(job)
+        job.fail(refusal)

@@ -11,12 +11,15 @@ from ads.engine.context import Context
 from ads.engine.plan import Step
 from ads.engine.reply_room import ReplyRoom
 from ads.engine.search import Rows, Search
+from ads.engine.turns import next_turn
 from ads.model.errors import Failure
 from ads.model.requests import Outcome, Range
 from ads.query.aggregates import Summary
 from ads.query.selection import Selection
 from ads.storage import layout
 from ads.storage.instance import PAGE_ROWS
+
+SHORT_PAGES = 2
 
 
 class Matches(Struct):
@@ -59,12 +62,17 @@ class RangeReader:
 
     async def _live_pages(self, found: Matches, expected: int) -> AsyncGenerator[Rows, None]:
         pages = Search(self._context.target, self._step, self._span, values=self._values).pages(expected)
+        turns = 0
         async with aclosing(pages):
             async for rows in pages:
                 now = layout.now_ms()
                 found.examined += len(rows)
                 yield [row for row in rows if not 0 < row[1].expires <= now]
-                await asyncio.sleep(0)  # An embedded backend answers without yielding.
+                if (turns := turns + 1) > SHORT_PAGES:
+                    self._context.visit.step_aside()
+                    await next_turn()
+                else:
+                    await asyncio.sleep(0)  # An embedded backend answers without yielding.
                 if self._step.selection:
                     self._context.check_wanted()
 
@@ -113,6 +121,6 @@ class RangeReader:
                 break
             found.chunks.append(reply.spend(1, chunk))
             if (len(found.chunks) % PAGE_ROWS) == 0:
-                await asyncio.sleep(0)
+                await next_turn()
         found.count, found.any_matched = len(found.chunks), summary.matched > 0
         found.more = found.count < len(summary)

@@ -76,6 +76,7 @@ class Waiting:
             raise Outdated
 
     async def take(self, context: Context, step: Step, span: Range, selection: Selection, until: float) -> bytes | None:
+        context.visit.step_aside()
         pattern = span.prefix, selection.query.where, selection.query.max_attempts
         new_candidates = partial(Candidates, context.target, step, span, selection)
         while True:
@@ -113,6 +114,7 @@ class Waiting:
 
     async def for_match(self, context: Context, step: Step, span: Range, head: int, until: float) -> bool:
         """Whether an item that the query may match was written after the log's `head`, and before `until`."""
+        context.visit.step_aside()
         search, place = Search(context.target, step, span, values=True), places.after_entry(head)
         with self._feeds.reading(context.target.dataspace, head) as feed:
             while (left := until - time.monotonic()) > 0:

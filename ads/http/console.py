@@ -5,7 +5,8 @@ from functools import partial
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
-from aiohttp import web
+from ads.http.exchange import Exchange
+from ads.http.replies import header_lines
 
 TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
 POLICY = (
@@ -20,7 +21,7 @@ HEADERS = {
 }
 
 
-def handlers() -> dict[str, Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]]:
+def handlers() -> dict[str, Callable[[Exchange], Awaitable[None]]]:
     folder = files("ads") / "console"
     return {
         "/": _redirect,
@@ -34,9 +35,10 @@ def _extension(file: Traversable) -> str:
     return file.name.rpartition(".")[2]
 
 
-async def _send(file: Traversable, request: web.BaseRequest) -> web.StreamResponse:
-    return web.Response(body=file.read_bytes(), content_type=TYPES[_extension(file)], charset="utf-8", headers=HEADERS)
+async def _send(file: Traversable, exchange: Exchange) -> None:
+    headers = {"Content-Type": f"{TYPES[_extension(file)]}; charset=utf-8", **HEADERS}
+    exchange.respond(200, header_lines(headers), file.read_bytes())
 
 
-async def _redirect(request: web.BaseRequest) -> web.StreamResponse:
-    return web.Response(status=302, headers={"Location": "console/"})
+async def _redirect(exchange: Exchange) -> None:
+    exchange.respond(302, header_lines({"Location": "console/"}), b"")

@@ -1,17 +1,15 @@
 """Puts a reply into HTTP."""
 
-import time
-from email.utils import formatdate
 from functools import lru_cache
 
-from aiohttp import web
-
-from ads.model.errors import Error
-from ads.node import Reply
+from ads.calls.replies import Reply, refuse
+from ads.http.exchange import Exchange
+from ads.model.errors import Error, Refusal
 
 XML = "application/xml; charset=utf-8"
 
-STATUS = {
+STATUS: dict[Error | None, int] = {
+    None: 200,
     Error.DoesNotExist: 404,
     Error.AlreadyExists: 409,
     Error.NoSuchDataspace: 404,
@@ -31,45 +29,29 @@ STATUS = {
     Error.DeadlineExceeded: 503,
     Error.RateLimited: 429,
 }
-HEADER_FOR: dict[Error | None, str] = {
-    Error.Unauthenticated: "WWW-Authenticate: Bearer\r\n",
-    Error.RateLimited: "Retry-After: 1\r\n",
+HEADER_FOR: dict[Error | None, dict[str, str]] = {
+    Error.Unauthenticated: {"WWW-Authenticate": "Bearer"},
+    Error.Unavailable: {"Retry-After": "1"},
+    Error.RateLimited: {"Retry-After": "1"},
 }
 
 
-class XmlResponse(web.StreamResponse):
-    """Sends head and body in one write. Building a general response costs as much as running a small request."""
-
-    def __init__(self, reply: Reply, status: int | None = None, extra_header: str = "") -> None:
-        super().__init__(status=status or (STATUS[reply.error] if reply.error else 200))
-        self._reply = reply
-        self._extra_header = HEADER_FOR.get(reply.error, extra_header)
-        self._stays_open = False
-
-    @property
-    def keep_alive(self) -> bool:
-        return self._stays_open
-
-    async def prepare(self, request: web.BaseRequest) -> None:
-        reply = self._reply
-        self._stays_open = request.keep_alive
-        performative = "failure" if reply.error else "inform-done" if reply.changed else "inform-result"
-        head = (
-            f"HTTP/1.1 {self.status} {self.reason}\r\n"
-            f"Date: {_date(int(time.time()))}\r\n"
-            f"Connection: {'keep-alive' if self._stays_open else 'close'}\r\n"
-            f"Content-Type: {XML}\r\n"
-            f"Content-Length: {len(reply.body)}\r\n"
-            f"FIPA-Performative: {performative}\r\n"
-            f"ADS-Failures: {reply.failures}\r\n"
-            f"{self._extra_header}\r\n"
-        ).encode()
-        await request.writer.write(head if request.method == "HEAD" else head + reply.body)
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        """`prepare` has sent everything."""
+def header_lines(headers: dict[str, str]) -> bytes:
+    """For ADS's own constants, never for what a user sent."""
+    return "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
 
 
-@lru_cache(maxsize=1)
-def _date(second: int) -> str:
-    return formatdate(second, usegmt=True)
+@lru_cache(maxsize=256)
+def _headers(error: Error | None, changed: bool, failures: int) -> bytes:
+    performative = "failure" if error else "inform-done" if changed else "inform-result"
+    usual = {"Content-Type": XML, "FIPA-Performative": performative, "ADS-Failures": str(failures)}
+    return header_lines(usual | HEADER_FOR.get(error, {}))
+
+
+def send_reply(exchange: Exchange, reply: Reply) -> None:
+    exchange.respond(STATUS[reply.error], _headers(reply.error, reply.changed, reply.failures), reply.body)
+
+
+def send_refusal(exchange: Exchange, refusal: Refusal, status: int, further_headers: bytes = b"") -> None:
+    """Of a request that reached no route."""
+    exchange.respond(status, _headers(refusal.error, False, 1) + further_headers, refuse("request", refusal).body)

@@ -1,163 +1,173 @@
-"""The routes. aiohttp's low-level server calls them directly, since a dict is all the routing they need."""
+"""The routes."""
 
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
-from aiohttp import hdrs, web
+from httptools import HttpParserInvalidURLError, parse_url
 
+from ads.calls.replies import Reply, counted, refuse
 from ads.http import console
-from ads.http.body import body_at_hand, pieces_of, read_body
-from ads.http.replies import XML, XmlResponse
-from ads.http.streams import Streams
+from ads.http.body import Bodies, body_at_hand, pieces_of
+from ads.http.exchange import Exchange
+from ads.http.replies import XML, header_lines, send_refusal, send_reply
 from ads.model import limits
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Visit
 from ads.model.rights import Caller
-from ads.node import Node, Reply, refuse
+from ads.node import Node
 from ads.protocol.parameters import Parameters
 from ads.protocol.schemas import PUBLISHED, schema_text
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+Handler = Callable[[Exchange], Awaitable[None]]
 TakeIn = Callable[[Caller, Parameters, AsyncIterator[bytes]], Awaitable[Reply]]
 
-POST = ("POST",)
-GET = ("GET", "HEAD")
-PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
+POST = (b"POST",)
+GET = (b"GET", b"HEAD")
+UNCACHED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+TEXT = header_lines({"Content-Type": "text/plain; charset=utf-8"})
+PROMETHEUS = header_lines({"Content-Type": "text/plain; version=0.0.4; charset=utf-8", **UNCACHED})
+EVENTS = header_lines({"Content-Type": "text/event-stream", **UNCACHED})
+FILE = header_lines({"Content-Type": "application/octet-stream", **UNCACHED})
 
 
 class Routes:
-    def __init__(self, node: Node, streams: Streams) -> None:
+    def __init__(self, node: Node) -> None:
         self._node = node
-        self._streams = streams
-        self._routes: dict[str, tuple[tuple[str, ...], Handler]] = {
+        self._bodies = Bodies(node.limits.request_read_seconds)
+        routes: dict[str, tuple[tuple[bytes, ...], Handler]] = {
             "/v1/request": (POST, self._request),
             "/v1/admin": (POST, self._admin),
-            "/v1/watch": (("GET",), self._watch),
-            "/v1/backup": (("GET",), self._backup),
-            "/v1/restore": (POST, partial(self._upload, "restore", node.restore)),
-            "/v1/package": (POST, partial(self._upload, "package", node.upload)),
+            "/v1/watch": (GET[:1], self._watch),
+            "/v1/backup": (GET[:1], self._backup),
+            "/v1/restore": (POST, partial(self._upload, "restore", node.admin_calls.restore)),
+            "/v1/package": (POST, partial(self._upload, "package", node.admin_calls.upload)),
             "/metrics": (GET, self._metrics),
             **{path: (GET, handler) for path, handler in console.handlers().items()},
             "/healthz": (GET, self._health),
             "/readyz": (GET, self._readiness),
             **{f"/xsd/{name}.xsd": (GET, partial(self._schema, name)) for name in PUBLISHED},
         }
+        self._routes = {path.encode(): route for path, route in routes.items()}
+        self._listed = ", ".join(path for path in routes if path.startswith(("/v1", "/xsd")) or "." not in path)
 
-    def dispatch(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        methods, handler = self._routes.get(request.path) or ((), self._unknown)
-        return handler(request) if request.method in methods or not methods else self._wrong_method(methods)
+    def dispatch(self, exchange: Exchange) -> Awaitable[None]:
+        methods, handler = self._routes.get(exchange.target) or self._routes.get(_path(exchange)) or ((), self._unknown)
+        return handler(exchange) if exchange.method in methods or not methods else self._wrong_method(exchange, methods)
 
-    async def _request(self, request: web.BaseRequest) -> web.StreamResponse:
-        arrived = time.monotonic()
+    async def _request(self, exchange: Exchange) -> None:
+        node, limit = self._node, self._node.limits.request_bytes
         try:
-            token, body = await self._receive(request, self._node.limits.request_bytes)
-            key = _idempotency_key(request)
+            visit, key = (
+                Visit(_token(exchange), exchange.arrived, exchange.connection.is_over),
+                _idempotency_key(exchange),
+            )
+            if (body := body_at_hand(exchange, limit)) is not None:
+                reply = await node.request(visit, body, key)
+            else:
+                # A stranger's body is not worth waiting for.
+                async with self._bodies.of(exchange, (await node.identify(visit.token)).name, limit) as body:
+                    reply = await node.request(visit, body, key)
         except Exception as error:
-            return self._refuse(request, "request", error, arrived)
-        visit = Visit(token, arrived, lambda: request.transport is None or self._streams.is_stopping)
-        return self._respond(request, await self._node.request(visit, body, key))
+            return self._refuse(exchange, "request", error)
+        return self._respond(exchange, reply)
 
-    async def _admin(self, request: web.BaseRequest) -> web.StreamResponse:
-        arrived = time.monotonic()
+    async def _admin(self, exchange: Exchange) -> None:
         try:
-            token, body = await self._receive(request, limits.ADMIN_BODY_BYTES)
+            caller = await self._node.identify(token := _token(exchange))
+            async with self._bodies.of(exchange, caller.name, limits.ADMIN_BODY_BYTES) as body:
+                reply = await self._node.admin_calls.admin(token, body)
         except Exception as error:
-            return self._refuse(request, "admin", error, arrived)
-        return self._respond(request, await self._node.admin(token, body))
+            return self._refuse(exchange, "admin", error)
+        return self._respond(exchange, reply)
 
-    async def _watch(self, request: web.BaseRequest) -> web.StreamResponse:
-        arrived, caller = time.monotonic(), None
+    async def _watch(self, exchange: Exchange) -> None:
+        caller, last_id = None, exchange.headers.get(b"last-event-id", b"").decode(errors="replace").strip()
         try:
-            caller = await self._node.identify(token := _token(request))
-            events = self._node.watch(token, request.query.items(), request.headers.get("Last-Event-ID"))
+            caller = await self._node.identify(token := _token(exchange))
+            events = self._node.watch(token, exchange.parameters, last_id)
             ready = await anext(events)
         except Exception as error:
-            return self._refuse(request, "watch", error, arrived, caller)
-        self._node.counted(Reply(ready), "watch", arrived)
-        return await self._streams.send(request, "text/event-stream", ready, events)
+            return self._refuse(exchange, "watch", error, caller)
+        counted(self._node.tally, Reply(ready), "watch", exchange.arrived)
+        return await exchange.stream(EVENTS, ready, events)
 
-    async def _backup(self, request: web.BaseRequest) -> web.StreamResponse:
-        arrived, caller = time.monotonic(), None
+    async def _backup(self, exchange: Exchange) -> None:
+        caller = None
         try:
-            caller = await self._node.identify(_token(request))
-            pieces, act = self._node.backup(caller, request.query.items())
+            caller = await self._node.identify(_token(exchange))
+            pieces, act = self._node.admin_calls.backup(caller, exchange.parameters)
             first = await anext(pieces)
         except Exception as error:
-            return self._refuse(request, "backup", error, arrived, caller)
-        self._node.audit.record(act, request.remote)
-        self._node.counted(Reply(first), "backup", arrived)
-        return await self._streams.send(request, "application/octet-stream", first, pieces)
+            return self._refuse(exchange, "backup", error, caller)
+        self._node.audit.record(act, exchange.connection.address)
+        counted(self._node.tally, Reply(first), "backup", exchange.arrived)
+        return await exchange.stream(FILE, first, pieces)
 
-    async def _upload(self, route: str, take_in: TakeIn, request: web.BaseRequest) -> web.StreamResponse:
-        arrived, caller = time.monotonic(), None
+    async def _upload(self, route: str, take_in: TakeIn, exchange: Exchange) -> None:
+        caller = None
         try:
-            caller = await self._node.identify(_token(request))
-            body = pieces_of(request, self._node.limits.request_read_seconds)
-            reply = await take_in(caller, request.query.items(), body)
+            caller = await self._node.identify(_token(exchange))
+            body = pieces_of(exchange, self._node.limits.request_read_seconds)
+            reply = await take_in(caller, exchange.parameters, body)
         except Exception as error:
-            return self._refuse(request, route, error, arrived, caller)
-        return self._respond(request, self._node.counted(reply, route, arrived))
+            return self._refuse(exchange, route, error, caller)
+        return self._respond(exchange, counted(self._node.tally, reply, route, exchange.arrived))
 
-    async def _metrics(self, request: web.BaseRequest) -> web.StreamResponse:
-        arrived, caller = time.monotonic(), None
+    async def _metrics(self, exchange: Exchange) -> None:
+        caller = None
         try:
-            caller = await self._node.identify_observer(_token(request))
-            text = await self._node.metrics(caller, request.query.getall("name[]", []))
+            caller = await self._node.identify_observer(_token(exchange))
+            text = await self._node.metrics(caller, [value for name, value in exchange.parameters if name == "name[]"])
         except Exception as error:
-            return self._refuse(request, "metrics", error, arrived, caller)
-        return web.Response(body=text, headers={hdrs.CONTENT_TYPE: PROMETHEUS, hdrs.CACHE_CONTROL: "no-store"})
+            return self._refuse(exchange, "metrics", error, caller)
+        return exchange.respond(200, PROMETHEUS, text)
 
-    def _refuse(
-        self, request: web.BaseRequest, route: str, error: Exception, arrived: float, caller: Caller | None = None
-    ) -> web.StreamResponse:
-        return self._respond(request, self._node.counted(refuse(route, error, caller=caller), route, arrived))
+    def _refuse(self, exchange: Exchange, route: str, error: Exception, caller: Caller | None = None) -> None:
+        self._respond(exchange, counted(self._node.tally, refuse(route, error, caller=caller), route, exchange.arrived))
 
-    def _respond(self, request: web.BaseRequest, reply: Reply) -> web.StreamResponse:
+    def _respond(self, exchange: Exchange, reply: Reply) -> None:
         if reply.act:
-            self._node.audit.record(reply.act, request.remote)
-        return XmlResponse(reply)
+            self._node.audit.record(reply.act, exchange.connection.address)
+        send_reply(exchange, reply)
 
-    async def _receive(self, request: web.BaseRequest, limit: int) -> tuple[str, bytes]:
-        token = _token(request)
-        if (body := body_at_hand(request, limit)) is None:
-            await self._node.identify(token)  # A stranger's body is not worth waiting for.
-            body = await read_body(request, limit, self._node.limits.request_read_seconds)
-        return token, body
+    async def _health(self, exchange: Exchange) -> None:
+        exchange.respond(200, TEXT, b"ok\n")
 
-    async def _health(self, request: web.BaseRequest) -> web.StreamResponse:
-        return web.Response(text="ok\n")
-
-    async def _readiness(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _readiness(self, exchange: Exchange) -> None:
         try:
             await self._node.check_ready()
         except Refusal:
-            return web.Response(text="the system instance is unavailable\n", status=503)
-        return web.Response(text="ok\n")
+            return exchange.respond(503, TEXT, b"the system instance is unavailable\n")
+        return exchange.respond(200, TEXT, b"ok\n")
 
-    async def _schema(self, name: str, request: web.BaseRequest) -> web.StreamResponse:
-        return web.Response(body=schema_text(name), headers={hdrs.CONTENT_TYPE: XML})
+    async def _schema(self, name: str, exchange: Exchange) -> None:
+        exchange.respond(200, header_lines({"Content-Type": XML}), schema_text(name))
 
-    async def _unknown(self, request: web.BaseRequest) -> web.StreamResponse:
-        routes = [path for path in self._routes if path.startswith(("/v1", "/xsd")) or "." not in path[1:]]
-        return XmlResponse(refuse("request", Refusal(Error.DoesNotExist, f"the routes are {', '.join(routes)}")))
+    async def _unknown(self, exchange: Exchange) -> None:
+        send_refusal(exchange, Refusal(Error.DoesNotExist, f"the routes are {self._listed}"), 404)
 
-    async def _wrong_method(self, methods: tuple[str, ...]) -> web.StreamResponse:
-        reply = refuse("request", Refusal(Error.OperationNotSupported, f"use {methods[0]}"))
-        return XmlResponse(reply, 405, f"Allow: {', '.join(methods)}\r\n")
+    async def _wrong_method(self, exchange: Exchange, methods: tuple[bytes, ...]) -> None:
+        refusal = Refusal(Error.OperationNotSupported, f"use {methods[0].decode()}")
+        send_refusal(exchange, refusal, 405, b"Allow: %s\r\n" % b", ".join(methods))
 
 
-def _token(request: web.BaseRequest) -> str:
-    scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-    if scheme.lower() != "bearer" or not (token := token.strip()):
+def _path(exchange: Exchange) -> bytes:
+    try:
+        return parse_url(exchange.target).path
+    except HttpParserInvalidURLError:
+        return b""
+
+
+def _token(exchange: Exchange) -> str:
+    scheme, _, token = exchange.headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() != b"bearer" or not (token := token.strip()):
         raise Refusal(Error.Unauthenticated, "send the header Authorization: Bearer TOKEN")
-    return token
+    return token.decode(errors="surrogateescape")
 
 
-def _idempotency_key(request: web.BaseRequest) -> bytes | None:
-    if (text := request.headers.get("Idempotency-Key")) is None:
+def _idempotency_key(exchange: Exchange) -> bytes | None:
+    if (key := exchange.headers.get(b"idempotency-key")) is None:
         return None
-    key = text.encode(errors="surrogateescape")
-    if not 0 < len(key) <= limits.IDEMPOTENCY_KEY_BYTES:
+    if not 0 < len(key := key.strip()) <= limits.IDEMPOTENCY_KEY_BYTES:
         raise Refusal(Error.InvalidRequest, f"an Idempotency-Key holds 1 to {limits.IDEMPOTENCY_KEY_BYTES} bytes")
     return key

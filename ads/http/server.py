@@ -1,55 +1,65 @@
-"""Serves a node on sockets that are already bound."""
+"""Serves a node on a socket that is already bound."""
 
-import logging
+import asyncio
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
-
+from ads.http.connection import Connection
 from ads.http.routes import Routes
-from ads.http.streams import Streams
 from ads.node import Node
 
 BACKLOG = 2048
 DRAIN_SECONDS = 10
-IDLE_SECONDS = 120
-"""Also the time that a client has for its headers."""
+HEAD_SECONDS = 10
 
 
-def _is_not_about_bad_http(record: logging.LogRecord) -> bool:
-    """aiohttp would log the offending line, which may hold a token. The client has had its 400."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-
-
-logging.getLogger("aiohttp.server").addFilter(_is_not_about_bad_http)
-
-
-class _Server(web.Server):
-    """Ends a stream when its client leaves. aiohttp's own option for that would also cut writes short."""
+class Server:
+    """What the connections share. One timer looks at all of them, so that a request needs none."""
 
     def __init__(self, node: Node) -> None:
-        self.streams = Streams()
-        dispatch = Routes(node, self.streams).dispatch
-        super().__init__(dispatch, access_log=None, auto_decompress=False, keepalive_timeout=IDLE_SECONDS)
+        self.loop = asyncio.get_running_loop()
+        self.dispatch = Routes(node).dispatch
+        self.head_seconds = min(HEAD_SECONDS, node.limits.request_read_seconds)
+        self.connections: set[Connection] = set()
+        self.is_stopping = False
 
-    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
-        super().connection_lost(handler, exc)
-        self.streams.end(handler)
+    def _check_times(self) -> None:
+        now = time.monotonic()
+        for connection in list(self.connections):
+            connection.check_time(now)
+
+    async def keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            self._check_times()
+
+    async def drain(self) -> None:
+        self.is_stopping, give_up = True, time.monotonic() + DRAIN_SECONDS
+        for connection in self.connections:
+            connection.end_stream()
+        while self.connections and time.monotonic() < give_up:
+            self._check_times()
+            await asyncio.sleep(0.01)
+        tasks = [connection.task for connection in self.connections if connection.task]
+        for connection in list(self.connections):
+            connection.transport.abort()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 @asynccontextmanager
-async def serving(node: Node, sockets: list[socket.socket], tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+async def serving(node: Node, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
     """On the way out, requests that are under way get their replies."""
-    server = _Server(node)
-    runner = web.ServerRunner(server, shutdown_timeout=DRAIN_SECONDS)
-    await runner.setup()
+    server = Server(node)
+    accepting = await server.loop.create_server(lambda: Connection(server), sock=listener, ssl=tls, backlog=BACKLOG)
+    clock = asyncio.create_task(server.keep_time())
     try:
-        for each in sockets:
-            await web.SockSite(runner, each, ssl_context=tls, backlog=BACKLOG).start()
         yield
     finally:
-        server.streams.end_all()
-        await runner.cleanup()
+        accepting.close()
+        clock.cancel()
+        await server.drain()

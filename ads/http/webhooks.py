@@ -2,11 +2,12 @@
 
 import io
 from datetime import UTC, datetime
-
-import aiohttp
-from standardwebhooks import Webhook
+from typing import TYPE_CHECKING
 
 from ads.http.replies import XML
+
+if TYPE_CHECKING:
+    import aiohttp
 
 TIMEOUT_SECONDS = 15
 
@@ -17,6 +18,9 @@ class Webhooks:
 
     async def post(self, endpoint: str, secret: str, message_id: str, body: bytes) -> str | None:
         """None if the service took it. The reason never repeats the endpoint, which only the admin may see."""
+        import aiohttp  # Here, because it takes a third of a start.
+        from standardwebhooks import Webhook
+
         now = datetime.now(UTC)
         headers = {
             "Content-Type": XML,

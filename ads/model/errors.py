@@ -50,6 +50,15 @@ class Refusal(Exception):
         return Failure(self.error, self.message)
 
 
+def too_late() -> Refusal:
+    return Refusal(Error.DeadlineExceeded, "the request could not start in time for its deadline")
+
+
+class NoSpace(Refusal):
+    def __init__(self, instance_id: str) -> None:
+        super().__init__(Error.Unavailable, f"database instance {instance_id} is full; retry once it has room")
+
+
 class Damaged(Refusal):
     """What is stored under a key fails authentication."""
 

@@ -1,6 +1,6 @@
 """Every limit that a client can meet."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -17,6 +17,7 @@ ATOMIC_VALUE_BYTES = 4 * MIB
 ADMIN_BODY_BYTES = 2 * MIB
 DEFINITION_BYTES = 2 * MIB
 TABLE_COLUMNS = 1000
+DEEPEST = 250
 TABLE_INDEXES = 64
 NUMBER_DIGITS = 4300
 CONDITIONS = 1000
@@ -27,16 +28,20 @@ IDEMPOTENCY_KEY_BYTES = 256
 IDEMPOTENCY_MS = 3_600_000
 
 Positive = Annotated[int, Meta(gt=0)]
+Policy = Literal["earliest-deadline-first", "fifo", "lifo", "priority", "deadline-monotonic", "shortest-job-first"]
 
 
 class Limits(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
-    """The limits that the config file can change."""
+    """The config file's settings that govern requests."""
 
     request_bytes: Positive = 32 * MIB
     request_items: Positive = 100_000
-    request_depth: Annotated[int, Meta(ge=6, le=1000)] = 64
+    request_depth: Annotated[int, Meta(ge=6, le=DEEPEST)] = 64
     request_read_seconds: Annotated[float, Meta(gt=0)] = 60
     reply_bytes: Positive = 64 * MIB
     reply_items: Positive = 100_000
     log_retention_seconds: Annotated[float, Meta(gt=0)] = 3600
     log_retention_bytes: Positive = 64 * MIB
+    scheduling: Policy = "earliest-deadline-first"
+    queue_size: Positive = 2048
+    default_deadline_ms: Positive = 1000

@@ -89,6 +89,16 @@ class Visit(Struct, gc=False):
     is_over: Callable[[], bool] = bool
     """Whether the client has left, or the node is stopping."""
 
+    cost: int = 0
+    queued_until: float = 0
+    leave: Callable[[int, float], None] | None = None
+
+    def step_aside(self) -> None:
+        """Gives up its place among those that run: it is done, or about to take long."""
+        if leave := self.leave:
+            self.leave = None
+            leave(self.cost, self.queued_until)
+
 
 class Idempotency(Struct, frozen=True, gc=False):
     key: bytes

@@ -37,6 +37,7 @@ class Caller(Struct, frozen=True):
     """What it holds on its private dataspaces."""
 
     is_admin: bool = False
+    priority: int = 0
 
 
 ADMIN = Caller("admin", ALL_RIGHTS, is_admin=True)

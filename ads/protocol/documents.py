@@ -2,21 +2,25 @@
 
 import re
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NoReturn
 from xml.parsers import expat
 
 from lxml import etree
 
 from ads.model.errors import Error, Refusal
-from ads.model.limits import KIB, Limits
+from ads.model.limits import KIB, TABLE_COLUMNS, Limits
 from ads.protocol.schemas import compiled_schema
 
 Element = etree._Element
 
 SMALL_BYTES = 64 * KIB
 """A body up to this size is parsed in one go; a larger one is watched for limits as it is read."""
+WIDE_ELEMENTS = 10_000
 MESSAGE_CHARACTERS = 400
+WITH_ITEMS = frozenset(("add", "put", "set", "get", "delete"))
 
 # huge_tree, because a legal 4 MiB value full of escapes passes libxml2's limit for one node.
 # With resolve_entities off, a fed parser would pass over an undefined entity and start a new document.
@@ -60,50 +64,67 @@ _local = _Parser()
 
 
 def parse(body: bytes, limits: Limits) -> Element:
+    if len(body) > SMALL_BYTES or (len(body) > limits.request_items and body.count(b"<") > limits.request_items):
+        *_, whole = growing_tree(body, limits)
+        assert whole is not None
+        return whole
     try:
-        if len(body) > SMALL_BYTES or body.count(b"<") > limits.request_items:
-            return _parse_watched(body, limits)
         root: Element = etree.fromstring(body, _local.parser)
     except etree.XMLSyntaxError as error:
-        _refuse_doctype(body)
-        if "Excessive depth" in error.msg:
-            raise _too_deep(limits, error.lineno) from None
-        raise Refusal(Error.InvalidRequest, _shorten(f"malformed XML: {error.msg}"), error.lineno or 1) from None
-    _check_doctype(root, body)
+        raise _malformed(error, body, limits) from None
+    if not body.startswith(b"<ADS-"):  # Otherwise nothing stands before the root.
+        _check_doctype(root, body)
     return root
 
 
-def _parse_watched(body: bytes, limits: Limits) -> Element:
-    """Stops at the first limit that is passed, before the tree has grown any further."""
+def growing_tree(body: bytes, limits: Limits) -> Iterator[Element | None]:
+    """The root, once it has begun, after each part of the body. Stops at the first limit that is passed."""
     parser = etree.XMLPullParser(("start", "end"), **OPTIONS)
-    depth = items = operations = 0
-    for offset in range(0, len(body), SMALL_BYTES):
-        parser.feed(body[offset : offset + SMALL_BYTES])
-        for event, element in parser.read_events():
-            assert isinstance(element, Element)
-            if event == "end":
-                depth -= 1
-                continue
-            depth += 1
-            if depth == 1:
-                _check_doctype(element, body)
-            elif depth == 2:
-                operations += 1
-            elif depth > limits.request_depth:
-                raise _too_deep(limits, element.sourceline)
-            elif depth == 3 or element.tag != "col":
-                items += 1
-            if items > limits.request_items or operations > limits.request_items:
-                message = f"a request holds at most {limits.request_items:,} items"
-                raise Refusal(Error.LimitExceeded, message, element.sourceline)
-    return parser.close()
+    root, has_rows = None, False
+    depth = items = operations = columns = 0
+    try:
+        for offset in range(0, len(body), SMALL_BYTES):
+            parser.feed(body[offset : offset + SMALL_BYTES])
+            for event, element in parser.read_events():
+                assert isinstance(element, Element)
+                if event == "end":
+                    depth -= 1
+                    continue
+                depth += 1
+                if depth == 1:
+                    _check_doctype(root := element, body)
+                elif depth == 2:
+                    operations, has_rows = operations + 1, element.tag in WITH_ITEMS
+                elif depth > limits.request_depth:
+                    raise _too_deep(limits, element.sourceline)
+                elif depth == 4 and has_rows and columns < TABLE_COLUMNS and element.tag == "col":
+                    columns += 1
+                else:
+                    items, columns = items + 1, columns * (depth > 3)
+                if items > limits.request_items or operations > limits.request_items:
+                    message = f"a request holds at most {limits.request_items:,} items"
+                    raise Refusal(Error.LimitExceeded, message, element.sourceline)
+            if offset + SMALL_BYTES < len(body):
+                yield root
+        yield parser.close()
+    except etree.XMLSyntaxError as error:
+        raise _malformed(error, body, limits) from None
 
 
-def validate(root: Element, schema_name: str, root_name: str, limits: Limits) -> None:
+def _malformed(error: etree.XMLSyntaxError, body: bytes, limits: Limits) -> Refusal:
+    _refuse_doctype(body)
+    if "Excessive depth" in error.msg:
+        return _too_deep(limits, error.lineno)
+    return Refusal(Error.InvalidRequest, _shorten(f"malformed XML: {error.msg}"), error.lineno or 1)
+
+
+def validate(root: Element, schema_name: str, root_name: str, limits: Limits, *, is_small: bool = False) -> None:
     if root.tag != root_name:
         message = f"the root element must be {root_name}, with no namespace, not {root.tag!s}"
         raise Refusal(Error.InvalidRequest, _shorten(message), root.sourceline)
     schema = compiled_schema(schema_name)
+    if not is_small and root.xpath("count(.//*)") > WIDE_ELEMENTS:
+        _cut_after_first_fault(root, schema)
     if schema(root):
         return
     check_depth(root, limits)
@@ -116,6 +137,21 @@ def validate(root: Element, schema_name: str, root_name: str, limits: Limits) ->
     elif "Character content other than whitespace" in message:
         message = f"{message.partition(':')[0]}: it takes no text here."
     raise Refusal(Error.InvalidRequest, _shorten(message), error.line)
+
+
+def _cut_after_first_fault(root: Element, schema: etree.XMLSchema) -> None:
+    """For each fault in a tree, lxml counts the element's siblings. A stream has no such cost, but no lines either."""
+    parser, data, begun = etree.XMLPullParser(("start",), schema=schema, **OPTIONS), etree.tostring(root), 0
+    for offset in range(0, len(data), 4 * KIB):
+        with suppress(etree.XMLSyntaxError):
+            parser.feed(data[offset : offset + 4 * KIB])
+        begun += len(list(parser.read_events()))
+        if parser.feed_error_log:
+            last = next(islice(root.iter(), begun, None), root)
+            for element in (last, *last.iterancestors()):
+                if (parent := element.getparent()) is not None:
+                    del parent[parent.index(element) + 1 :]
+            return
 
 
 def check_depth(root: Element, limits: Limits) -> None:

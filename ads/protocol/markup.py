@@ -24,9 +24,13 @@ ESCAPES = (
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
+def needs_escaping(text: str) -> bool:
+    return "&" in text or "<" in text or ">" in text or '"' in text or "\t" in text or "\n" in text or "\r" in text
+
+
 def escape(text: str) -> str:
     """For attributes and text alike. The text came out of XML, so it holds nothing that XML cannot carry."""
-    if "&" in text or "<" in text or ">" in text or '"' in text or "\t" in text or "\n" in text or "\r" in text:
+    if needs_escaping(text):
         for character, reference in ESCAPES:
             text = text.replace(character, reference)
     return text

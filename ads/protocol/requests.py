@@ -8,12 +8,11 @@ from ads.model.dataspaces import COLUMN, DOCUMENT, KEY_VALUE
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Request, Scalar, size_of
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, reference
-from ads.protocol.documents import Element, check_depth, invalid, validate
+from ads.protocol.documents import WITH_ITEMS, Element, check_depth, invalid, validate
 from ads.protocol.json_texts import read_object
 from ads.protocol.queries import read_query
 
 WRITES = frozenset(("add", "put", "set"))
-WITH_ITEMS = WRITES | {"get", "delete"}
 RANGE_TYPES = {"row-range": COLUMN, "document-range": DOCUMENT}
 
 # A character takes at most four bytes, so anything shorter than this needs no measuring.
@@ -24,9 +23,18 @@ WHOLE = 'a request with atomic="true" or an Idempotency-Key'
 
 
 def read_request(root: Element, bounds: limits.Limits, idempotency: Idempotency | None) -> Request:
-    validate(root, "request", "ADS-request", bounds)
+    """For a small one."""
+    validate(root, "request", "ADS-request", bounds, is_small=True)
+    request = begin_request(root, idempotency)
+    read_operations(root, request, bounds)
+    if request.atomic or idempotency:
+        check_whole(request, root)
+    return request
+
+
+def begin_request(root: Element, idempotency: Idempotency | None) -> Request:
     attributes = dict(root.items())
-    request = Request(
+    return Request(
         reference(root, attributes["dataspace"], attributes),
         [],
         set(),
@@ -36,15 +44,15 @@ def read_request(root: Element, bounds: limits.Limits, idempotency: Idempotency 
         int(attributes["deadline-ms"]) if "deadline-ms" in attributes else None,
         idempotency,
     )
+
+
+def read_operations(root: Element, request: Request, bounds: limits.Limits) -> None:
     is_shallow = False
     for element in root:
         if not is_shallow and element.tag not in WITH_ITEMS:
             check_depth(root, bounds)
             is_shallow = True
         request.operations.append(_operation(element, request, bounds.request_depth))
-    if request.atomic or idempotency:
-        _check_whole(request, root)
-    return request
 
 
 def _operation(element: Element, request: Request, depth_limit: int) -> Operation:
@@ -224,7 +232,7 @@ def _check_size(element: Element, value: Scalar | dict[str, Scalar | None]) -> N
         raise Refusal(Error.LimitExceeded, "a value, row or document holds at most 4 MiB", element.sourceline)
 
 
-def _check_whole(request: Request, root: Element) -> None:
+def check_whole(request: Request, root: Element) -> None:
     if request.continue_on_failure:
         raise invalid(root, f"{WHOLE} cannot continue on failure")
     count = value_bytes = 0

@@ -6,7 +6,16 @@ from ads.model.dataspaces import Definition
 from ads.model.errors import Failure
 from ads.model.json_values import parts_of
 from ads.model.requests import OperationResult, Outcome, Range, Scalar
-from ads.protocol.markup import DECLARATION, attributes, escape, escape_text, failed_element, timestamp, to_base64
+from ads.protocol.markup import (
+    DECLARATION,
+    attributes,
+    escape,
+    escape_text,
+    failed_element,
+    needs_escaping,
+    timestamp,
+    to_base64,
+)
 from ads.protocol.queries import render_group
 
 
@@ -34,7 +43,8 @@ class XmlRenderer:
     render_group = staticmethod(render_group)
 
     def render_items(self, outcomes: Sequence[Outcome], tag: str, *, written: bool) -> bytes:
-        entries = tag == "entry"
+        if len(outcomes) > 1 and (plain := _plain_items(outcomes, tag, written)):
+            return plain.encode()
         success = ' success="true"' if written else ""
         parts = []
         for outcome in outcomes:
@@ -44,19 +54,15 @@ class XmlRenderer:
                 parts.append(failed_element(tag, f' key="{key}"{version}', outcome.failure))
                 continue
             expires = f' expires="{timestamp(outcome.expires)}"' if outcome.expires and not written else ""
-            if entries and type(value) is str:
-                parts.append(
-                    f'<entry key="{key}"{success} value="{escape(value)}" version="{outcome.version}"{expires}/>'
-                )
-            elif value is None:
+            if value is None:
                 parts.append(f'<{tag} key="{key}"{success} version="{outcome.version}"{expires}/>')
-            elif tag == "document":
-                parts.append(_document(key, outcome, expires))
+            elif tag == "entry":
+                text = f'"{escape(value)}"' if type(value) is str else f'"{to_base64(value)}" encoding="base64"'
+                parts.append(f'<entry key="{key}"{success} value={text} version="{outcome.version}"{expires}/>')
             elif tag == "row":
                 parts.append(f'<row key="{key}" version="{outcome.version}"{expires}>{_columns(value)}</row>')
             else:
-                text = f'value="{to_base64(value)}" encoding="base64"'
-                parts.append(f'<entry key="{key}" {text} version="{outcome.version}"{expires}/>')
+                parts.append(_document(key, outcome, expires))
         return "".join(parts).encode()
 
     def render_range(
@@ -72,6 +78,21 @@ class XmlRenderer:
 
     def render_failed_range(self, span: Range, failure: Failure, count: int | None = None) -> bytes:
         return failed_element(span.element, attributes({"key": span.prefix, "count": count}), failure).encode()
+
+
+def _plain_items(outcomes: Sequence[Outcome], tag: str, written: bool) -> str | None:
+    """The usual run of items: all alike, and with nothing to escape, which one look at all their text can tell."""
+    if written:
+        texts = [each.key for each in outcomes if each.value is None and not each.failure]
+    elif tag == "entry":
+        texts = [each.key + each.value for each in outcomes if type(each.value) is str and not each.expires]
+    else:
+        return None
+    if len(texts) < len(outcomes) or needs_escaping("".join(texts)):
+        return None
+    if written:
+        return "".join([f'<{tag} key="{it.key}" success="true" version="{it.version}"/>' for it in outcomes])
+    return "".join([f'<entry key="{it.key}" value="{it.value}" version="{it.version}"/>' for it in outcomes])
 
 
 def _columns(columns: dict[str, Scalar]) -> str:

@@ -55,7 +55,9 @@ async def _serve(setup: Setup, listener: socket.socket, on_ready: Callable[[], N
         # Requests make many short-lived objects and few cycles, so the default pace of collection is waste.
         gc.freeze()
         gc.set_threshold(20_000)
-        async with serving(node, [listener], setup.address.tls()):
+        # The loop gives up the GIL at every system call, and must not wait long for a thread to hand it back.
+        sys.setswitchinterval(0.0005)
+        async with serving(node, listener, setup.address.tls()):
             on_ready()
             await stopping.wait()
             if parent is not None:

@@ -8,9 +8,11 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from msgspec.structs import replace
+
 import plugdb
 from ads.model.config import InstanceConfig
-from ads.model.errors import Error, Refusal, StartError
+from ads.model.errors import Error, NoSpace, Refusal, StartError
 from ads.model.limits import MIB
 from ads.storage import layout
 from plugdb import Commit, LogPage, Page, Record
@@ -45,6 +47,7 @@ class Instance:
         self.on_logged: dict[str, Callable[[], None]] = {}
         """By space, what to call when this process has appended to its log."""
         self.is_open = False
+        self.timed_out_at = 0.0
         self._quiet_until = 0.0
         self._cipher_of = lru_cache(CIPHERS_KEPT)(self._new_cipher)
 
@@ -131,7 +134,12 @@ class Instance:
         # A guard needs no key, so a dataspace can be removed without one.
         if (commit.log or commit.writes.keys() != {layout.GUARD}) and (cipher := self._cipher_of(space)):
             commit = cipher.seal_commit(commit)
-        await self._call(lambda: self._backend.commit(space, commit), on_doubt)
+        try:
+            await self._call(lambda: self._backend.commit(space, commit), on_doubt)
+        except NoSpace:
+            if layout.adds_data(commit.writes):
+                raise
+            await self._call(lambda: self._backend.commit(space, replace(commit, is_vital=True)), on_doubt)
         if commit.log and (tell := self.on_logged.get(space)):
             tell()
 
@@ -180,6 +188,10 @@ class Instance:
             reason = "no answer in time" if isinstance(cause, TimeoutError) else cause if expected else "a fault"
             fields = {"fields": {"backend": self.id}}
             log.warning("database instance %s failed: %s", self.id, reason, exc_info=not expected, extra=fields)
+        if isinstance(cause, TimeoutError):
+            self.timed_out_at = now
+        if isinstance(cause, plugdb.Full):
+            return NoSpace(self.id)
         if error is Error.Unavailable:
             return self.unavailable()
         return Refusal(error, f"database instance {self.id} did not confirm the commit, which may have happened")

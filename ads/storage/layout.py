@@ -3,6 +3,9 @@
 import hashlib
 import secrets
 import time
+from collections.abc import Mapping
+
+from plugdb import Record
 
 FORMAT = 1
 
@@ -56,6 +59,10 @@ def table_prefix(table: str | None) -> bytes:
 def prefix_of(key: bytes) -> bytes:
     """What comes before the client's key."""
     return key[: key.index(b"/", len(ROWS)) + 1] if key.startswith(ROWS) else ENTRIES
+
+
+def adds_data(writes: Mapping[bytes, Record | None]) -> bool:
+    return any(record and key.startswith((ENTRIES, ROWS)) for key, record in writes.items())
 
 
 def reply_key(service: str, idempotency_key: bytes) -> bytes:

@@ -25,9 +25,10 @@ from ads.storage import layout
 from ads.storage.writer import until_committed
 from ads.transfer import handover, packages
 from ads.transfer.backup import Header
+from ads.transfer.checks import RowCheck, check_definition, check_number
 from ads.transfer.loader import Loader
 from ads.transfer.sections import Section, number_in
-from ads.transfer.snapshot import COPIED, Portion, Rows
+from ads.transfer.snapshot import Portion, Rows
 from plugdb import Record
 
 decode_rows = msgspec.msgpack.Decoder(Rows).decode
@@ -42,7 +43,7 @@ class Copy:
     def __init__(self, staged: Dataspace, section: Section, first_version: int) -> None:
         self.staged = staged
         self._section = section
-        self._loader = Loader(staged)
+        self._loader, self._check = Loader(staged), RowCheck(staged.definition)
         self._first_version = first_version
         self._last_key = b""
         self.is_whole = False
@@ -50,13 +51,12 @@ class Copy:
     async def load(self, kind: bytes, payload: bytes) -> None:
         content = self._section.unwrap(kind, payload)
         if kind == frames.FLOOR:
-            return await self._finish(msgspec.msgpack.decode(content, type=int))
+            return await self._finish(check_number(msgspec.msgpack.decode(content, type=int)))
         rows, lowest = decode_rows(content), self._first_version
         keys = [key for key, _ in rows]
         is_new = kind == frames.ITEMS
-        if not all(key.startswith(COPIED) for key in keys) or (
-            is_new and any(a >= b for a, b in pairwise([self._last_key, *keys]))
-        ):
+        self._check(rows)
+        if is_new and any(a >= b for a, b in pairwise([self._last_key, *keys])):
             raise frames.damaged("its keys are not as ADS writes them")
         self._last_key = max([self._last_key, *keys])
         rows = [(key, old and Record(max(lowest, old.stamp + 1), old.expires, old.value)) for key, old in rows]
@@ -125,10 +125,12 @@ class Restore:
     async def _take_in(self, staged: handover.Staged, kind: bytes, payload: bytes) -> None:
         if kind == frames.HEADER:
             self._header = msgspec.msgpack.decode(payload, type=Header)
+            check_number(self._header.began_ms * 1000)
         elif kind == frames.SERVICE:
             self._services.append(msgspec.msgpack.decode(payload, type=Service))
         elif kind == frames.DEFINITION and self._copies is None:
             self._found.append(msgspec.msgpack.decode(payload, type=tuple[str, Definition]))
+            check_definition(self._found[-1][1])
         elif self._header and kind in (frames.ITEMS, frames.CHANGES, frames.FLOOR, frames.END, *packages.KINDS):
             if self._copies is None:
                 self._copies = await self._stage(staged, self._header)

@@ -11,6 +11,7 @@ from plugdb import (
     Backend,
     Commit,
     Conflict,
+    Full,
     LogPage,
     Misconfigured,
     OutcomeUnknown,
@@ -165,6 +166,8 @@ class PostgreSQLBackend(Backend[PostgreSQLSettings]):
                     raise
                 return rows
         except FAILURES as error:
+            if isinstance(error, asyncpg.DiskFullError):
+                raise Full(str(error)) from error
             in_doubt = sent and sql is COMMIT and not isinstance(error, REFUSALS)
             raise (OutcomeUnknown if in_doubt else Unavailable)(str(error)) from error
 

@@ -20,6 +20,7 @@ from plugdb import (
     Backend,
     Commit,
     Conflict,
+    Full,
     LogPage,
     Misconfigured,
     OutcomeUnknown,
@@ -85,7 +86,7 @@ for i = 1, #found do
 end
 """
 VERIFY = f"{READING}{HELPERS}{CHECK} return 1"
-COMMIT = f"""{WRITING}{HELPERS}{CHECK}
+APPLY = f"""{HELPERS}{CHECK}
 local keys, packed, new_heads, new_values, scored = list(4), list(6), {{}}, {{}}, {{}}
 for i = 1, #keys do
   new_heads[2 * i - 1], new_heads[2 * i] = keys[i], string.sub(ARGV[8], i * 20 - 19, i * 20)
@@ -100,6 +101,7 @@ if ARGV[13] then
 end
 return 1
 """
+COMMIT, VITAL_COMMIT = WRITING + APPLY, FREEING + APPLY
 READ_LOG = f"""{READING}{HELPERS}
 local entries, after, budget = {{}}, ARGV[1], tonumber(ARGV[3])
 while #entries < tonumber(ARGV[2]) and budget > 0 do
@@ -119,7 +121,7 @@ end
 DROP = f"{FREEING}redis.call('UNLINK', unpack(KEYS))"
 
 FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
-REFUSALS = (exceptions.OutOfMemoryError, exceptions.ReadOnlyError, exceptions.ClusterDownError)
+REFUSALS = (exceptions.ReadOnlyError, exceptions.ClusterDownError)
 
 
 class RedisSettings(Settings, frozen=True, kw_only=True):
@@ -214,7 +216,9 @@ class RedisBackend(Backend[RedisSettings]):
             async with self._connections:
                 return await self._client.execute_command("EVAL", script, len(keys), *keys, *arguments)
         except FAILURES as error:
-            in_doubt = script is COMMIT and not isinstance(error, REFUSALS)
+            if isinstance(error, exceptions.OutOfMemoryError):
+                raise Full(str(error)) from error
+            in_doubt = script.endswith(APPLY) and not isinstance(error, REFUSALS)
             raise (OutcomeUnknown if in_doubt else Unavailable)(str(error)) from error
 
     async def read(self, space: str, keys: Sequence[bytes], *, values: bool, budget: int) -> list[Record | None]:
@@ -242,7 +246,8 @@ class RedisBackend(Backend[RedisSettings]):
             arguments += _list([key for key in commit.writes if key not in puts])
             if commit.log is not None:
                 arguments.append(commit.log)
-        if not await self._run(COMMIT if writing else VERIFY, space, *arguments):
+        script = VERIFY if not writing else VITAL_COMMIT if commit.is_vital else COMMIT
+        if not await self._run(script, space, *arguments):
             raise Conflict
 
     async def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:

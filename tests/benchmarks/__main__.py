@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.benchmarks import events, interfaces, queries, requests, transfers
-from tests.benchmarks.workloads import WORKLOADS
+from tests.benchmarks import events, interfaces, overload, queries, requests, transfers
 from tests.support.stores import SERVER_STORES
 
 SUITES = {
@@ -16,6 +15,7 @@ SUITES = {
     "events": events.run,
     "transfers": transfers.run,
     "queries": queries.run,
+    "overload": overload.run,
     "interfaces": interfaces.run,
 }
 
@@ -28,7 +28,7 @@ def parse_options():
     parser.add_argument("--rounds", type=int, default=3, help="measurements of each workload and system")
     parser.add_argument("--connections", type=int, default=32)
     parser.add_argument("--workers", type=int, help="passed on to ads serve")
-    parser.add_argument("--only", action="append", choices=[workload.name for workload in WORKLOADS])
+    parser.add_argument("--only", action="append", help="one workload or part of the suite")
     parser.add_argument("--folder", default="/var/tmp", help="where the data goes; it must be on a real disk")
     return parser.parse_args()
 

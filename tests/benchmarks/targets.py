@@ -4,8 +4,10 @@ import base64
 import json
 import os
 import platform
+import re
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.benchmarks.workloads import KEYS, VALUE
 from tests.benchmarks.wrk import need
@@ -51,6 +53,10 @@ def ads_target(folder, config=None, workers=None, **attributes):
         yield AdsTarget(ads.start(), **attributes)
     finally:
         ads.kill()
+
+
+def memory_mb(process, field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1000
 
 
 def fill(entries, count):

@@ -1,13 +1,11 @@
 """Move, backup and restore of a million entries, and what encryption costs."""
 
-import re
 import threading
 import time
-from pathlib import Path
 
 from ads.client import Client
 from tests.benchmarks.report import compare, print_header, print_row
-from tests.benchmarks.targets import ads_target
+from tests.benchmarks.targets import ads_target, memory_mb
 from tests.benchmarks.workloads import VALUE, WORKLOADS
 from tests.support.commands import CommandLine
 from tests.support.processes import Ads, instance_tag
@@ -15,10 +13,6 @@ from tests.support.stores import running
 from tests.support.wire import Space
 
 ENTRIES = 1_000_000
-
-
-def memory_mb(process, field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1000
 
 
 def timed(server, name, *command):

@@ -83,9 +83,9 @@ async def pieces(*each):
 async def upload_to(ads, name, files):
     """To an embedded node."""
     caller = await ads.node.identify("admin")
-    return checked(await ads.node.upload(caller, [("name", name)], pieces(zipped(files))), "admin")
+    return checked(await ads.node.admin_calls.upload(caller, [("name", name)], pieces(zipped(files))), "admin")
 
 
 async def call_on(ads, function, *content, **options):
     body = tag("ADS-admin", *content, function=function, **options)
-    return checked(await ads.node.admin("admin", body.encode()), "admin")
+    return checked(await ads.node.admin_calls.admin("admin", body.encode()), "admin")

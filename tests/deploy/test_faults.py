@@ -223,14 +223,14 @@ async def test_a_dataspace_that_moves_between_plan_and_decision_gets_its_changes
 async def test_no_deploy_begins_while_a_restore_runs(embed):
     ads = await prepared(embed, timeout=5)
     caller = await ads.node.identify("admin")
-    backup = b"".join([piece async for piece in ads.node.backup(caller, [])[0]])
+    backup = b"".join([piece async for piece in ads.node.admin_calls.backup(caller, [])[0]])
 
     async def slowly():
         yield backup[:50]
         assert (await call_on(ads, "deploy", package("app"))).error == "Unavailable"
         yield backup[50:]
 
-    await ads.node.restore(caller, [("replace", "true")], slowly())
+    await ads.node.admin_calls.restore(caller, [("replace", "true")], slowly())
     assert await state_of(ads) == BEFORE
     (await call_on(ads, "deploy", package("app"))).ok()
 
@@ -258,7 +258,9 @@ async def test_a_zip_past_the_limit_is_refused_as_it_arrives(embed, monkeypatch)
     monkeypatch.setattr("ads.model.package_limits.ZIP_BYTES", 100)
     ads = await embed()
     with pytest.raises(Refusal) as raised:
-        await ads.node.upload(await ads.node.identify("admin"), [("name", "p")], pieces(zipped(FILES), None))
+        await ads.node.admin_calls.upload(
+            await ads.node.identify("admin"), [("name", "p")], pieces(zipped(FILES), None)
+        )
     assert raised.value.error is Error.LimitExceeded
 
 

@@ -1,6 +1,7 @@
 """How a body is read does not depend on the backend, so these run on the default alone."""
 
 import gzip
+import random
 import socket
 from urllib.parse import urlsplit
 
@@ -10,8 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
+from ads.model.limits import Limits
+from ads.protocol.documents import parse
+from ads.protocol.large_requests import LargeRequest
+from ads.protocol.requests import read_request
 from tests.support.processes import Ads
-from tests.support.wire import Client, entry, tag
+from tests.support.wire import Client, entry, row, tag
 
 
 @pytest.fixture(scope="module")
@@ -206,3 +211,29 @@ def test_the_other_routes(server):
     stranger = Client(server.url, None)
     paths = ["/healthz", "/readyz", "/v1/request", "/nothing", "/xsd/../pyproject.toml"]
     assert [stranger.http("GET", path)[0] for path in paths] == [200, 200, 405, 404, 404]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_request_is_read_the_same_in_pieces(seed, monkeypatch):
+    chance = random.Random(seed)
+    items = [entry("k"), entry("é", version=2), tag("entry-range", entry("a"), entry("b"), key="")]
+    operations = [
+        lambda: tag("get", *chance.choices(items, k=chance.randrange(30))),
+        lambda: tag("put", *chance.choices([entry("k", "v"), entry("n", by=1), row("r", {"a": "1", "b": "2"})], k=9)),
+        lambda: tag("query", tag("match", "{}"), tag("count"), tag("count")),
+        lambda: tag("other", tag("a"), tag("b")),
+    ]
+    body = (
+        tag("ADS-request", *(chance.choice(operations)() for _ in range(30)), dataspace="D")
+        .replace("><", ">\n<")
+        .encode()
+    )
+    expected = read_request(parse(body, Limits()), Limits(), None)
+    monkeypatch.setattr("ads.protocol.documents.SMALL_BYTES", 41 + 50 * seed)
+    reading = LargeRequest(body, Limits(), None)
+    assert len(list(reading.steps())) > 10 and reading.request == expected
+
+
+def test_the_first_of_very_many_faults_is_named_with_its_line(admin):
+    tables = "".join(f'<table name="t{n}"/>\n' for n in range(12_000)) + "<table/>\n" * 12_000
+    assert admin.create("Wide", tag("schema", tables), data_type="column").root.text.startswith("line 12001: ")

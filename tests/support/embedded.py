@@ -47,7 +47,9 @@ class Embedded:
         return checked(await self.node.request(Visit(TOKEN, time.monotonic(), is_over), body, key), "response")
 
     async def admin(self, function, *content):
-        return checked(await self.node.admin(TOKEN, tag("ADS-admin", *content, function=function).encode()), "admin")
+        return checked(
+            await self.node.admin_calls.admin(TOKEN, tag("ADS-admin", *content, function=function).encode()), "admin"
+        )
 
     async def create(self, *content, data_type="key-value", **values):
         return await self.admin("create", tag("dataspace", *content, name="D", data_type=data_type, **values))

@@ -1,18 +1,16 @@
 """The embedded default: one SQLite file in WAL mode, synced at every commit.
 
-Statements run on the event loop, because each is bounded and a thread would wait for the GIL after every
-row. What waits for the disk, COMMIT, runs in a thread, and all writes that arrive meanwhile share the next.
+Reads run on the event loop, because each is bounded and a thread would wait for the GIL after every row.
 """
 
 import asyncio
-import time
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from functools import cache
+from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import apsw
 import msgspec
@@ -23,7 +21,6 @@ from plugdb import (
     Conflict,
     LogPage,
     Misconfigured,
-    OutcomeUnknown,
     Page,
     Record,
     Settings,
@@ -32,8 +29,8 @@ from plugdb import (
     unpack,
 )
 from plugdb.blocking import count_within
-
-T = TypeVar("T")
+from plugdb.plugins.sqlite.cache import ABSENT, Cache, Row
+from plugdb.plugins.sqlite.transactions import THREAD_ROWS, Transactions
 
 # Ordinary rowid tables: WITHOUT ROWID would load a whole 4 MiB value just to compare its key.
 TABLES = """
@@ -47,23 +44,26 @@ CREATE TABLE IF NOT EXISTS trims (space TEXT PRIMARY KEY, through INTEGER NOT NU
 BY_KEYS = "FROM carray(?2) AS wanted LEFT JOIN records ON space = ?1 AND key = wanted.value"
 READ = f"SELECT stamp, expires, records.value {BY_KEYS}"
 # One JSON array crosses into Python at a fraction of the cost of a row for each key.
-READ_STAMPS = f"SELECT '[' || group_concat(coalesce('[' || stamp || ',' || expires || ']', 'null')) || ']' {BY_KEYS}"
-CHECK = f"SELECT json_group_array(coalesce(stamp, 0)) {BY_KEYS}"
+STAMPS = """coalesce('[' || stamp || ',' || expires || ',null]', '[0,0,""]')"""
+READ_STAMPS = f"SELECT '[' || group_concat({STAMPS}) || ']' {BY_KEYS}"
 TRIMMED = "coalesce((SELECT through FROM trims WHERE space = ?1), 0)"
 HEAD = f"coalesce((SELECT max(position) FROM log WHERE space = ?1), {TRIMMED})"
 UPSERT = """INSERT INTO records VALUES {}
     ON CONFLICT DO UPDATE SET stamp = excluded.stamp, expires = excluded.expires, value = excluded.value"""
 
-decode_records = msgspec.json.Decoder(list[Record | None]).decode
+decode_rows = msgspec.json.Decoder(list[Row]).decode
 
-UPSERT_ROWS = 50
-LOCK_POLL_SECONDS = 0.001
-GROUP_SECONDS = 0.01
+UPSERT_ROWS = (512, 128, 32)
+"""Few sizes, so that their statements stay prepared."""
+ROW_BYTES = 4096
+"""So much of large values takes as long to write as a row."""
+CACHED_VALUE_BYTES = 2048
+CACHED_READ_BYTES = 2**20
 DROP_ROWS = 2000
 DROP_BYTES = 16 * 2**20
 
 
-@cache
+@lru_cache
 def upsert(rows: int) -> str:
     return UPSERT.format(", ".join(["(?1, ?, ?, ?, ?)"] * rows))
 
@@ -80,8 +80,6 @@ class SQLiteBackend(Backend[SQLiteSettings]):
         self._path = data_dir / settings.path
         self._prefix = settings.namespace + "/"
         self._connections: list[apsw.Connection] = []
-        self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
-        self._flusher: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, "sqlite")
 
     async def open(self) -> None:
@@ -98,6 +96,8 @@ class SQLiteBackend(Backend[SQLiteSettings]):
             # Closing any descriptor of the file would drop SQLite's locks, so an existing one is not touched.
             self._path.touch(0o600)
         self._writer, self._reader = self._connections = [apsw.Connection(str(self._path)) for _ in range(2)]
+        self._cache = Cache(self._writer)
+        self._transactions = Transactions(self._writer, self._cache, self._thread, self.settings.timeout / 2)
         for connection in self._connections:
             connection.set_busy_timeout(int(self.settings.timeout * 1000))
             connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -16000")
@@ -113,31 +113,57 @@ class SQLiteBackend(Backend[SQLiteSettings]):
         self._writer.set_busy_timeout(0)
 
     async def close(self) -> None:
-        if self._flusher:
-            await self._flusher
+        if self._connections and self._transactions.flusher:
+            await self._transactions.flusher
         while self._connections:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._connections.pop().close)
 
     @contextmanager
-    def _query(self, sql: str, *bindings: Any) -> Iterator[Iterator[Any]]:
-        # The writer's page cache is warm, but while it commits it shows what is not durable yet.
-        connection = self._reader if self._flusher else self._writer
+    def _reading(self) -> Iterator[apsw.Connection]:
         try:
-            with closing(connection.execute(sql, bindings)) as rows:
-                yield rows
+            # The writer's page cache is warm, but while it commits it shows what is not durable yet.
+            yield self._reader if self._transactions.flusher else self._writer
         except apsw.Error as error:
             raise Unavailable(f"{self._path}: {error}") from error
 
+    @contextmanager
+    def _query(self, sql: str, *bindings: Any) -> Iterator[Iterator[Any]]:
+        with self._reading() as connection, closing(connection.execute(sql, bindings)) as rows:
+            yield rows
+
     async def read(self, space: str, keys: Sequence[bytes], *, values: bool, budget: int) -> list[Record | None]:
-        with self._query(READ if values else READ_STAMPS, self._prefix + space, apsw.carray(tuple(keys))) as rows:
-            if not values:
-                return decode_records(next(rows)[0])
-            records: list[Record | None] = []
-            for stamp, expires, value in rows:
-                records.append(Record(stamp, expires, unpack(value)) if stamp else None)
-                if stamp and (budget := budget - len(value)) <= 0:
-                    break
-            return records
+        with self._reading() as connection:
+            cache = self._cache if connection is self._writer else None
+            if cache:
+                cache.validate()
+            rows = self._rows(connection, cache, self._prefix + space, keys, budget if values else 0)
+        if not values:
+            return [Record(stamp, expires) if stamp else None for stamp, expires, _ in rows]
+        return [Record(stamp, expires, unpack(value)) if stamp else None for stamp, expires, value in rows]
+
+    @staticmethod
+    def _rows(
+        connection: apsw.Connection, cache: Cache | None, space: str, keys: Sequence[bytes], budget: int
+    ) -> list[Any]:
+        """With values if there is a budget, and then only as far as it goes."""
+        rows: list[Any] = cache.rows(space, keys) if cache else [None] * len(keys)
+        if missing := [n for n, row in enumerate(rows) if row is None or (budget and row[2] is None)]:
+            wanted = tuple([keys[n] for n in missing])
+            found: list[Any] = []
+            with closing(connection.execute(READ if budget else READ_STAMPS, (space, apsw.carray(wanted)))) as cursor:
+                left = budget
+                for row in cursor if budget else ():
+                    found.append(row if row[0] else ABSENT)
+                    if (left := left - len(found[-1][2])) <= 0:
+                        break
+                found = found or decode_rows(cursor.get)
+            for n, row in zip(missing, found, strict=False):
+                rows[n] = row
+            if len(found) < len(missing):
+                del rows[missing[len(found)] :]
+            elif cache and budget - left < CACHED_READ_BYTES:
+                cache.keep(space, dict(zip(wanted, found, strict=True)))
+        return rows[: count_within([len(row[2]) for row in rows], budget)] if budget else rows
 
     async def scan(
         self, space: str, start: bytes, stop: bytes, *, reverse: bool, limit: int, values: bool, budget: int
@@ -156,25 +182,30 @@ class SQLiteBackend(Backend[SQLiteSettings]):
         return Page(found, more=len(found) == limit or budget <= 0)
 
     async def commit(self, space: str, commit: Commit) -> None:
-        if not await self._write(lambda: self._apply(self._prefix + space, commit)):
+        rows = len(commit.writes) + len(commit.log or b"") // ROW_BYTES
+        if not await self._transactions.write(lambda: self._apply(self._prefix + space, commit), rows):
             raise Conflict
 
     def _apply(self, space: str, commit: Commit) -> bool:
-        execute = self._writer.execute
-        if commit.checks:
-            stamps = execute(CHECK, (space, apsw.carray(tuple(commit.checks)))).get
-            if msgspec.json.decode(stamps) != list(commit.checks.values()):
-                return False
+        execute, checks = self._writer.execute, commit.checks
+        if [row[0] for row in self._rows(self._writer, self._cache, space, list(checks), 0)] != list(checks.values()):
+            return False
         puts: list[bytes | int] = []
         deletes = []
+        written: dict[bytes, Row] = {}
         for key in sorted(commit.writes):  # In order, neighbours find their pages at hand.
             if record := commit.writes[key]:
-                puts += (key, record.stamp, record.expires, pack(record.value))
+                puts += (key, record.stamp, record.expires, value := pack(record.value))
+                written[key] = record.stamp, record.expires, value if len(value) <= CACHED_VALUE_BYTES else None
             else:
                 deletes.append(key)
-        for start in range(0, len(puts), 4 * UPSERT_ROWS):
-            some = puts[start : start + 4 * UPSERT_ROWS]
-            execute(upsert(len(some) // 4), (space, *some))
+                written[key] = ABSENT
+        self._cache.keep(space, written)
+        start = 0
+        while left := len(puts) // 4 - start:
+            count = next((size for size in UPSERT_ROWS if size <= left), left)
+            execute(upsert(count), (space, *puts[4 * start : 4 * (start + count)]))
+            start += count
         if deletes:
             execute("DELETE FROM records WHERE space = ? AND key IN carray(?)", (space, apsw.carray(tuple(deletes))))
         if commit.log is not None:
@@ -203,13 +234,15 @@ class SQLiteBackend(Backend[SQLiteSettings]):
         sql = """DELETE FROM log WHERE space = :space AND position <= :through;
             INSERT INTO trims VALUES (:space, :through)
             ON CONFLICT DO UPDATE SET through = max(through, :through)"""
-        await self._write(lambda: self._writer.execute(sql, {"space": self._prefix + space, "through": through}))
+        bindings = {"space": self._prefix + space, "through": through}
+        await self._transactions.write(lambda: self._writer.execute(sql, bindings), THREAD_ROWS)
 
     async def drop(self, space: str) -> bool:
-        return await self._write(lambda: self._drop_some(self._prefix + space))
+        return await self._transactions.write(lambda: self._drop_some(self._prefix + space), DROP_ROWS)
 
     def _drop_some(self, space: str) -> bool:
         execute = self._writer.execute
+        self._cache.forget(space)
         for table, column in (("records", "value"), ("log", "entry")):
             sql = f"SELECT rowid, length({column}) FROM {table} WHERE space = ? LIMIT {DROP_ROWS}"
             rows: list[Any] = execute(sql, (space,)).fetchall()
@@ -222,57 +255,3 @@ class SQLiteBackend(Backend[SQLiteSettings]):
                 return False
         execute("DELETE FROM trims WHERE space = ?", (space,))
         return True
-
-    def _write(self, statements: Callable[[], T]) -> asyncio.Future[T]:
-        """Run the statements in the next transaction. The result comes once that is on disk."""
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((statements, done))
-        self._flusher = self._flusher or asyncio.create_task(self._flush())
-        return done
-
-    async def _flush(self) -> None:
-        try:
-            while self._waiting:
-                await self._commit_group()
-                self._waiting = [write for write in self._waiting if not write[1].done()]
-        finally:
-            self._flusher = None
-
-    async def _commit_group(self) -> None:
-        group: list[asyncio.Future[Any]] = []
-        committing = False
-        try:
-            await self._begin()
-            results = []
-            enough = time.monotonic() + GROUP_SECONDS
-            for statements, done in self._waiting:
-                if not done.cancelled():
-                    group.append(done)
-                    results.append(statements())
-                    if time.monotonic() > enough:
-                        break
-            committing = True
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._writer.execute, "COMMIT")
-        except Exception as error:
-            with suppress(apsw.Error):  # SQLite rolls back by itself after some errors.
-                self._writer.execute("ROLLBACK")
-            kind = OutcomeUnknown if committing and not isinstance(error, apsw.FullError) else Unavailable
-            for done in group or [done for _, done in self._waiting]:
-                if not done.done():
-                    done.set_exception(kind(f"{self._path}: {error}"))
-        else:
-            for done, result in zip(group, results, strict=True):
-                if not done.done():
-                    done.set_result(result)
-
-    async def _begin(self) -> None:
-        """Take the write lock, which another process may hold, without blocking the loop."""
-        give_up = time.monotonic() + self.settings.timeout / 2
-        while True:
-            try:
-                self._writer.execute("BEGIN IMMEDIATE")
-                return
-            except apsw.BusyError:
-                if time.monotonic() > give_up:
-                    raise
-                await asyncio.sleep(LOCK_POLL_SECONDS)

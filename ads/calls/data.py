@@ -1,0 +1,113 @@
+"""A data request: identify, schedule, parse, execute, render."""
+
+import hashlib
+import types
+from collections.abc import Generator
+
+from ads.access import policy
+from ads.access.identity import Identities
+from ads.calls.replies import Reply, counted, refuse
+from ads.catalog.catalog import Catalog
+from ads.engine.engine import Engine
+from ads.engine.turns import next_turn
+from ads.model.errors import Error
+from ads.model.limits import Limits
+from ads.model.requests import Idempotency, Request, Visit
+from ads.model.rights import Caller
+from ads.observe.audit import Act
+from ads.observe.tally import Tally
+from ads.protocol.documents import SMALL_BYTES, Element, parse
+from ads.protocol.heads import head_of, read_head, root_of
+from ads.protocol.large_requests import LargeRequest
+from ads.protocol.requests import read_request
+from ads.protocol.responses import render_response
+from ads.schedule.gate import Gate
+from ads.schedule.scheduler import Scheduler
+
+HEADS_KEPT = 2000
+
+
+@types.coroutine
+def next_stage() -> Generator[None, None, None]:
+    """Lets the other requests of this turn of the loop catch up.
+
+    Taking many through one stage at a time keeps that stage's code in the processor's caches.
+    """
+    yield
+
+
+class DataCalls:
+    def __init__(
+        self,
+        catalog: Catalog,
+        identities: Identities,
+        scheduler: Scheduler,
+        engine: Engine,
+        tally: Tally,
+        limits: Limits,
+    ) -> None:
+        self._claims = catalog.system.claims
+        self._identify = identities.identify
+        self._scheduler = scheduler
+        self._engine = engine
+        self._tally = tally
+        self._limits = limits
+        self._heads: dict[tuple[str, bytes], tuple[list[Gate], int | None]] = {}
+        self._heads_as_of = -1
+
+    async def request(self, visit: Visit, body: bytes, idempotency_key: bytes | None) -> Reply:
+        root = caller = request = None
+        try:
+            caller = await self._identify(visit.token)
+            gates, deadline_ms = self._gates_and_deadline(caller, body)
+            if not self._scheduler.try_to_start(visit, gates, body):
+                await self._scheduler.queue(visit, gates, body, caller, deadline_ms)
+                caller = await self._identify(visit.token)
+            idempotency = Idempotency(idempotency_key, hashlib.sha256(body).digest()) if idempotency_key else None
+            if len(body) <= SMALL_BYTES:
+                await next_stage()
+                root = parse(body, self._limits)
+                request = read_request(root, self._limits, idempotency)
+                await next_stage()
+            else:
+                root, request = await self._read_large(body, idempotency)
+                caller = await self._identify(visit.token)
+            definition, results = await self._engine.execute(caller, request, visit)
+            reply = Reply(render_response(definition, results, root.get("conversation-id")))
+            for result in results:
+                reply.failures += 1 if result.failure else result.failed_items
+                if result.failure and result.failure.error is Error.AccessDenied:
+                    reply.act = Act(caller.name, result.name, result.failure.error.name)
+        except Exception as error:
+            reply = refuse("request", error, root if root is not None or not caller else root_of(body), caller)
+        finally:
+            visit.step_aside()
+        if reply.act and request:
+            reply.act.about = [{"dataspace": request.served_by[0] or request.dataspace.name}]
+        if request:
+            return counted(self._tally, reply, _kind(request), visit.arrived, request.served_by)
+        return counted(self._tally, reply, "request", visit.arrived)
+
+    async def _read_large(self, body: bytes, idempotency: Idempotency | None) -> tuple[Element, Request]:
+        reading = LargeRequest(body, self._limits, idempotency)
+        for _ in reading.steps():
+            await next_turn()
+        assert reading.root is not None and reading.request
+        return reading.root, reading.request
+
+    def _gates_and_deadline(self, caller: Caller, body: bytes) -> tuple[list[Gate], int | None]:
+        if self._heads_as_of != self._claims.changes or len(self._heads) > HEADS_KEPT:
+            self._heads, self._heads_as_of = {}, self._claims.changes
+        key = caller.name, head_of(body)
+        if not (known := self._heads.get(key)):
+            reference, deadline_ms = read_head(key[1])
+            known = self._heads[key] = self._scheduler.gates_for(caller, reference), deadline_ms
+        return known
+
+
+def _kind(request: Request) -> str:
+    """The operation that the metrics count a request under."""
+    operations = request.operations
+    name = operations[0].name if operations else ""
+    is_one_kind = len(operations) == 1 or all(each.name == name for each in operations)
+    return name if is_one_kind and name in policy.DATA_RIGHTS else "mixed"

@@ -1,0 +1,197 @@
+"""One HTTP/1.1 connection: feeds httptools, and runs its requests one after another."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from typing import TYPE_CHECKING, cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+
+from ads.http.exchange import BUFFER_BYTES, Exchange
+from ads.http.replies import send_refusal
+from ads.model.errors import Error, Refusal
+from ads.model.limits import KIB
+
+if TYPE_CHECKING:
+    from ads.http.server import Server
+
+log = logging.getLogger(__name__)
+
+HEAD_BYTES = 64 * KIB
+IDLE_SECONDS = 120
+STALLED_SECONDS = 60
+"""How long a client may leave what it is sent unread."""
+LINGER_SECONDS = 10
+"""Closing on a client that is still sending would reset the connection, and lose it the reply."""
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, server: "Server") -> None:
+        self.server = server
+        self.is_broken = False
+        """Nothing more will be read."""
+        self.writable = asyncio.Event()
+        self.writable.set()
+        self.task: asyncio.Task[None] | None = None
+        self._parser = HttpRequestParser(self)
+        self._target = b""
+        self._headers: dict[bytes, bytes] = {}
+        self._head_bytes = 0
+        self._incoming: Exchange | None = None
+        self._exchanges: deque[Exchange] = deque()
+        """The first is the one that is being answered."""
+        self._is_lingering = False
+        self._stalled_at = self._unsent = 0.0
+        self._since = time.monotonic()
+        """When it began to idle, to linger, or to receive a head."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self.address: str | None = (transport.get_extra_info("peername") or [None])[0]
+        self.server.connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.server.connections.discard(self)
+        self._break()
+        self.writable.set()
+        self.end_stream()
+        del self._parser  # It refers back to this, and the collector runs rarely.
+
+    def is_over(self) -> bool:
+        return self.is_broken or self.server.is_stopping
+
+    def knows_chunks(self) -> bool:
+        return self.is_broken or self._parser.get_http_version() != "1.0"
+
+    def write(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def pause_writing(self) -> None:
+        self.writable.clear()
+
+    def resume_writing(self) -> None:
+        self.writable.set()
+        self._start_next()
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_lingering or self.is_broken:
+            return None
+        waiting = self._head_bytes
+        self._head_bytes += len(data)
+        try:
+            while True:
+                try:
+                    self._parser.feed_data(data)
+                    break
+                except HttpParserUpgrade as upgrade:
+                    data = self._without_upgrade() + data[upgrade.args[0] :]
+        except HttpParserError as error:
+            return self._refuse(400, Error.InvalidRequest, f"this is not an HTTP/1.1 request for ADS: {error}")
+        if self._head_bytes > HEAD_BYTES:
+            return self._refuse(431, Error.LimitExceeded, "a request's headers hold at most 64 KiB")
+        if self._head_bytes and not waiting:
+            self._since = time.monotonic()
+        if len(self._exchanges) > 1 or (self._incoming and self._incoming.unread > BUFFER_BYTES):
+            self.transport.pause_reading()
+        return self._start_next()
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        parser, self._head_bytes = self._parser, 0
+        self._incoming = Exchange(self, parser.get_method(), self._target, self._headers, parser.should_keep_alive())
+        self._exchanges.append(self._incoming)
+        self._headers = {}
+
+    def on_body(self, piece: bytes) -> None:
+        if exchange := self._incoming:
+            exchange.chunks.append(piece)
+            exchange.unread += len(piece)
+            self._head_bytes = 0
+            if exchange.reader:
+                exchange.wake_reader()
+
+    def on_message_complete(self) -> None:
+        if exchange := self._incoming:
+            exchange.is_whole = True
+            if exchange.reader:
+                exchange.wake_reader()
+        self._incoming, self._target, self._head_bytes = None, b"", 0
+        self._headers.clear()  # Of trailers.
+
+    def _without_upgrade(self) -> bytes:
+        """Java's client offers HTTP/2 by default. The parser stops at such a head, so it gets it again without."""
+        offered = self._exchanges.pop()
+        if not offered.headers.pop(b"upgrade", None) or offered.method == b"CONNECT":
+            raise HttpParserError("it asks for a tunnel")
+        lines = [b"%s %s HTTP/1.1" % (offered.method, offered.target), *map(b": ".join, offered.headers.items())]
+        self._parser = HttpRequestParser(self)
+        return b"\r\n".join([*lines, b"", b""])
+
+    def _start_next(self) -> None:
+        if self._exchanges and not self.task and self.writable.is_set():
+            self.task = self.server.loop.create_task(self._answer(self._exchanges[0]))
+
+    async def _answer(self, exchange: Exchange) -> None:
+        try:
+            await self.server.dispatch(exchange)
+        except Exception:
+            log.exception("a response failed unexpectedly")
+            exchange.stays_open = False
+        finally:
+            self.task, self._since = None, time.monotonic()
+            self._exchanges.popleft()
+            if not exchange.stays_open or self.is_broken:
+                self._close(linger=not exchange.is_whole)
+            else:
+                if len(self._exchanges) < 2:
+                    self.transport.resume_reading()
+                self._start_next()
+
+    def _refuse(self, status: int, error: Error, message: str) -> None:
+        """A request that is under way still gets its own answer."""
+        self._break()
+        if self._exchanges:
+            return self._start_next()
+        send_refusal(Exchange(self, b"", b"", {}, False), Refusal(error, message), status)
+        return self._close(linger=True)
+
+    def _break(self) -> None:
+        self.is_broken = True
+        if self._incoming:
+            self._incoming.wake_reader()
+
+    def _close(self, *, linger: bool) -> None:
+        self._exchanges.clear()
+        self._incoming = None
+        if not linger or self.server.is_stopping:
+            self.transport.close()
+        elif not self.transport.is_closing():
+            self._is_lingering, self._since = True, time.monotonic()
+            self.transport.resume_reading()
+            if self.transport.can_write_eof():
+                self.transport.write_eof()
+
+    def end_stream(self) -> None:
+        if self.task and self._exchanges[0].is_streaming:
+            self.task.cancel()
+
+    def check_time(self, now: float) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        if not unsent or unsent < self._unsent or not self._unsent:
+            self._stalled_at = now
+        self._unsent, waited = unsent, now - self._since
+        if now - self._stalled_at > STALLED_SECONDS or (self._is_lingering and waited > LINGER_SECONDS):
+            self.transport.abort()
+        elif self._exchanges or self._is_lingering or unsent:
+            return
+        elif self._head_bytes and waited > self.server.head_seconds:
+            self._refuse(408, Error.LimitExceeded, f"the headers did not arrive within {self.server.head_seconds:g} s")
+        elif waited > IDLE_SECONDS or self.server.is_stopping:
+            self.transport.close()

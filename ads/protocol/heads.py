@@ -1,0 +1,47 @@
+"""Reads just a request's root element, which is all that scheduling needs."""
+
+from contextlib import suppress
+from functools import lru_cache
+
+from lxml import etree
+
+from ads.model.dataspaces import Reference
+from ads.protocol.attributes import optional_flag
+from ads.protocol.documents import OPTIONS, Element
+
+HEAD_BYTES = 2048
+
+Head = tuple[Reference | None, int | None]
+"""The dataspace and the deadline in milliseconds, as far as they can be told."""
+
+
+def head_of(body: bytes) -> bytes:
+    """The bytes that `read_head` needs. Most requests of one client share them."""
+    end = body.find(b">", body.find(b"<ADS-request", 0, HEAD_BYTES), HEAD_BYTES)
+    return body[: end + 1 if end > 0 else HEAD_BYTES]
+
+
+def _root_in(head: bytes) -> Element | None:
+    """Whatever is wrong with it is left for the real reading to refuse."""
+    parser = etree.XMLPullParser(("start",), **OPTIONS)
+    with suppress(etree.XMLSyntaxError):
+        parser.feed(head)
+    root = next((element for _, element in parser.read_events()), None)
+    return root if isinstance(root, Element) and root.getroottree().docinfo.internalDTD is None else None
+
+
+def root_of(body: bytes) -> Element | None:
+    """Without its content. For the refusal of a request that was never parsed."""
+    return _remembered_root(head_of(body))
+
+
+_remembered_root = lru_cache(256)(_root_in)
+
+
+def read_head(head: bytes) -> Head:
+    with suppress(ValueError, KeyError):
+        if (root := _root_in(head)) is not None:
+            reference = Reference(root.attrib["dataspace"], root.get("owner"), optional_flag(root.get("private")))
+            deadline = root.get("deadline-ms", "")
+            return reference, int(deadline) if 0 < len(deadline) < 19 and int(deadline) >= 0 else None
+    return None, None

@@ -1,0 +1,1 @@
+"""Schedule: decides which request runs next while there are more than an instance can take."""

@@ -1,0 +1,116 @@
+"""Lets a bounded amount of work run, and keeps a bounded queue of the rest.
+
+The policy picks among the services that have not had much more than the others lately, so no order of requests
+lets one of them starve the rest.
+"""
+
+import asyncio
+import time
+from bisect import bisect_left, insort
+from itertools import count
+
+from msgspec import Struct
+
+from ads.model.errors import Error, Refusal, too_late
+from ads.schedule.policies import RANKS, Demand
+from ads.storage.instance import Instance
+
+LEAD_CAPACITIES = 4
+"""How far a service may get ahead of another that waits."""
+LONGEST_WAIT_SECONDS = 30
+SMOOTHING = 0.05
+
+
+class Ticket(Struct, order=True, gc=False):
+    rank: float
+    number: int
+    demand: Demand
+    turn: asyncio.Future[None]
+    timer: asyncio.TimerHandle | None = None
+
+
+def _busy(why: str) -> Refusal:
+    return Refusal(Error.Unavailable, f"{why}; it is safe to retry")
+
+
+class Gate:
+    def __init__(self, instance: Instance, capacity: int, policy: str, size: int, total_cost: int) -> None:
+        self.free = capacity
+        """A request starts if any is free, whatever it costs. None is while any request waits."""
+        self.queued = 0
+        self._instance = instance
+        self._lead = LEAD_CAPACITIES * capacity
+        self._rank, self._is_weighted = RANKS[policy], policy == "priority"
+        self._size, self._cost_left = size, total_cost
+        self._numbers = count()
+        self._queues: dict[str, list[Ticket]] = {}
+        self._served: dict[str, float] = {}
+        self._most_served = 0.0
+        self._run_seconds = 0.0
+        """How long requests have taken once they ran, since the queue was last empty."""
+
+    async def queue(self, demand: Demand) -> None:
+        """Returns once the demand's cost has been taken from `free`."""
+        loop, service = asyncio.get_running_loop(), demand.service
+        ticket = Ticket(self._rank(demand), next(self._numbers), demand, loop.create_future())
+        insort(self._queues.setdefault(service, []), ticket)
+        self.queued, self._cost_left = self.queued + 1, self._cost_left - demand.cost
+        self._served[service] = max(self._served.get(service, 0), self._most_served - 2 * self._lead)
+        while self.queued > self._size or self._cost_left < 0:
+            longest = max(self._queues.get(service, []), *self._queues.values(), key=len)
+            self._dismiss(longest[-1], _busy(f"the queue of database instance {self._instance.id} is full"))
+        if not ticket.turn.done():
+            left = demand.arrived + demand.allowed - time.monotonic()
+            is_due = demand.has_deadline and left < LONGEST_WAIT_SECONDS
+            ticket.timer = loop.call_later(left if is_due else LONGEST_WAIT_SECONDS, self._time_out, ticket, is_due)
+        await ticket.turn
+
+    def leave(self, cost: int, queued_until: float) -> None:
+        """`queued_until` is when a request that had to queue began to run, else 0."""
+        self.free += cost
+        if not self.queued:
+            return
+        now = time.monotonic()
+        if queued_until:
+            self._run_seconds += SMOOTHING * (now - queued_until - self._run_seconds)
+        while self.queued and self.free > 0:
+            self._admit(self._next(), now)
+
+    def _next(self) -> Ticket:
+        bound = min(map(self._served.__getitem__, self._queues)) + self._lead
+        return min(queue[0] for service, queue in self._queues.items() if self._served[service] <= bound)
+
+    def _admit(self, ticket: Ticket, now: float) -> None:
+        demand = ticket.demand
+        # Under overload the most urgent request is always nearly out of time, and running those would miss them all.
+        if demand.has_deadline and now + self._run_seconds >= demand.arrived + demand.allowed:
+            return self._dismiss(ticket, too_late())
+        # Behind a hung backend, each further round would sit out a timeout of its own.
+        if demand.arrived < self._instance.timed_out_at:
+            return self._dismiss(ticket, self._instance.unavailable())
+        self._served[demand.service] += demand.cost / 2 ** (demand.priority * self._is_weighted)
+        self._most_served = max(self._most_served, self._served[demand.service])
+        self._remove(ticket)
+        if not ticket.turn.done():
+            self.free -= demand.cost
+            ticket.turn.set_result(None)
+        return None
+
+    def _time_out(self, ticket: Ticket, is_due: bool) -> None:
+        self._dismiss(ticket, too_late() if is_due else _busy(f"database instance {self._instance.id} is overloaded"))
+
+    def _dismiss(self, ticket: Ticket, refusal: Refusal) -> None:
+        self._remove(ticket)
+        if not ticket.turn.done():
+            ticket.turn.set_exception(refusal)
+
+    def _remove(self, ticket: Ticket) -> None:
+        queue = self._queues[ticket.demand.service]
+        del queue[bisect_left(queue, ticket)]
+        if not queue:
+            del self._queues[ticket.demand.service]
+        if ticket.timer:
+            ticket.timer.cancel()
+        self.queued, self._cost_left = self.queued - 1, self._cost_left + ticket.demand.cost
+        if not self.queued:
+            self._served, self._most_served, self._run_seconds = {}, 0, 0
