@@ -7,8 +7,8 @@ import asyncio
 from weakref import WeakKeyDictionary
 
 _turnstiles: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
-PASSES = 2
-"""Of the loop, between two pieces. A small request needs several."""
+PASSES = 8
+"""Of the loop, between two pieces. So many see a small request through."""
 
 
 async def next_turn() -> None:

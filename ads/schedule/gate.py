@@ -11,7 +11,7 @@ from itertools import count
 
 from msgspec import Struct
 
-from ads.model.errors import Error, Refusal, too_late
+from ads.model.errors import Error, Failure, Refusal, too_late
 from ads.schedule.policies import RANKS, Demand
 from ads.storage.instance import Instance
 
@@ -19,13 +19,18 @@ LEAD_CAPACITIES = 4
 """How far a service may get ahead of another that waits."""
 LONGEST_WAIT_SECONDS = 30
 SMOOTHING = 0.05
+MARGIN = 2
+"""Over the mean time that requests run: for the slower half, and for their way in and out."""
 
 
-class Ticket(Struct, order=True, gc=False):
+class Ticket(Struct, order=True):
     rank: float
     number: int
     demand: Demand
-    turn: asyncio.Future[None]
+
+    turn: asyncio.Future[Failure | None]
+    """Not an exception, whose traceback would keep the body alive until the next collection."""
+
     timer: asyncio.TimerHandle | None = None
 
 
@@ -36,7 +41,9 @@ def _busy(why: str) -> Refusal:
 class Gate:
     def __init__(self, instance: Instance, capacity: int, policy: str, size: int, total_cost: int) -> None:
         self.free = capacity
-        """A request starts if any is free, whatever it costs. None is while any request waits."""
+        """While none is queued, a request starts if any is free, whatever it costs."""
+        self._kept_free = capacity // 2
+        """While there is a queue. The less runs at once, the sooner an urgent request is done."""
         self.queued = 0
         self._instance = instance
         self._lead = LEAD_CAPACITIES * capacity
@@ -63,7 +70,8 @@ class Gate:
             left = demand.arrived + demand.allowed - time.monotonic()
             is_due = demand.has_deadline and left < LONGEST_WAIT_SECONDS
             ticket.timer = loop.call_later(left if is_due else LONGEST_WAIT_SECONDS, self._time_out, ticket, is_due)
-        await ticket.turn
+        if failure := await ticket.turn:
+            raise Refusal(failure.error, failure.message)
 
     def leave(self, cost: int, queued_until: float) -> None:
         """`queued_until` is when a request that had to queue began to run, else 0."""
@@ -73,7 +81,7 @@ class Gate:
         now = time.monotonic()
         if queued_until:
             self._run_seconds += SMOOTHING * (now - queued_until - self._run_seconds)
-        while self.queued and self.free > 0:
+        while self.queued and self.free > self._kept_free:
             self._admit(self._next(), now)
 
     def _next(self) -> Ticket:
@@ -83,7 +91,7 @@ class Gate:
     def _admit(self, ticket: Ticket, now: float) -> None:
         demand = ticket.demand
         # Under overload the most urgent request is always nearly out of time, and running those would miss them all.
-        if demand.has_deadline and now + self._run_seconds >= demand.arrived + demand.allowed:
+        if demand.has_deadline and now + MARGIN * self._run_seconds >= demand.arrived + demand.allowed:
             return self._dismiss(ticket, too_late())
         # Behind a hung backend, each further round would sit out a timeout of its own.
         if demand.arrived < self._instance.timed_out_at:
@@ -102,7 +110,7 @@ class Gate:
     def _dismiss(self, ticket: Ticket, refusal: Refusal) -> None:
         self._remove(ticket)
         if not ticket.turn.done():
-            ticket.turn.set_exception(refusal)
+            ticket.turn.set_result(refusal.failure)
 
     def _remove(self, ticket: Ticket) -> None:
         queue = self._queues[ticket.demand.service]

@@ -12,8 +12,8 @@ from ads.schedule.gate import Gate
 from ads.schedule.policies import Demand
 
 # Costs are in bytes of an ordinary body. These capacities are some tens of milliseconds of work.
-CAPACITY = 256 * KIB
-BASE_COST = 512
+CAPACITY = 512 * KIB
+BASE_COST = 768
 SCAN_COST = 16 * KIB
 LARGE_BYTES = 64 * KIB
 """Larger requests have a queue of their own, so that small ones never wait for seconds behind them."""
@@ -45,9 +45,9 @@ class Scheduler:
     def try_to_start(self, visit: Visit, gates: list[Gate], body: bytes) -> bool:
         size = len(body)
         gate = gates[size > LARGE_BYTES]
-        scans = size < SCAN_COST and (b"-range" in body or b"<query" in body)
+        scans = size < KIB and (b"-range" in body or b"<query" in body)
         visit.cost = size + (SCAN_COST if scans else BASE_COST)
-        if gate.free <= 0:
+        if gate.free <= 0 or gate.queued:
             return False
         gate.free -= visit.cost
         visit.leave = gate.leave

@@ -20,10 +20,11 @@ from tests.benchmarks.workloads import KEYS
 from tests.benchmarks.wrk import measure
 from tests.support.wire import ROOT, Space, entry, grant, grants, tag
 
-KINDS = {"small": (10, 100, 9), "medium": (100, 300, 5), "large": (300, 2000, 0)}
-"""The items that it puts, its deadline in milliseconds, and its service's priority. Equally many of each are sent."""
+KINDS = {"small": (10, 250), "medium": (100, 500), "large": (300, 2000)}
+"""The items that it puts, and its deadline in milliseconds. Each service sends equally many of each."""
+PRIORITIES = (0, 5, 9)
 OVERLOAD = 3
-WARM_SECONDS = 3
+WARM_SECONDS = 2.5
 
 
 class Sender(asyncio.Protocol):
@@ -73,16 +74,14 @@ async def offer(target, bodies, rate, seconds):
 
 
 def prepared(target):
-    bodies, admin, chance = {}, target.ads.admin, random.Random(8)
-    for kind, (items, deadline, priority) in KINDS.items():
+    bodies, admin, chance = {kind: [] for kind in KINDS}, target.ads.admin, random.Random(8)
+    for priority in PRIORITIES:
         service = admin.register(priority=priority)
         admin.authorize("Bench", grant(service.service, "CRUD")).ok()
-        texts = [
-            target.body("put", chance.sample(KEYS, items)).replace(">", f' deadline-ms="{deadline}">', 1)
-            for _ in range(50)
-        ]
         head = f"POST /v1/request HTTP/1.1\r\nAuthorization: Bearer {service.token}\r\nContent-Length:"
-        bodies[kind] = [f"{head} {len(text)}\r\n\r\n{text}".encode() for text in texts]
+        for kind, (items, deadline) in [*KINDS.items()] * 20:
+            text = target.body("put", chance.sample(KEYS, items)).replace(">", f' deadline-ms="{deadline}">', 1)
+            bodies[kind].append(f"{head} {len(text)}\r\n\r\n{text}".encode())
     return bodies
 
 

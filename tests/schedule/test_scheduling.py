@@ -33,9 +33,9 @@ async def run_in_turn(policy, demands, size=100):
 
     tasks = [asyncio.create_task(run(*each)) for each in demands]
     await asyncio.sleep(0.02)
-    gate.leave(1, 0)
+    gate.leave(6, 0)
     await asyncio.gather(*tasks)
-    assert (gate.free, gate.queued) == (1, 0)
+    assert (gate.free, gate.queued) == (6, 0)
     return outcomes
 
 
@@ -87,7 +87,7 @@ async def test_a_hung_instance_fills_only_its_own_queue(embed):
         return await real(space, *more, **options)
 
     hung.read, put = read, tag("put", entry("k", "x" * 60_000))
-    running = [asyncio.create_task(ads.request(put)) for _ in range(9)]
+    running = [asyncio.create_task(ads.request(put)) for _ in range(13)]
     await asyncio.sleep(0.05)
     assert (await ads.request(tag("put", entry("late", "v")), deadline_ms=20)).error == "DeadlineExceeded"
     running.append(asyncio.create_task(ads.request(put)))
