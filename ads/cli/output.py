@@ -30,6 +30,8 @@ def complain(message: str) -> None:
 def cell(value: object) -> str:
     if isinstance(value, str):
         return printable(value)
+    if value is None or type(value) is int:
+        return "" if value is None else str(value)
     if isinstance(value, bytes):
         return "base64:" + base64.b64encode(value).decode()
     if isinstance(value, datetime):
@@ -38,7 +40,7 @@ def cell(value: object) -> str:
         return ", ".join(map(cell, value))
     if isinstance(value, dict):
         return " ".join(f"{cell(name)}={cell(each)}" for name, each in value.items())
-    return "" if value is None else str(value)
+    return str(value)
 
 
 def tagged(value: Any) -> Any:
@@ -81,12 +83,11 @@ def _print_table(header: Sequence[str], first: list[list[str]], rest: Iterable[I
 
     top = [list(map(printable, header)), *first]
     widths = [min(WIDEST, max(map(cell_len, column))) for column in zip(*top, strict=True)]
-    for texts in chain(top, rest):
-        padded = [
-            text.ljust(width) if text.isascii() else text + " " * (width - cell_len(text))
-            for text, width in zip(texts, widths, strict=True)
-        ]
-        sys.stdout.write("  ".join(padded).rstrip() + "\n")
+    by_length = "  ".join(f"%-{width}s" for width in widths)
+    for texts in map(tuple, chain(top, rest)):
+        if not (line := by_length % texts).isascii():
+            line = "  ".join(text + " " * (width - cell_len(text)) for text, width in zip(texts, widths, strict=True))
+        sys.stdout.write(line.rstrip() + "\n")
 
 
 @contextmanager

@@ -67,9 +67,10 @@ class Admin(Handle[Mode]):
         """Or updates it. The type follows from the schema, and without one is key-value. Letters are data rights."""
         rules = json_schema if json_schema is None or isinstance(json_schema, str) else write_json(dict(json_schema))
         fields = [indexes] if isinstance(indexes, str) else list(indexes)
-        data_type = data_type or ("column" if tables is not None else "document" if fields or rules else "key-value")
+        for_documents = bool(fields) or rules is not None
+        data_type = data_type or ("column" if tables is not None else "document" if for_documents else "key-value")
         content = xml.write_rights(rights) if rights else ""
-        if tables is not None or fields or rules or version:
+        if tables is not None or for_documents or version:
             content += xml.write_schema(tables or {}, fields, rules, version or "1.0")
         content += element("listeners", {}, "".join(xml.write_listener(each, {}) for each in listeners))
         values = {

@@ -128,7 +128,7 @@ def write_schema(
         element("table", {"name": table}, "".join(write_column(*column) for column in columns.items()))
         for table, columns in tables.items()
     )
-    content += element("json-schema", {}, escape(rules)) if rules else ""
+    content += "" if rules is None else element("json-schema", {}, escape(rules))
     content += "".join(element("index", {"field": field}) for field in indexes)
     major, _, minor = version.partition(".")
     return element("schema", {"version-major": major, "version-minor": minor or 0}, content)

@@ -110,7 +110,10 @@ def spelt(cell: object) -> str:
 
 
 def read_item(element: Element, types: Types | None = None, *, written: bool = False) -> Item[Any]:
-    found = dict(element.items())
+    pairs = element.items()
+    if len(pairs) == 3 and pairs[1][0] == "value":  # The usual entry.
+        return Item(pairs[0][1], pairs[1][1], int(pairs[2][1]))
+    found = dict(pairs)
     value: Any = found.get("value")
     if value is None:
         if not written and element.tag == "row":

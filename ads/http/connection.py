@@ -187,7 +187,8 @@ class Connection(asyncio.Protocol):
         if not unsent or unsent < self._unsent or not self._unsent:
             self._stalled_at = now
         self._unsent, waited = unsent, now - self._since
-        if now - self._stalled_at > STALLED_SECONDS or (self._is_lingering and waited > LINGER_SECONDS):
+        patience = 1 if self.server.is_stopping else STALLED_SECONDS
+        if now - self._stalled_at > patience or (self._is_lingering and waited > LINGER_SECONDS):
             self.transport.abort()
         elif self._exchanges or self._is_lingering or unsent:
             return

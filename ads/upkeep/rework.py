@@ -4,6 +4,7 @@ It clears away dropped rows and columns, builds and removes indexes, and counts 
 """
 
 import asyncio
+import logging
 from functools import partial
 
 from ads.catalog.catalog import Dataspace
@@ -13,9 +14,12 @@ from ads.engine.ledger import Ledger
 from ads.engine.overlay import Overlay, has_value
 from ads.engine.tables import Table
 from ads.model.dataspaces import Definition
+from ads.model.errors import Refusal
 from ads.storage import layout
 from ads.storage.writer import stamp_of, until_committed
 from plugdb import Record, pack
+
+log = logging.getLogger(__name__)
 
 PAGE_ROWS = 500
 
@@ -62,7 +66,7 @@ class Reworks:
         key = dataspace.definition.id, dataspace.definition.generation
         if key not in self._running:
             task = self._running[key] = asyncio.create_task(_rework(self._lanes.of(dataspace), dataspace))
-            task.add_done_callback(lambda _: self._running.pop(key).cancelled() or task.exception())
+            task.add_done_callback(lambda _: _report(self._running.pop(key)))
         return self._running[key]
 
     async def stop(self) -> None:
@@ -71,8 +75,16 @@ class Reworks:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
+def _report(task: asyncio.Task[None]) -> None:
+    """After an outage, the instance's leader starts it again."""
+    if not task.cancelled() and (error := task.exception()) and not isinstance(error, Refusal):
+        log.error("bringing items in line with a definition failed unexpectedly", exc_info=error)
+
+
 async def _rework(lanes: Lanes, dataspace: Dataspace) -> None:
     definition = dataspace.definition
+    if not await _unfinished(dataspace):
+        return
     for table in definition.untidy_tables:
         # Advances the guard, so that nothing is written under an older definition behind the scan.
         await lanes.writes.submit(Refit(definition, table, []))
@@ -93,8 +105,13 @@ async def _refit_all(
             del keys[: await lanes.writes.submit(Refit(definition, table, keys[:PAGE_ROWS]))]
 
 
-async def _record_as_done(dataspace: Dataspace) -> None:
+async def _unfinished(dataspace: Dataspace) -> Definition | None:
     await dataspace.home.refresh()
     current = dataspace.home.definitions.get(dataspace.definition.id)
-    if current and current.generation == dataspace.definition.generation and current.untidy_tables:
+    is_same = current and current.generation == dataspace.definition.generation
+    return current if current and is_same and current.untidy_tables else None
+
+
+async def _record_as_done(dataspace: Dataspace) -> None:
+    if current := await _unfinished(dataspace):
         await dataspace.home.definitions.replace(current.id, current, current.tidied())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.benchmarks import events, interfaces, overload, queries, requests, transfers
+from tests.benchmarks import events, interfaces, overload, queries, requests, scale, transfers
 from tests.support.stores import SERVER_STORES
 
 SUITES = {
@@ -16,6 +16,7 @@ SUITES = {
     "transfers": transfers.run,
     "queries": queries.run,
     "overload": overload.run,
+    "scale": scale.run,
     "interfaces": interfaces.run,
 }
 

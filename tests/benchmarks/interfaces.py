@@ -3,12 +3,14 @@
 import os
 import statistics
 import time
+from functools import partial
 
 import aiohttp
 import urllib3
 import uvloop
 
 from ads.client import AsyncClient, Client
+from tests.benchmarks.queries import filled
 from tests.benchmarks.report import print_header, print_row
 from tests.benchmarks.targets import ads_target, fill
 from tests.benchmarks.workloads import KEYS, VALUE
@@ -85,6 +87,17 @@ def large_installation(server, rounds):
     ads = CommandLine(server)
     for command in ("--help", "get D0 k0500000", "dataspace list", "list D0 --limit 100", "list D0", "list D0 --json"):
         print_time(f"`ads {command}`", lambda command=command: ads(*command.split()), rounds)
+    jobs = filled(server.admin, 100_000, documents=True).name
+    for command in (
+        "query {} -w group=g7",
+        "query {} --group-by level --count",
+        "take {}",
+        "export {} all.jsonl -y",
+        "import {} all.jsonl",
+    ):
+        print_time(
+            f"`ads {command.format('J')}`, of 100,000 documents", partial(ads, *command.format(jobs).split()), rounds
+        )
     with chromium() as browser:
         sign_in(page := browser.new_page(), server.admin)
 
@@ -93,7 +106,7 @@ def large_installation(server, rounds):
             page.goto(f"{server.url}/console/#{place}")
             page.locator("tbody td").first.wait_for()
 
-        for place in ("overview", "dataspaces", "rights", "dataspace?name=D0"):
+        for place in ("overview", "dataspaces", "rights", "packages", "dataspace?name=D0"):
             print_time(f"console, loading `#{place}`", lambda place=place: visit(place), rounds)
 
 

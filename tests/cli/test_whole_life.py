@@ -16,7 +16,9 @@ def ads(new_ads):
 
 
 def test_documents_are_found_taken_and_carried_to_files(ads, tmp_path):
-    (rules := tmp_path / "rules.json").write_text('{"required": ["kind"]}', "utf-8-sig")
+    (rules := tmp_path / "rules.json").touch()
+    assert "must be a JSON object" in ads.failure("dataspace", "create", "Jobs", "--json-schema", rules)
+    rules.write_text('{"required": ["kind"]}', "utf-8-sig")
     ads("dataspace", "create", "Jobs", "--index", "kind", "--json-schema", rules)
     lines = ['{"key":"a","value":{"kind":"x","n":1.10}}', '{"key":"b","value":{"kind":"20","n":20,"in":{"t":"=1"}}}']
     ads("import", "Jobs", "-", "--format", "jsonl", typed="\n".join(lines).encode())

@@ -5,6 +5,7 @@ import random
 import sqlite3
 import zlib
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies
@@ -177,3 +178,14 @@ def test_frames_survive_any_chunking_and_no_change_goes_unseen(payloads, data):
     ):
         with pytest.raises(Refusal):
             frames_of(wrong)
+
+
+def test_a_backup_in_format_1_is_restored_whole(new_ads):
+    admin = new_ads(env=WITH_KEY).start().admin
+    reply = admin.restore(Path(__file__).with_name("format-1.ads").read_bytes()).ok()
+    assert reply.all("name", "service")[-1] == "Portal"
+    assert Space(admin, "Entries").contents() == {"bytes": "AP8=", "text": "é"}
+    assert Space(admin, "Rows", "t").do("query", tag("match", '{"a": "x"}')).all("key", "row") == ["r"]
+    leased = Space(admin, "Jobs").do("get", document("j")).item
+    assert (leased.text, leased.get("attempts")) == ('{"n": 1.10}', "1")
+    assert admin.definition("Entries").all("data-crud", "authorization") == ["0100"]
