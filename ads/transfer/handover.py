@@ -51,7 +51,7 @@ class Staged:
             wrapped_key=self._catalog.keyring.new_wrapped_key() if is_encrypted else b"",
             staging=Staging(self.id, replaces),
         )
-        staged = await existence.lay_down(home, copy_of(original, blank))
+        staged = await until_committed(partial(existence.lay_down, home, copy_of(original, blank)))
         await home.refresh()
         return Dataspace(staged, home)
 
@@ -95,7 +95,8 @@ def copy_of(original: Definition, staged: Definition) -> Definition:
 async def staging(catalog: Catalog, moves: str | None = None) -> AsyncIterator[Staged]:
     """Leaving it without `decide` calls it off. What an outage keeps from being finished is left to the janitors."""
     key = secrets.token_hex(8)
-    staged = Staged(catalog, key, await catalog.system.handovers.replace(key, None, Handover(moves=moves)))
+    record = await until_committed(partial(catalog.system.handovers.replace, key, None, Handover(moves=moves)))
+    staged = Staged(catalog, key, record)
     beating = asyncio.create_task(staged.beat())
     try:
         yield staged
