@@ -27,7 +27,7 @@ async def revive(catalog: Catalog, home: Mirror) -> None:
 
 async def _rewrap(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
     """Under the newest master key."""
-    await home.refresh()
+    await home.refresh(home.polled_at)  # Reads again only after a commit, so not once for each dataspace.
     if not (old := home.definitions.get(dataspace_id)):
         return
     try:

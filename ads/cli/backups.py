@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ads.cli import output
-from ads.cli.commands import Call, Owner, command, fail, group
+from ads.cli.commands import STANDARD_STREAM, Call, Owner, command, fail, group
 
 if TYPE_CHECKING:
     from ads.client import Dataspace, Deployment, Package, Service
 
 app = group()
-STANDARD_STREAM = Path("-")
 OWNER_ALONE = 0o600
 Only = Annotated[str | None, Option("--dataspace", "-d", metavar="NAME", help="Just this one, and no services.")]
 

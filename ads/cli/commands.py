@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ads.client import Client
 
 RETRY_SECONDS = 2
+STANDARD_STREAM = Path("-")
 
 
 def group(text: str | None = None, *, add_completion: bool = False) -> typer.Typer:

@@ -9,7 +9,18 @@ import typer
 from typer import Argument, Option
 
 from ads.cli import output
-from ads.cli.commands import Call, DataspaceName, Owner, Prefix, Private, TableName, command, fail, group
+from ads.cli.commands import (
+    STANDARD_STREAM,
+    Call,
+    DataspaceName,
+    Owner,
+    Prefix,
+    Private,
+    TableName,
+    command,
+    fail,
+    group,
+)
 
 if TYPE_CHECKING:
     from ads.client import AdsError, Item, Sync
@@ -136,7 +147,7 @@ def _columns(pairs: list[str]) -> dict[str, str]:
 
 
 def read_file(file: Path) -> bytes:
-    return sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+    return sys.stdin.buffer.read() if file == STANDARD_STREAM else file.read_bytes()
 
 
 def read_text(file: Path) -> str:
@@ -195,10 +206,7 @@ def list_items(
 
 def counted(items: "Iterable[Item[Any]]", total: int | None) -> "Iterator[Item[Any]]":
     with output.progress("Reading", total, shown=not sys.stdout.isatty()) as report:
-        for count, item in enumerate(items):
-            if not count % 1000:
-                report(count)
-            yield item
+        yield from output.reported(items, report)
 
 
 @command(app)

@@ -3,16 +3,27 @@
 import codecs
 import io
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
 from typer import Argument, BadParameter, Option
 
 from ads.cli import output
-from ads.cli.commands import Call, DataspaceName, Owner, Prefix, Private, TableName, command, fail, group
+from ads.cli.commands import (
+    STANDARD_STREAM,
+    Call,
+    DataspaceName,
+    Owner,
+    Prefix,
+    Private,
+    TableName,
+    command,
+    fail,
+    group,
+)
 
 if TYPE_CHECKING:
     from ads.cli.files.import_check import Check
@@ -21,7 +32,6 @@ if TYPE_CHECKING:
     from ads.client import Sync
     from ads.client.spaces import Space
 
-T = TypeVar("T")
 app = group()
 
 
@@ -35,7 +45,6 @@ class DecimalMark(StrEnum):
     COMMA = ","
 
 
-STANDARD_STREAM = Path("-")
 EXTENSIONS = {".csv": Format.CSV, ".jsonl": Format.JSONL, ".ndjson": Format.JSONL}
 FormatOption = Annotated[Format | None, Option("--format", case_sensitive=False, help="Default: by the extension.")]
 
@@ -60,13 +69,6 @@ def _open(
         fail(f"name a table of {name} with --table" + f": {', '.join(tables)}" * bool(tables))
     types = {column: each.type for column, each in tables[table].items()} if tables else None
     return call.client.table(name, table, owner=owner, private=private), Shape(types)
-
-
-def _reported(values: Iterable[T], report: Callable[[int], object]) -> Iterator[T]:
-    for count, value in enumerate(values):
-        if not count % 1000:
-            report(count)
-        yield value
 
 
 def _rows(count: int) -> str:
@@ -105,7 +107,7 @@ def export(
     def records() -> "Iterator[Record]":
         nonlocal count
         with output.progress("Exporting", shown=to_file or not sys.stdout.isatty()) as report:
-            for item in _reported(space.range(prefix), report):
+            for item in output.reported(space.range(prefix), report):
                 if key_name in (cells := shape.to_cells(item.value)):
                     fail(taken)
                 count += 1
@@ -187,7 +189,7 @@ def import_file(
                 if is_json
                 else csv_reader.read(lines)
             )
-            portions = stack.enter_context(spooled(check.records(_reported(parts, report))))
+            portions = stack.enter_context(spooled(check.records(output.reported(parts, report))))
         if check.problems:
             _refuse(call, check)
         if csv_reader.decoded:

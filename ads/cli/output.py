@@ -105,6 +105,14 @@ def progress(what: str, total: int | None = None, *, shown: bool = True) -> Iter
         yield lambda done: bar.update(task, completed=done)
 
 
+def reported(values: Iterable[T], report: Callable[[int], object]) -> Iterator[T]:
+    """Tells a progress bar now and then how many have passed."""
+    for count, value in enumerate(values):
+        if not count % 1000:
+            report(count)
+        yield value
+
+
 def facts(values: Mapping[str, object]) -> str:
     """One to a line, leaving out those that are empty."""
     shown = {printable(name): cell(value) for name, value in values.items() if value}

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ads.catalog.catalog import Catalog
 from ads.catalog.mirror import Mirror
+from ads.catalog.stillness import Stillness
 from ads.deploy import rollouts, spaces
 from ads.model.errors import Refusal
 from ads.upkeep.steward import Duty
@@ -20,7 +21,7 @@ class Recovery:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._rollout_seen = 0, 0.0
-        self._loose_seen: dict[tuple[str, int], float] = {}
+        self._loose_stillness = Stillness()
 
     async def at_start(self) -> None:
         """What has to wait for an instance or for a move is left to the leader."""
@@ -45,10 +46,8 @@ class Recovery:
             await (rollouts.finish if rollout.is_decided else rollouts.call_off)(self._catalog, rollout)
 
     async def _drop_loose_spaces(self) -> float:
-        system, now = self._catalog.system, time.monotonic()
-        notes = [(space, note.revision) for space, note in system.loose.items()]
-        self._loose_seen = {each: self._loose_seen.get(each, now) for each in notes}
-        for (space, _), since in self._loose_seen.items():
-            if now - since >= UPLOAD_STALLED_SECONDS:
+        system = self._catalog.system
+        for space, still in self._loose_stillness.seconds(system.loose).items():
+            if still >= UPLOAD_STALLED_SECONDS:
                 await spaces.drop_if_loose(system, space)
         return ROUND_SECONDS

@@ -11,7 +11,6 @@ from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Visit
 from ads.model.rights import Rights
-from ads.storage import layout
 
 
 class Target(Struct, frozen=True, gc=False):
@@ -26,8 +25,7 @@ class Target(Struct, frozen=True, gc=False):
 
     async def check_guard(self) -> None:
         """After scans, to which a dataspace or index that is being dropped would look like a smaller one."""
-        stamps = await self.lanes.instance.stamps(self.definition.id, layout.GUARD)
-        if not 0 < stamps[layout.GUARD] <= self.definition.generation:
+        if not await self.lanes.instance.admits(self.definition.id, self.definition.generation):
             raise Outdated
 
 

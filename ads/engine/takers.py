@@ -132,9 +132,10 @@ class Takers:
                 taker.offer.set_result(None)
             else:
                 pause = min(pause, taker.until - clock)
-        self._patterns = dict(list(self._patterns.items())[-IDLE_PATTERNS:]) | in_use
-        for candidates in self._patterns.values():
+        idle = dict(list(self._patterns.items())[-IDLE_PATTERNS:])
+        for candidates in idle.values():
             candidates.tidy(now)
+        self._patterns = idle | in_use
         for candidates in searching:
             await candidates.search_on(now)
             await asyncio.sleep(0)

@@ -21,6 +21,7 @@ def head_of(body: bytes) -> bytes:
     return body[: end + 1 if end > 0 else HEAD_BYTES]
 
 
+@lru_cache(256)
 def _root_in(head: bytes) -> Element | None:
     """Whatever is wrong with it is left for the real reading to refuse."""
     parser = etree.XMLPullParser(("start",), **OPTIONS)
@@ -32,10 +33,7 @@ def _root_in(head: bytes) -> Element | None:
 
 def root_of(body: bytes) -> Element | None:
     """Without its content. For the refusal of a request that was never parsed."""
-    return _remembered_root(head_of(body))
-
-
-_remembered_root = lru_cache(256)(_root_in)
+    return _root_in(head_of(body))
 
 
 def read_head(head: bytes) -> Head:

@@ -106,6 +106,10 @@ class Instance:
         records = await self.read(space, keys, values=False)
         return {key: record.stamp if record else 0 for key, record in zip(keys, records, strict=True)}
 
+    async def admits(self, space: str, generation: int) -> bool:
+        """Whether the space's guard stands, and has not fenced the generation out."""
+        return 0 < (await self.stamps(space, layout.GUARD))[layout.GUARD] <= generation
+
     async def scan(self, space: str, start: bytes, stop: bytes, *, reverse: bool, limit: int, values: bool) -> Page:
         page = await self._call(
             lambda: self._backend.scan(

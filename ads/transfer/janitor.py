@@ -1,12 +1,12 @@
 """What an instance's leader does about handovers whose owners are gone, and about the data of removed dataspaces."""
 
 import asyncio
-import time
 from contextlib import suppress
 
 from ads.admin import existence
 from ads.catalog.catalog import Catalog
 from ads.catalog.mirror import Mirror
+from ads.catalog.stillness import Stillness
 from ads.model.errors import Refusal
 from ads.transfer import handover
 from plugdb import Conflict
@@ -20,7 +20,7 @@ class Janitor:
     def __init__(self, catalog: Catalog, home: Mirror) -> None:
         self._catalog = catalog
         self._home = home
-        self._seen_at: dict[tuple[str, int], float] = {}
+        self._stillness = Stillness()
 
     async def settle_handovers(self) -> float:
         catalog, home = self._catalog, self._home
@@ -38,13 +38,12 @@ class Janitor:
         return ROUND_SECONDS
 
     async def _watch_owners(self) -> None:
-        now, records = time.monotonic(), dict(self._catalog.system.handovers)
-        self._seen_at = {(key, it.revision): self._seen_at.get((key, it.revision), now) for key, it in records.items()}
-        for (key, _), since in self._seen_at.items():
+        records = dict(self._catalog.system.handovers)
+        for key, still in self._stillness.seconds(records).items():
             with suppress(Refusal):
-                if records[key].is_decided and now > since:
+                if records[key].is_decided and still > 0:
                     await handover.finish(self._catalog, key)
-                elif now - since > STALLED_SECONDS:
+                elif still > STALLED_SECONDS:
                     await handover.call_off(self._catalog, key)
 
     async def clear_removed(self) -> float:

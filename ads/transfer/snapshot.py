@@ -91,6 +91,6 @@ class Snapshot:
 
     async def check_guard(self, generation: int) -> None:
         """Refuses unless all that was read was read from a whole space, under that generation's schema."""
-        if not 0 < (await self._instance.stamps(self._space, layout.GUARD))[layout.GUARD] <= generation:
+        if not await self._instance.admits(self._space, generation):
             message = f"dataspace {self._definition.name} was moved, removed or given a new schema while it was copied"
             raise Refusal(Error.Unavailable, message)
