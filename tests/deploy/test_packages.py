@@ -1,12 +1,11 @@
 """Packages, their archives, and backups of both."""
 
 import random
-import sqlite3
-from contextlib import closing
 
 from lxml import etree
 
 from ads.model.backup_frames import FrameReader, FrameWriter
+from plugdb import pack
 from tests.deploy.kit import (
     EXAMPLE,
     FOLDER,
@@ -23,6 +22,7 @@ from tests.deploy.kit import (
     upload,
 )
 from tests.support.processes import eventually, instance_tag
+from tests.support.stored import stored
 from tests.support.wire import schema
 
 LARGE = random.Random(1).randbytes(2**21 + 5)
@@ -130,8 +130,7 @@ def test_the_served_schema_takes_the_example(boss):
 
 
 def holds(ads, content):
-    with closing(sqlite3.connect(f"file:{ads.data_dir / 'main.db'}?mode=ro", uri=True)) as database:
-        return any(content.hex().upper() in line for line in database.iterdump())
+    return any(content in pack(record) for records in stored(ads).values() for record in records.values())
 
 
 def test_a_restore_that_fails_adds_nothing_and_one_that_succeeds_overwrites_no_package(new_ads, app, other):

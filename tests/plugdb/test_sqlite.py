@@ -1,18 +1,28 @@
 import asyncio
+import random
 import stat
+import threading
+import time
 
 import apsw
 import pytest
 
 from plugdb import Commit, Misconfigured, Record, Unavailable
+from plugdb.plugins.sqlite import cache, folding, transactions
 from plugdb.registry import find_plugin
+from plugdb.testkit import read_all, scan_all
+from tests.support.embedded import soon
+
+
+async def opened(folder, timeout="5"):
+    backend = find_plugin("sqlite").configure({"path": "a.db", "timeout": timeout}, folder)
+    await backend.open()
+    return backend
 
 
 @pytest.fixture
 async def backend(tmp_path):
-    backend = find_plugin("sqlite").configure({"path": "a.db", "timeout": "0.2"}, tmp_path)
-    await backend.open()
-    yield backend
+    yield (backend := await opened(tmp_path, "0.2"))
     await backend.close()
 
 
@@ -51,3 +61,76 @@ async def test_a_newer_layout_is_refused(backend):
     await backend.close()
     with pytest.raises(Misconfigured, match="layout version 7"):
         await backend.open()
+
+
+def count(backend, table):
+    return backend._reader.execute(f"SELECT count(*) FROM {table}").get
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_processes_agree_with_a_dict_while_they_fold_and_restart(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(folding, "JOURNAL_KEYS", 25)
+    monkeypatch.setattr(folding, "SLICE_ROWS", 3)
+    monkeypatch.setattr(folding, "PACE", seed % 2)
+    monkeypatch.setattr(cache, "CACHE_BYTES", 8000 * 4**seed)
+    monkeypatch.setattr(transactions, "THREAD_ROWS", 4 * 8**seed)
+    chance, keys = random.Random(seed), [b"%02d" % n for n in range(60)]
+    nodes, model = [await opened(tmp_path) for _ in range(3)], {"a": {}, "b": {}}
+
+    def any_record(stamp):
+        return chance.choice([None, Record(stamp, 1), Record(stamp, 0, "v"), Record(stamp, 2, "large" * 300)])
+
+    for stamp in range(1, 250):
+        space, commits = chance.choice("ab"), []
+        records, some = model[space], chance.sample(keys, 12)
+        for part in (some[:4], some[4:8], some[8:]):
+            checks = {key: records[key].stamp if records.get(key) else 0 for key in part[: chance.randrange(5)]}
+            commits.append(Commit(checks, {key: any_record(stamp) for key in part}))
+            records |= commits[-1].writes
+        await asyncio.gather(*(chance.choice(nodes[:2]).commit(space, commit) for commit in commits))
+        node = chance.choices(nodes, (10, 10, 1))[0]  # The third sleeps through whole folds.
+        assert await read_all(node, space, keys, chance.choice([2000, 10**6])) == list(map(records.get, keys))
+        start, reverse = chance.choice(keys), chance.random() < 0.5
+        expected = sorted(((key, each) for key, each in records.items() if each and key >= start), reverse=reverse)
+        assert await scan_all(node, space, start, reverse=reverse, limit=chance.choice([5, 99])) == expected
+        if chance.random() < 0.05:
+            await nodes[0].close()
+            await nodes[0].open()
+        while stamp % 100 == 0 and not await node.drop(space):
+            records.clear()
+    large = [each for records in model.values() for each in records.values() if each and each.expires == 2]
+    assert count(nodes[2], "large") == len(large) and count(nodes[2], "journal") < 200
+    for node in nodes:
+        await node.close()
+
+
+async def test_a_quiet_journal_is_folded_and_a_dropped_space_leaves_nothing(backend, monkeypatch):
+    monkeypatch.setattr(folding, "JOURNAL_SECONDS", 0.01)
+    await backend.commit(
+        "s", Commit({}, {b"small": Record(1, 0, "secret"), b"large": Record(1, 0, "x" * 9999)}, b"log")
+    )
+    await soon(lambda: count(backend, "records") == 2)
+    while not await backend.drop("s"):
+        pass
+    await soon(lambda: count(backend, "journal WHERE instr(entry, 'small')") == 0)
+    assert [count(backend, table) for table in ("records", "large", "log", "trims")] == [0] * 4
+
+
+async def test_commits_leave_the_loop_once_the_disk_is_slow(backend):
+    threads = []
+
+    def slowly():
+        threads.append(threading.current_thread())
+        time.sleep(0.02)
+        return False
+
+    backend._writer.set_commit_hook(slowly)
+    for n in range(4):
+        await backend.commit("s", Commit({}, {b"k": Record(n + 1)}))
+    assert threading.current_thread() not in threads[1:] and len(threads) == 4
+
+
+async def test_the_wal_is_reused(backend, tmp_path):
+    for n in range(40):
+        await backend.commit("s", Commit({}, {b"k": Record(n + 1, 0, bytes(2**20))}))
+    assert (tmp_path / "a.db-wal").stat().st_size < 12 * 2**20

@@ -5,11 +5,12 @@ import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import apsw
 import pytest
 import trustme
 
+from plugdb import Record
 from tests.support.processes import eventually, instance_tag, is_listening
+from tests.support.stored import overwrite
 from tests.support.wire import Client, entry, tag
 
 MAIN = instance_tag("main", "sqlite", {"path": "main.db"})
@@ -114,9 +115,7 @@ def test_settings_come_from_the_config_and_the_environment(new_ads):
 def test_data_of_a_newer_format_is_refused(new_ads):
     ads = new_ads().start()
     ads.stop()
-    database = apsw.Connection(str(ads.data_dir / "main.db"))
-    database.execute("UPDATE records SET stamp = 99 WHERE key = ?", (b"format",))
-    database.close()
+    overwrite(ads, "catalog", {b"format": Record(99)})
     assert "format 99" in ads.refusal()
 
 

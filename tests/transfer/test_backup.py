@@ -2,9 +2,7 @@
 
 import gzip
 import random
-import sqlite3
 import zlib
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -15,6 +13,7 @@ from ads.model.errors import Refusal
 from tests.support.events import listen
 from tests.support.load import meanwhile
 from tests.support.processes import WITH_KEY, eventually, instance_tag
+from tests.support.stored import stored
 from tests.support.wire import Space, document, entry, grant, grants, indexes, row, schema, tag, unique
 
 
@@ -134,8 +133,7 @@ def is_frame(data, at):
 
 
 def stored_spaces(ads):
-    with closing(sqlite3.connect(ads.data_dir / "main.db")) as db:
-        return db.execute("SELECT count(DISTINCT space) - 1 FROM records").fetchone()[0]
+    return len(stored(ads)) - 1
 
 
 def test_one_dataspace_can_be_picked_and_renamed(new_ads):

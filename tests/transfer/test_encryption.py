@@ -1,15 +1,15 @@
 """Encrypted dataspaces. The protocol and query suites also run on them."""
 
 import base64
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from ads.model.config import InstanceConfig
 from ads.storage.instance import Instance
+from plugdb import Record
 from tests.support.events import listen
 from tests.support.processes import MASTER_KEY, WITH_KEY
+from tests.support.stored import overwrite, stored
 from tests.support.wire import Space, document, entry, grant, grants, indexes, row, schema, tag, unique
 
 SECRET = "a-secret-that-must-not-show"
@@ -69,14 +69,13 @@ def test_the_master_key_rotates_without_rewriting_data(new_ads):
     space.put("k", SECRET)
     backup = ads.admin.backup()
 
-    def stored():
-        with closing(sqlite3.connect(ads.data_dir / "main.db")) as db:
-            return db.execute("SELECT value FROM records WHERE key = ?", (b"e/k",)).fetchall()
+    def sealed():
+        return [records[b"e/k"] for records in stored(ads).values() if b"e/k" in records]
 
-    before = stored()
+    before = sealed()
     with_keys(ads, f" {OTHER_KEY.replace('+', '-').replace('/', '_').rstrip('=')}", f" {MASTER_KEY}\n")
     assert space.by(with_keys(ads, OTHER_KEY).admin).contents() == {"k": SECRET}
-    assert stored() == before != []
+    assert sealed() == before != []
     assert "master key" in ads.admin.restore(backup, replace=1).root.text
     with_keys(ads, OTHER_KEY, MASTER_KEY).admin.restore(backup, replace=1).ok()
     assert space.by(with_keys(ads, OTHER_KEY).admin).contents() == {"k": SECRET}
@@ -93,10 +92,9 @@ def test_a_value_that_is_moved_or_altered_is_refused_and_can_be_overwritten(new_
     first, second = (ads.admin.new_space(encrypted=True) for _ in range(2))
     first.do("put", *(entry(key, key) for key in "abcd")).ok()
     second.put("a", "own")
-    with closing(sqlite3.connect(ads.data_dir / "main.db")) as db, db:
-        (sealed,), _ = db.execute("SELECT value FROM records WHERE key = ? ORDER BY rowid", (b"e/a",))
-        for key, value in ((b"e/a", sealed), (b"e/b", sealed), (b"e/c", b"\xa6forged")):
-            db.execute("UPDATE records SET value = ? WHERE key = ?", (value, key))
+    (one, records), (other, _) = (each for each in stored(ads).items() if b"e/a" in each[1])
+    overwrite(ads, one, {b"e/b": records[b"e/a"], b"e/c": Record(1, 0, "forged")})
+    overwrite(ads, other, {b"e/a": records[b"e/a"]})
     for space, key in ((first, "b"), (first, "c"), (second, "a")):
         assert "altered" in space.do("get", entry(key)).root.text
         space.put(key, "new")

@@ -1,0 +1,84 @@
+"""Brings the journal's puts into the table, in key order and a slice at a time, and then trims the journal.
+
+It writes what a key holds now, which is never wrong. So a fold may stop anywhere, or run in two processes at once.
+"""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from plugdb import BackendError
+from plugdb.plugins.sqlite import tables
+from plugdb.plugins.sqlite.journal import Entry, Journal
+from plugdb.plugins.sqlite.transactions import Transaction, Transactions
+
+# A fold begins when the journal has reached any of these. They bound its memory and the time to replay it.
+JOURNAL_BYTES = 8 * 2**20
+JOURNAL_KEYS = 30_000
+JOURNAL_SECONDS = 10
+
+RETRY_SECONDS = 1
+
+SLICE_ROWS = 256
+PACE = 2
+"""A slice grows by so many rows for each that was put since the last, so that a fold outruns any writer."""
+
+Left = list[tuple[str, list[bytes]]]
+
+
+class Folder:
+    def __init__(self, journal: Journal, transactions: Transactions) -> None:
+        self._journal = journal
+        self._transactions = transactions
+        self._is_full = asyncio.Event()
+        self._put = 0
+        self._task: asyncio.Task[None] | None = None
+
+    def after_commit(self, writes: int) -> None:
+        self._put += writes
+        self._task = self._task or asyncio.create_task(self._run())
+        if self._journal.size > JOURNAL_BYTES or self._journal.keys > JOURNAL_KEYS:
+            self._is_full.set()
+
+    async def stop(self) -> None:
+        if task := self._task:
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _run(self) -> None:
+        while self._journal.last > self._journal.first or self._journal.keys:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(JOURNAL_SECONDS):
+                    await self._is_full.wait()
+            try:
+                await self._fold()
+            except BackendError:  # The journal is as safe as the table, so a later fold will do.
+                await asyncio.sleep(RETRY_SECONDS)
+            self._is_full.clear()
+        self._task = None
+
+    async def _fold(self) -> None:
+        journal, self._put = self._journal, 0
+        through = journal.last
+        left = [(space, list(pending.sorted_keys())) for space, pending in journal.pending.items()]
+        while left and journal.first <= through:
+            await self._transactions.write(partial(self._slice, left))
+        await self._transactions.write(partial(_trim, through))
+        await self._transactions.write(lambda _: None)  # Its beginning finds the journal trimmed.
+
+    def _slice(self, left: Left, transaction: Transaction) -> None:
+        room, self._put = SLICE_ROWS + PACE * self._put, 0
+        while left and room > 0:
+            space, keys = left[-1]
+            pending, newer = self._journal.pending[space].rows, transaction.written(space)
+            rows = [(key, pending[key]) for key in keys[:room] if key in pending and key not in newer]
+            transaction.add(*tables.upserts("records", space, rows), rows=len(rows))
+            del keys[:room]
+            room -= len(rows) + 1
+            if not keys:
+                left.pop()
+
+
+def _trim(through: int, transaction: Transaction) -> None:
+    transaction.append(Entry("", {}, []))  # The journal is never left empty, so that its positions go on.
+    transaction.add(("DELETE FROM journal WHERE position <= ?", (through,)), size=JOURNAL_BYTES)
