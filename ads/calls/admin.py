@@ -20,6 +20,7 @@ from ads.protocol.answers import render_answer
 from ads.protocol.documents import parse
 from ads.protocol.manifests import read_manifest
 from ads.protocol.parameters import Parameters, read_backup, read_restore, read_upload
+from ads.protocol.refusals import echo_of
 from ads.transfer.backup import Backup
 from ads.transfer.restore import Restore
 from ads.upkeep.rework import Reworks
@@ -57,7 +58,7 @@ class AdminCalls:
             if is_change(command):
                 reply.changed, reply.act = True, Act(caller.name, command.function, "ok")
         except Exception as error:
-            reply = refuse("admin", error, root, caller)
+            reply = refuse("admin", error, echo_of(root), caller)
         if reply.act and command:
             reply.act.function, reply.act.about = command.function, subjects(command) + outcomes(done)
         return counted(self._tally, reply, "admin", arrived)

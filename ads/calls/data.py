@@ -16,7 +16,7 @@ from ads.model.requests import Idempotency, Request, Visit
 from ads.model.rights import Caller
 from ads.observe.audit import Act
 from ads.observe.tally import Tally
-from ads.protocol.documents import SMALL_BYTES, Element, parse
+from ads.protocol.documents import SMALL_BYTES
 from ads.protocol.heads import head_of, read_head, root_of
 from ads.protocol.large_requests import LargeRequest
 from ads.protocol.requests import read_request
@@ -50,13 +50,15 @@ class DataCalls:
         self._identify = identities.identify
         self._scheduler = scheduler
         self._engine = engine
+        self._arrivals = engine.arrivals
         self._tally = tally
         self._limits = limits
         self._heads: dict[tuple[str, bytes], tuple[list[Gate], int | None]] = {}
         self._heads_as_of = -1
 
     async def request(self, visit: Visit, body: bytes, idempotency_key: bytes | None) -> Reply:
-        root = caller = request = None
+        caller = request = None
+        root: dict[str, str] = {}
         try:
             caller = await self._identify(visit.token)
             gates, deadline_ms = self._gates_and_deadline(caller, body)
@@ -65,12 +67,15 @@ class DataCalls:
                 caller = await self._identify(visit.token)
             idempotency = Idempotency(idempotency_key, hashlib.sha256(body).digest()) if idempotency_key else None
             if len(body) <= SMALL_BYTES:
-                await next_stage()
-                root = parse(body, self._limits)
-                request = read_request(root, self._limits, idempotency)
-                await next_stage()
+                self._arrivals.count += 1
+                try:
+                    await next_stage()
+                    request = read_request(body, self._limits, idempotency, root)
+                    await next_stage()
+                finally:
+                    self._arrivals.count -= 1
             else:
-                root, request = await self._read_large(body, idempotency)
+                request = await self._read_large(body, idempotency, root)
                 caller = await self._identify(visit.token)
             definition, results = await self._engine.execute(caller, request, visit)
             reply = Reply(render_response(definition, results, root.get("conversation-id")))
@@ -79,7 +84,7 @@ class DataCalls:
                 if result.failure and result.failure.error is Error.AccessDenied:
                     reply.act = Act(caller.name, result.name, result.failure.error.name)
         except Exception as error:
-            reply = refuse("request", error, root if root is not None or not caller else root_of(body), caller)
+            reply = refuse("request", error, root or (root_of(body) if caller else {}), caller)
         finally:
             visit.step_aside()
         if reply.act and request:
@@ -88,12 +93,12 @@ class DataCalls:
             return counted(self._tally, reply, _kind(request), visit.arrived, request.served_by)
         return counted(self._tally, reply, "request", visit.arrived)
 
-    async def _read_large(self, body: bytes, idempotency: Idempotency | None) -> tuple[Element, Request]:
-        reading = LargeRequest(body, self._limits, idempotency)
+    async def _read_large(self, body: bytes, idempotency: Idempotency | None, root: dict[str, str]) -> Request:
+        reading = LargeRequest(body, self._limits, idempotency, root)
         for _ in reading.steps():
             await next_turn()
-        assert reading.root is not None and reading.request
-        return reading.root, reading.request
+        assert reading.request
+        return reading.request
 
     def _gates_and_deadline(self, caller: Caller, body: bytes) -> tuple[list[Gate], int | None]:
         if self._heads_as_of != self._claims.changes or len(self._heads) > HEADS_KEPT:

@@ -9,7 +9,6 @@ from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
 from ads.observe.audit import Act
 from ads.observe.tally import Tally
-from ads.protocol.documents import Element
 from ads.protocol.refusals import render_refusal
 
 log = logging.getLogger(__name__)
@@ -32,11 +31,11 @@ class Reply(Struct, gc=False):
     """For the audit record."""
 
 
-def refuse(route: str, error: Exception, root: Element | None = None, caller: Caller | None = None) -> Reply:
+def refuse(route: str, error: Exception, root: dict[str, str] | None = None, caller: Caller | None = None) -> Reply:
     if not isinstance(error, Refusal):
         log.error("a request failed unexpectedly", exc_info=error)
         error = Refusal(Error.UnknownFatalError, "the request failed unexpectedly; the service's log has the cause")
-    body = render_refusal("ADS-admin" if route in ADMIN_ROUTES else "ADS-response", error.failure, root)
+    body = render_refusal("ADS-admin" if route in ADMIN_ROUTES else "ADS-response", error.failure, root or {})
     audited = route in ADMIN_ROUTES or error.error in AUDITED
     return Reply(
         body, 1, error.error, act=Act(caller.name if caller else None, route, error.error.name) if audited else None

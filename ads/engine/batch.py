@@ -33,16 +33,24 @@ class Batch:
     async def read(self) -> None:
         """Reads values as far as one budget goes, or as far as the first job needs if that cannot be split."""
         jobs, records = self._jobs, self.records
-        value_keys = dict.fromkeys([key for job in jobs for key in job.value_keys])
-        stamp_keys = {key for job in jobs for key in job.stamp_keys}
-        if new_keys := [key for job in jobs for key in job.new_keys]:
-            stamp_keys.add(layout.FLOOR)
-        if ledger_keys := {key for job in jobs if job.ledger for key in job.ledger.keys_for(job.written_keys)}:
-            stamp_keys.add(layout.USAGE)
+        value_keys: list[bytes] = []
+        stamp_keys: list[bytes] = []
+        new_keys: list[bytes] = []
+        ledger_keys: set[bytes] = set()
+        for job in jobs:
+            value_keys += job.value_keys
+            stamp_keys += job.stamp_keys
+            new_keys += job.new_keys
+            if job.ledger:
+                ledger_keys.update(job.ledger.keys_for(job.written_keys))
+        if new_keys:
+            stamp_keys.append(layout.FLOOR)
+        if ledger_keys:
+            stamp_keys.append(layout.USAGE)
         if stamp_keys or not value_keys:
-            await self._read([layout.GUARD, *sorted(stamp_keys)], values=False)
+            await self._read([layout.GUARD, *dict.fromkeys(stamp_keys)], values=False)
         if value_keys:
-            await self._read([layout.GUARD, *value_keys], values=True)
+            await self._read([layout.GUARD, *dict.fromkeys(value_keys)], values=True)
             for _ in range(jobs[0].whole_bytes // READ_BYTES):
                 if not (unread := [key for key in jobs[0].value_keys if not has_value(records, key)]):
                     break
@@ -90,7 +98,7 @@ class Batch:
     async def commit(self) -> None:
         """Raises Conflict if anything that was read has changed."""
         if self._writes or self._changes or self._must_validate:
-            checks = {key: record.stamp if record else 0 for key, record in self.records.items()}
+            checks = {key: 0 if record is None else record.stamp for key, record in self.records.items()}
             await self._writer.commit(checks, self._writes, encode_entry(self._now, self._changes))
 
     def answer(self) -> None:

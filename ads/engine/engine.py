@@ -33,6 +33,7 @@ class Engine:
         self._empty_reply = ReplyRoom.whole(renderer, limits)
         self._auto_keys = AutoKeys()
         self._lanes = lanes
+        self.arrivals = lanes.arrivals
         self._waiting = waiting
         self._resolved: dict[tuple[str, Reference], Target] = {}
         self._resolved_at = -1.0

@@ -1,16 +1,16 @@
-"""What each operation does to one item."""
+"""What each operation does to its items."""
 
 from typing import Any
 
 from ads.engine.ledger import FULL
 from ads.engine.overlay import Overlay
 from ads.engine.plan import Step
-from ads.model import limits
 from ads.model.column_types import IS_VALID
-from ads.model.dataspaces import DOCUMENT, Definition
+from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Failure, Refusal
 from ads.model.json_schemas import violation
 from ads.model.json_values import StoredDocument, merge_patch, parts_of
+from ads.model.limits import VALUE_BYTES
 from ads.model.requests import Counter, Item, Outcome, size_of
 from plugdb import Record
 
@@ -18,58 +18,94 @@ ABSENT = Failure(Error.DoesNotExist, "there is no item with this key")
 PRESENT = Failure(Error.AlreadyExists, "an item with this key exists")
 OTHER_VERSION = Failure(Error.NewerVersion, "the item is at another version")
 
+UNREAD = Record(0)
+
 COUNTER_DIGITS = 1000
 CELL_OVERHEAD = 8
 
 
-def apply(overlay: Overlay, step: Step, item: Item, key: bytes, definition: Definition) -> Outcome:
+def apply(
+    overlay: Overlay, step: Step, items: list[Item], keys: list[bytes], definition: Definition, room: int
+) -> tuple[list[Outcome], int]:
+    """The outcomes, and how many failed. Stops early where the overlay has no more room, or a value was not read."""
+    name, table, needs_values = step.operation.name, step.table, step.needs_values
+    records, writes, now = overlay.records, overlay.writes, overlay.now
+    is_get, creates = name == "get", name == "put" or name == "add"
+    outcomes, failed = [], 0
+    for item, key in zip(items, keys, strict=True):
+        stored = records.get(key, UNREAD)
+        if overlay.weight >= room or (needs_values and stored is not None and stored.value is None):
+            break
+        if key in writes:
+            stored = writes[key]
+        live = None if stored is None or (stored.expires and stored.expires <= now) else stored
+
+        if table and is_get and (unknown := table.check_names(item.value)):
+            outcome = Outcome(item.key, failure=unknown)
+        elif live is None:
+            if item.version or not creates:
+                outcome = Outcome(item.key, failure=ABSENT)
+            else:
+                outcome = _write(overlay, step, item, key, stored, None, definition)
+        elif name == "add":
+            outcome = Outcome(item.key, failure=PRESENT)
+        elif item.version and item.version != live.stamp:
+            outcome = Outcome(item.key, live.stamp, failure=OTHER_VERSION)
+        elif is_get:
+            shown = table.read(live.value, item.value) if table else live.value
+            outcome = Outcome(item.key, live.stamp, shown, live.expires)
+        elif name == "delete":
+            overlay.delete(name, key, live)
+            outcome = Outcome(item.key, live.stamp)
+        else:
+            outcome = _write(overlay, step, item, key, stored, live, definition)
+        if outcome.failure is not None:
+            failed += 1
+        outcomes.append(outcome)
+    return outcomes, failed
+
+
+def _write(
+    overlay: Overlay,
+    step: Step,
+    item: Item,
+    key: bytes,
+    stored: Record | None,
+    live: Record | None,
+    definition: Definition,
+) -> Outcome:
     name, table = step.operation.name, step.table
-    stored = overlay.stored(key)
-    live = stored if stored and not 0 < stored.expires <= overlay.now else None
-
-    if table and name == "get" and (unknown := table.check_names(item.value)):
-        return Outcome(item.key, failure=unknown)
-    if live is None:
-        if item.version or name not in ("add", "put"):
-            return Outcome(item.key, failure=ABSENT)
-    elif name == "add":
-        return Outcome(item.key, failure=PRESENT)
-    elif item.version and item.version != live.stamp:
-        return Outcome(item.key, live.stamp, failure=OTHER_VERSION)
-    elif name == "get":
-        shown = table.read(live.value, item.value) if table else live.value
-        return Outcome(item.key, live.stamp, shown, live.expires)
-    elif name == "delete":
-        overlay.delete(name, key, live)
-        return Outcome(item.key, live.stamp)
-
+    kept = live if name == "set" else None
     value: Any = item.value
-    if table:
-        value = table.write(value, live.value if live and name == "set" else {})
-    elif definition.data_type == DOCUMENT:
-        value = _document(item, live.value if live and name == "set" else None, definition, overlay.now)
-    elif item.counter:
+    if table is not None:
+        value = table.write(value, kept.value if kept else {})
+    elif step.tag == "document":
+        value = _document(item, kept.value if kept else None, definition, overlay.now)
+    elif item.counter is not None:
         value = _count(live.value if live else "0", item.counter)
-    if type(value) is Failure:
+    if type(value) is str and value.isascii():  # The usual value spares a call.
+        size = len(value)
+    elif type(value) is Failure:
         return Outcome(item.key, failure=value)
+    else:
+        size = size_of(value)
 
-    size = size_of(value)
-    if size > limits.VALUE_BYTES:
+    if size > VALUE_BYTES:
         raise Refusal(Error.LimitExceeded, f"with this change a {step.tag} would pass 4 MiB", step.operation.line)
-    if overlay.ledger and not overlay.ledger.has_room(overlay, key, len(key) - len(step.prefix) + size):
+    if overlay.ledger is not None and not overlay.ledger.has_room(overlay, key, len(key) - len(step.prefix) + size):
         return Outcome(item.key, failure=FULL)
-    if table:
-        size += sum(size_of(cell) + CELL_OVERHEAD for cell in value)
+    if table is not None:
+        size += size_of("".join(value)) + CELL_OVERHEAD * len(value)
 
     if item.ttl_ms:
         expires = overlay.now + item.ttl_ms
-    elif live and name == "set":
-        expires = live.expires
+    elif kept is not None:
+        expires = kept.expires
     else:
         expires = definition.default_ttl_ms and overlay.now + definition.default_ttl_ms
-    version = stored.stamp + 1 if stored else overlay.first_version(key)
-    overlay.write(name, key, stored, Record(version, expires, value), size)
-    return Outcome(item.key, version, value if item.counter else None)
+    version = overlay.first_version(key) if stored is None else stored.stamp + 1
+    overlay.store(key, stored, Record(version, expires, value), size, name)
+    return Outcome(item.key, version, None if item.counter is None else value)
 
 
 def _document(item: Item, patched: StoredDocument | None, definition: Definition, now: int) -> StoredDocument | Failure:

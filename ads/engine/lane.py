@@ -16,12 +16,20 @@ T = TypeVar("T")
 
 BATCH_KEYS = (MAX_KEYS - 10) // 3
 """An item takes up to three checks, and a commit a few of its own."""
+GATHER_PASSES = 4
+
+
+class Arrivals:
+    """Counts the requests that will reach a lane within a few passes of the loop."""
+
+    count = 0
 
 
 class Lane:
     """A job never joins a batch that has begun to read."""
 
-    def __init__(self, instance: Instance, space: str) -> None:
+    def __init__(self, instance: Instance, space: str, arrivals: Arrivals | None = None) -> None:
+        self._arrivals = arrivals or Arrivals()
         self._writer = Writer(instance, space)
         self._loop = asyncio.get_running_loop()  # Each such call costs a system call.
         self._queue: deque[Job[Any]] = deque()
@@ -37,7 +45,7 @@ class Lane:
 
     async def _run(self) -> None:
         try:
-            while jobs := self._take():
+            while jobs := await self._take():
                 try:
                     await self._serve(jobs)
                 except Exception as error:
@@ -51,7 +59,11 @@ class Lane:
         finally:
             self._runner = None
 
-    def _take(self) -> list[Job[Any]]:
+    async def _take(self) -> list[Job[Any]]:
+        for _ in range(GATHER_PASSES):  # That is far quicker than a second commit.
+            if not (self._queue and self._arrivals.count):
+                break
+            await asyncio.sleep(0)
         jobs: list[Job[Any]] = []
         room = BATCH_KEYS
         while self._queue and ((keys := self._queue[0].count_keys()) <= room or not jobs):

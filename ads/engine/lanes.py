@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ads.catalog.catalog import Catalog, Dataspace
-from ads.engine.lane import Lane
+from ads.engine.lane import Arrivals, Lane
 from ads.engine.meter import Meter
 from ads.storage.instance import Instance
 
@@ -17,13 +17,14 @@ class Lanes(Struct, frozen=True):
     meter: Meter
 
     @classmethod
-    def to(cls, instance: Instance, space: str) -> "Lanes":
-        return cls(instance, Lane(instance, space), Lane(instance, space), Meter(instance, space))
+    def to(cls, instance: Instance, space: str, arrivals: Arrivals | None = None) -> "Lanes":
+        return cls(instance, Lane(instance, space), Lane(instance, space, arrivals), Meter(instance, space))
 
 
 class AllLanes:
     def __init__(self, catalog: Catalog) -> None:
         self._claims = catalog.system.claims
+        self.arrivals = Arrivals()
         self._by_id: dict[str, Lanes] = {}
 
     def of(self, dataspace: Dataspace) -> Lanes:
@@ -32,5 +33,5 @@ class AllLanes:
             if len(self._by_id) > 2 * len(self._claims):
                 claimed = {claim.dataspace_id for claim in self._claims.values()}
                 self._by_id = {key: lanes for key, lanes in self._by_id.items() if key in claimed}
-            self._by_id[space] = Lanes.to(instance, space)
+            self._by_id[space] = Lanes.to(instance, space, self.arrivals)
         return self._by_id[space]

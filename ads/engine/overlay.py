@@ -37,24 +37,22 @@ class Overlay:
         """For a key that has no record: above every version that it ever had."""
         return max(stamp_of(self.stored(layout.TOMBSTONES + key)), stamp_of(self.records[layout.FLOOR])) + 1
 
-    def write(self, operation: str, key: bytes, old: Record | None, new: Record, size: int) -> None:
-        if old and 0 < old.expires <= self.now:
-            self.note("expire", key, old.stamp)
-        self.store(key, old, new, size)
-        self.changes.append((operation, key, new))
-
     def delete(self, operation: str, key: bytes, old: Record) -> None:
         self.store(key, old, None, 0)
         self.writes[layout.TOMBSTONES + key] = Record(old.stamp, self.now)
         self.note(operation, key, old.stamp)
 
-    def store(self, key: bytes, old: Record | None, new: Record | None, size: int) -> None:
-        """Without an event, but keeping the ledger and the index of expiry times in step."""
+    def store(self, key: bytes, old: Record | None, new: Record | None, size: int, event: str | None = None) -> None:
+        """Keeps the ledger and the index of expiry times in step."""
         self.writes[key] = new
         self.weight += 2 * len(key) + size + RECORD_OVERHEAD
-        if self.ledger:
+        if self.ledger is not None:
             self.ledger.enter(self, key, new)
-        before, after = old.expires if old else 0, new.expires if new else 0
+        before, after = 0 if old is None else old.expires, 0 if new is None else new.expires
+        if event is not None and new is not None:
+            if before and old and before <= self.now:
+                self.note("expire", key, old.stamp)
+            self.changes.append((event, key, new))
         if before != after:
             if before:
                 self.writes[layout.expiry_key(key, before)] = None

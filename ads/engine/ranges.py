@@ -63,18 +63,18 @@ class RangeReader:
     async def _live_pages(self, found: Matches, expected: int) -> AsyncGenerator[Rows, None]:
         pages = Search(self._context.target, self._step, self._span, values=self._values).pages(expected)
         turns = 0
+        # An embedded backend answers without yielding. Pausing first lets a reply leave while its rows are warm.
+        await asyncio.sleep(0)
         async with aclosing(pages):
             async for rows in pages:
-                now = layout.now_ms()
-                found.examined += len(rows)
-                yield [row for row in rows if not 0 < row[1].expires <= now]
                 if (turns := turns + 1) > SHORT_PAGES:
                     self._context.visit.step_aside()
                     await next_turn()
-                else:
-                    await asyncio.sleep(0)  # An embedded backend answers without yielding.
-                if self._step.selection:
+                if turns > 1 and self._step.selection:
                     self._context.check_wanted()
+                found.examined += len(rows)
+                now = layout.now_ms()
+                yield [row for row in rows if not row[1].expires or row[1].expires > now]
 
     async def _list(self, found: Matches, wanted: int, reply: ReplyRoom, *, render: bool) -> None:
         async with aclosing(self._live_pages(found, wanted + 1)) as pages:

@@ -1,5 +1,8 @@
 """Keeps what a request reads within the reply's limits."""
 
+from bisect import bisect_right
+from itertools import accumulate
+
 from msgspec import Struct
 
 from ads.model.errors import Error, Failure
@@ -44,18 +47,16 @@ class ReplyRoom(Struct, gc=False):
             chunks.append(self.spend(1, chunk))
         return len(chunks), b"".join(chunks)
 
-    def fit_or_fail(self, outcomes: list[Outcome], tag: str) -> bytes:
-        """Renders every outcome of a `get`, turning those that do not fit into failures."""
+    def fit_or_fail(self, outcomes: list[Outcome], tag: str) -> tuple[bytes, int]:
+        """Renders every outcome of a `get`, turning those that do not fit into failures, and counts these."""
         # One large item asked for a thousand times must be caught before it is rendered.
-        plausible, left = 0, self.size
-        for outcome in outcomes:
-            value = outcome.value
-            left -= len(value) if type(value) is str else size_of(value)
-            if left < 0:
-                break
-            plausible += 1
-        count, chunk = self.fit(outcomes[:plausible], tag)
+        sizes = [len(each.value) if type(each.value) is str else size_of(each.value) for each in outcomes]
+        plausible = (
+            outcomes if sum(sizes) <= self.size else outcomes[: bisect_right(list(accumulate(sizes)), self.size)]
+        )
+        count, chunk = self.fit(plausible, tag)
         if count == len(outcomes):
-            return chunk
+            return chunk, 0
+        cut = sum(not each.failure for each in outcomes[count:])
         rest = outcomes[count:] = [Outcome(each.key, failure=each.failure or TOO_MUCH) for each in outcomes[count:]]
-        return chunk + self.spend(len(rest), self.renderer.render_items(rest, tag, written=False))
+        return chunk + self.spend(len(rest), self.renderer.render_items(rest, tag, written=False)), cut

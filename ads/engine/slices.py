@@ -7,7 +7,7 @@ from msgspec import Struct
 from ads.engine.context import Context
 from ads.engine.items import apply
 from ads.engine.job import Job, NoRoom
-from ads.engine.overlay import Overlay, has_value
+from ads.engine.overlay import Overlay
 from ads.engine.plan import Step
 from ads.engine.reply_room import ReplyRoom
 from ads.model.requests import Item, Outcome
@@ -57,20 +57,15 @@ class ItemJob(Job[T]):
     def run_items(self, position: int, overlay: Overlay, room: int, reply: ReplyRoom) -> Piece:
         """Stops early where the overlay has no more room, or a value was not read."""
         step, items = self.runs[position]
-        needs_values, records = step.needs_values, overlay.records
-        definition = self.context.target.definition
-        outcomes = []
-        for item, key in zip(items, self.keys[position], strict=True):
-            if overlay.weight >= room or (needs_values and not has_value(records, key)):
-                break
-            outcomes.append(apply(overlay, step, item, key, definition))
+        outcomes, failed = apply(overlay, step, items, self.keys[position], self.context.target.definition, room)
         if step.operation.name == "get":
-            chunk = reply.fit_or_fail(outcomes, step.tag)
+            chunk, cut = reply.fit_or_fail(outcomes, step.tag)
+            failed += cut
             if step.overheard:
                 note_reads(overlay, step, outcomes)
         else:
             chunk = reply.spend(len(outcomes), reply.renderer.render_items(outcomes, step.tag, written=True))
-        return Piece(outcomes, chunk, len([None for outcome in outcomes if outcome.failure]))
+        return Piece(outcomes, chunk, failed)
 
 
 class Slice(ItemJob[tuple[list[Piece], ReplyRoom]]):

@@ -50,7 +50,7 @@ class Take(Job[bytes | None]):
         count, chunk = self._reply.copy().fit([outcome], self._step.tag)
         if not count:
             raise Refusal(TOO_MUCH.error, TOO_MUCH.message)
-        overlay.write("take", key, old, new, size_of(text))
+        overlay.store(key, old, new, size_of(text), "take")
         return chunk
 
 

@@ -8,6 +8,7 @@ from lxml import etree
 from ads.model.dataspaces import Reference
 from ads.protocol.attributes import optional_flag
 from ads.protocol.documents import OPTIONS, Element
+from ads.protocol.refusals import echo_of
 
 HEAD_BYTES = 2048
 
@@ -31,9 +32,9 @@ def _root_in(head: bytes) -> Element | None:
     return root if isinstance(root, Element) and root.getroottree().docinfo.internalDTD is None else None
 
 
-def root_of(body: bytes) -> Element | None:
-    """Without its content. For the refusal of a request that was never parsed."""
-    return _root_in(head_of(body))
+def root_of(body: bytes) -> dict[str, str]:
+    """Its attributes, for the refusal of a request that was never parsed."""
+    return echo_of(_root_in(head_of(body)))
 
 
 def read_head(head: bytes) -> Head:

@@ -4,32 +4,36 @@ from collections.abc import Iterator
 
 from ads.model.limits import Limits
 from ads.model.requests import Idempotency, Request
-from ads.protocol.documents import WITH_ITEMS, Element, growing_tree, validate
-from ads.protocol.requests import begin_request, check_whole, read_operations
+from ads.protocol.documents import WITH_ITEMS, Element, growing_tree
+from ads.protocol.requests import begin_request, check_whole, read_operations, validate_request
+
+ATTRIBUTES = 32
+"""More than a valid element has. Copying all of very many would take quadratic time."""
 
 
 class LargeRequest:
-    def __init__(self, body: bytes, limits: Limits, idempotency: Idempotency | None) -> None:
+    def __init__(
+        self, body: bytes, limits: Limits, idempotency: Idempotency | None, attributes: dict[str, str]
+    ) -> None:
+        """`attributes` gets the root's, as in `read_request`."""
+        self._attributes = attributes
         self._body = body
         self._limits = limits
         self._idempotency = idempotency
         self._is_continued = False
-        self.root: Element | None = None
         self.request: Request | None = None
 
     def steps(self) -> Iterator[None]:
-        """Each is brief. After the last, `request` is whole and `root` has no content."""
+        """Each is brief. After the last, `request` is whole."""
         root = None
         for root in growing_tree(self._body, self._limits):
             if root is not None and len(root):
                 self._read_finished(root)
             yield
         if root is not None:
-            self.root = root
             request = self._read(root)
             if request.atomic or self._idempotency:
                 check_whole(request, root)
-            del root[:]
 
     def _read_finished(self, root: Element) -> None:
         """Takes out of the tree all but the last operation, and of that all but the last item."""
@@ -44,8 +48,8 @@ class LargeRequest:
             self._is_continued = is_cut
 
     def _read(self, piece: Element) -> Request:
-        validate(piece, "request", "ADS-request", self._limits)
-        request = self.request = self.request or begin_request(piece, self._idempotency)
+        validate_request(piece, self._limits, self._attributes, is_small=False)
+        request = self.request = self.request or begin_request(piece, self._attributes, self._idempotency)
         operations, first = request.operations, len(request.operations)
         read_operations(piece, request, self._limits)
         if self._is_continued:
@@ -58,6 +62,6 @@ class LargeRequest:
 
 
 def _emptied(element: Element) -> Element:
-    copy = element.makeelement(element.tag, dict(element.attrib))
+    copy = element.makeelement(element.tag, {name: element.attrib[name] for name in element.keys()[:ATTRIBUTES]})
     copy.sourceline = min(element.sourceline or 1, 2**16 - 1)  # type: ignore[misc]
     return copy

@@ -8,32 +8,41 @@ from ads.model.dataspaces import COLUMN, DOCUMENT, KEY_VALUE
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Request, Scalar, size_of
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, reference
-from ads.protocol.documents import WITH_ITEMS, Element, check_depth, invalid, validate
+from ads.protocol.documents import WITH_ITEMS, Element, check_depth, invalid, parse, validate
 from ads.protocol.json_texts import read_object
+from ads.protocol.plain_entries import plain_entries
 from ads.protocol.queries import read_query
+from ads.protocol.refusals import echo_of
 
 WRITES = frozenset(("add", "put", "set"))
 RANGE_TYPES = {"row-range": COLUMN, "document-range": DOCUMENT}
 
-# A character takes at most four bytes, so anything shorter than this needs no measuring.
-SURELY_SHORT_KEY = limits.KEY_BYTES // 4
-SURELY_SHORT_VALUE = limits.VALUE_BYTES // 4
-
 WHOLE = 'a request with atomic="true" or an Idempotency-Key'
 
 
-def read_request(root: Element, bounds: limits.Limits, idempotency: Idempotency | None) -> Request:
-    """For a small one."""
-    validate(root, "request", "ADS-request", bounds, is_small=True)
-    request = begin_request(root, idempotency)
+def read_request(
+    body: bytes, bounds: limits.Limits, idempotency: Idempotency | None, attributes: dict[str, str]
+) -> Request:
+    """For a small one. `attributes` gets the root's as soon as they are known, for a refusal to echo."""
+    root = parse(body, bounds)
+    validate_request(root, bounds, attributes, is_small=True)
+    request = begin_request(root, attributes, idempotency)
     read_operations(root, request, bounds)
     if request.atomic or idempotency:
         check_whole(request, root)
     return request
 
 
-def begin_request(root: Element, idempotency: Idempotency | None) -> Request:
-    attributes = dict(root.items())
+def validate_request(root: Element, bounds: limits.Limits, attributes: dict[str, str], *, is_small: bool) -> None:
+    try:
+        validate(root, "request", "ADS-request", bounds, is_small=is_small)
+    except Refusal:
+        attributes.update(echo_of(root))
+        raise
+    attributes.update(root.items())
+
+
+def begin_request(root: Element, attributes: dict[str, str], idempotency: Idempotency | None) -> Request:
     return Request(
         reference(root, attributes["dataspace"], attributes),
         [],
@@ -66,6 +75,10 @@ def _operation(element: Element, request: Request, depth_limit: int) -> Operatio
         return Operation(name, None, element.sourceline, [])
     operation = Operation(name, checked_name(element, element.get("table")), element.sourceline, [])
     writes = name in WRITES
+    if plain := plain_entries(element, writes):
+        request.item_types.add(KEY_VALUE)
+        operation.parts.append(plain)
+        return operation
     items: list[Item] = []
     for child in element:
         tag = child.tag
@@ -90,20 +103,7 @@ def _operation(element: Element, request: Request, depth_limit: int) -> Operatio
 
 
 def _entry(element: Element, operation: Operation, request: Request, writes: bool) -> Item:
-    attributes = element.items()
-    # The usual spellings, a key alone or a key and then a value, skip the general route.
-    if (
-        len(attributes) == 1 + writes
-        and attributes[0][0] == "key"
-        and 0 < len(key := attributes[0][1]) < SURELY_SHORT_KEY
-    ):
-        if not writes:
-            return Item(key)
-        name, text = attributes[1]
-        if name == "value" and len(text) < SURELY_SHORT_VALUE and element.text is None:
-            return Item(key, text)
-
-    named = dict(attributes)
+    named = dict(element.items())
     item = _item(element, named, request)
     if "by" in named:
         item.counter = _counter(element, named)

@@ -83,15 +83,15 @@ class XmlRenderer:
 def _plain_items(outcomes: Sequence[Outcome], tag: str, written: bool) -> str | None:
     """The usual run of items: all alike, and with nothing to escape, which one look at all their text can tell."""
     if written:
-        texts = [each.key for each in outcomes if each.value is None and not each.failure]
-    elif tag == "entry":
-        texts = [each.key + each.value for each in outcomes if type(each.value) is str and not each.expires]
-    else:
-        return None
-    if len(texts) < len(outcomes) or needs_escaping("".join(texts)):
-        return None
-    if written:
+        keys = [each.key for each in outcomes if each.value is None and each.failure is None]
+        if len(keys) < len(outcomes) or needs_escaping("".join(keys)):
+            return None
         return "".join([f'<{tag} key="{it.key}" success="true" version="{it.version}"/>' for it in outcomes])
+    values = [each.value for each in outcomes if type(each.value) is str and not each.expires]
+    if tag != "entry" or len(values) < len(outcomes):
+        return None
+    if needs_escaping("".join(values)) or needs_escaping("".join([each.key for each in outcomes])):
+        return None
     return "".join([f'<entry key="{it.key}" value="{it.value}" version="{it.version}"/>' for it in outcomes])
 
 

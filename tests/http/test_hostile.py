@@ -52,6 +52,7 @@ AWKWARD += [
     "2027-01-01T24:00:00Z",
 ]
 LAUGHS = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 12))
+ATTRIBUTES = "".join(f' a{n}=""' for n in range(300_000))
 
 
 @pytest.fixture(scope="module")
@@ -230,6 +231,7 @@ def test_backups_whose_checksums_are_right(server):
         + "</entry-range></get></ADS-request>",
         call("create", tag("dataspace", tag("schema", "<table/>" * 99_000), name="N")),
         request("C", tag("put", tag("row", '<col cn="a"/>' * 1000, key="r") * 2400, table="t")),
+        f'<ADS-request dataspace="K"{ATTRIBUTES}><get{ATTRIBUTES}>' + entry("k") * 9000 + "</get></ADS-request>",
     ],
     ids=[
         "entities",
@@ -243,6 +245,7 @@ def test_backups_whose_checksums_are_right(server):
         "faults in a range",
         "faults in a schema",
         "rows",
+        "attributes before items",
     ],
 )
 def test_bodies_that_would_balloon(server, route, body):

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from ads.model.limits import Limits
-from ads.protocol.documents import parse
 from ads.protocol.large_requests import LargeRequest
 from ads.protocol.requests import read_request
 from tests.support.processes import Ads
@@ -228,9 +227,9 @@ def test_a_request_is_read_the_same_in_pieces(seed, monkeypatch):
         .replace("><", ">\n<")
         .encode()
     )
-    expected = read_request(parse(body, Limits()), Limits(), None)
+    expected = read_request(body, Limits(), None, {})
     monkeypatch.setattr("ads.protocol.documents.SMALL_BYTES", 41 + 50 * seed)
-    reading = LargeRequest(body, Limits(), None)
+    reading = LargeRequest(body, Limits(), None, {})
     assert len(list(reading.steps())) > 10 and reading.request == expected
 
 
