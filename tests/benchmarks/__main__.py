@@ -10,7 +10,10 @@ from tests.benchmarks import events, interfaces, overload, queries, requests, sc
 from tests.support.stores import SERVER_STORES
 
 SUITES = {
-    "etcd": requests.beside_etcd,
+    "etcd": requests.goal,
+    "wide": requests.wide,
+    "ceilings": requests.ceilings,
+    "workers": requests.workers,
     "backends": requests.on_backends,
     "events": events.run,
     "transfers": transfers.run,
@@ -29,7 +32,8 @@ def parse_options():
     parser.add_argument("--rounds", type=int, default=3, help="measurements of each workload and system")
     parser.add_argument("--connections", type=int, default=32)
     parser.add_argument("--workers", type=int, help="passed on to ads serve")
-    parser.add_argument("--only", action="append", help="one workload or part of the suite")
+    parser.add_argument("--only", action="append", help="the workloads or parts whose names hold this")
+    parser.add_argument("--charts", type=Path, help="the folder to draw charts into")
     parser.add_argument("--folder", default="/var/tmp", help="where the data goes; it must be on a real disk")
     return parser.parse_args()
 

@@ -109,7 +109,7 @@ async def bare_rates(store, workloads: list[Workload], seconds, connections):
             await calls["put"]([key.encode() for key in KEYS[start : start + 1000]])
         for workload in workloads:
             if call := calls.get(workload.operation):
-                requests = itertools.cycle([[key.encode() for key in keys] for keys in workload.requests()])
+                requests = itertools.cycle([[key.encode() for key in keys] for _, keys in workload.requests()])
                 started = time.monotonic()
                 counts = await asyncio.gather(*(repeat(call, requests, started + seconds) for _ in range(connections)))
                 rates[workload] = sum(counts) / (time.monotonic() - started)

@@ -13,8 +13,9 @@ from pathlib import Path
 import aiohttp
 import uvloop
 
+from tests.benchmarks.etcd import encoded, etcd_target
 from tests.benchmarks.report import print_header, print_row
-from tests.benchmarks.targets import ads_target, encoded, etcd_target
+from tests.benchmarks.targets import ads_target
 from tests.benchmarks.workloads import KEYS, Workload
 from tests.benchmarks.wrk import measure
 from tests.support.events import Receiver, Watcher, listen
@@ -39,7 +40,7 @@ def etcd_watch(target):
     create = {"create_request": {"key": encoded("key/"), "range_end": encoded("key0")}}
     return (
         lambda session: session.post(f"{url}/watch", data=json.dumps(create), headers=headers),
-        lambda session, key: session.post(f"{url}/kv/put", json=target.content("put", [key]), headers=headers),
+        lambda session, key: session.post(f"{url}/kv/put", json=target.request("put", [key])[1], headers=headers),
         lambda line: map(base64.b64decode, re.findall(rb'"key":"([^"]+)"', line)),
     )
 

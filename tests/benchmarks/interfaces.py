@@ -12,10 +12,11 @@ import uvloop
 from ads.client import AsyncClient, Client
 from tests.benchmarks.queries import filled
 from tests.benchmarks.report import print_header, print_row
-from tests.benchmarks.targets import ads_target, fill
+from tests.benchmarks.targets import ads_target
 from tests.benchmarks.workloads import KEYS, VALUE
 from tests.support.browser import chromium, sign_in
 from tests.support.commands import CommandLine
+from tests.support.wire import Space
 
 CALLS = {
     ("get", 1): lambda entries, keys: entries.get(keys[0]),
@@ -82,7 +83,7 @@ def large_installation(server, rounds):
     with Client(server.url, server.token) as client:
         for n in range(1000):
             client.admin.create(f"D{n}", rights={f"Team.S{n % 50}": "CRUD"})
-        fill(client.entries("D0"), 1_000_000)
+    Space(server.admin, "D0").fill(1_000_000, VALUE)
     print_header("with 1,000 dataspaces and a million keys", "seconds")
     ads = CommandLine(server)
     for command in ("--help", "get D0 k0500000", "dataspace list", "list D0 --limit 100", "list D0", "list D0 --json"):

@@ -1,6 +1,7 @@
--- For wrk: sends the bodies of a file in turn, and counts the replies that are not a full success.
--- Arguments: the file, the Authorization header, and text that a reply must hold.
-local requests, turn, threads = {}, 0, {}
+-- For wrk: sends the requests of a file in turn, and counts the replies that are not a full success.
+-- Each line of the file is a path, a tab and a body. The further arguments are the fields of a Load.
+local requests, turn, sent, threads = {}, 0, 0, {}
+local proof, least_bytes, key_prefix
 bad = 0
 
 function setup(thread)
@@ -8,19 +9,25 @@ function setup(thread)
 end
 
 function init(args)
-  for body in io.lines(args[1]) do
-    table.insert(requests, wrk.format("POST", nil, { Authorization = args[2] }, body))
+  for line in io.lines(args[1]) do
+    local tab = line:find("\t", 1, true)
+    table.insert(requests, wrk.format("POST", line:sub(1, tab - 1), { Authorization = args[2] }, line:sub(tab + 1)))
   end
-  wanted = args[3]
+  proof, least_bytes, key_prefix = args[3], tonumber(args[4]), args[5]
+  turn = tonumber(args[6]) % #requests
 end
 
 function request()
-  turn = turn % #requests + 1
-  return requests[turn]
+  turn, sent = turn % #requests + 1, sent + 1
+  if key_prefix == "" then
+    return requests[turn]
+  end
+  return (requests[turn]:gsub("\r\n", "\r\nIdempotency-Key: " .. key_prefix .. sent .. "\r\n", 1))
 end
 
 function response(status, headers, body)
-  if status ~= 200 or not body:find(wanted, 1, true) or (headers["ADS-Failures"] or "0") ~= "0" then
+  local failures = headers["ADS-Failures"] or "0"
+  if status ~= 200 or failures ~= "0" or #body < least_bytes or not body:find(proof, 1, true) then
     bad = bad + 1
   end
 end

@@ -15,10 +15,10 @@ from ads.model.limits import Policy
 from tests.benchmarks.charts import bar_chart
 from tests.benchmarks.queries import Connection, filled
 from tests.benchmarks.report import print_header, print_row
-from tests.benchmarks.targets import Load, ads_target, memory_mb
+from tests.benchmarks.targets import ads_target, load_by, memory_mb
 from tests.benchmarks.workloads import KEYS
 from tests.benchmarks.wrk import measure
-from tests.support.wire import ROOT, Space, entry, grant, grants, tag
+from tests.support.wire import Space, entry, grant, grants, tag
 
 KINDS = {"small": (10, 250), "medium": (100, 500), "large": (300, 2000)}
 """The items that it puts, and its deadline in milliseconds. Each service sends equally many of each."""
@@ -89,9 +89,7 @@ def peak_of(target, folder, seconds):
     """With 32 connections that each wait for their reply."""
     chance = random.Random(8)
     bodies = [target.body("put", chance.sample(KEYS, items)) for _ in range(50) for items, *_ in KINDS.values()]
-    return measure(
-        Load(f"{target.ads.url}/v1/request", f"Bearer {target.client.token}", bodies, "success"), folder, seconds, 32
-    )["rate"]
+    return measure(load_by(target.client, bodies, "success"), folder, seconds, 32)["rate"]
 
 
 def policies(folder, options):
@@ -120,7 +118,9 @@ def policies(folder, options):
                 f"{early:.0f}, {memory_mb(target.ads.process, 'VmHWM'):.0f}",
             )
             met[policy] = [100 * sum(rates.values()) / (OVERLOAD * peak)]
-    bar_chart(ROOT / "docs" / "overload.svg", "Deadlines met, at three times the rate that ADS can serve", [], met, "%")
+    if options.charts:
+        title = "Deadlines met, at three times the rate that ADS can serve"
+        bar_chart(options.charts / "overload.svg", title, [], met, "%")
 
 
 def repeat(client, body):

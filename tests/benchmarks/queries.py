@@ -8,7 +8,7 @@ import time
 import uvloop
 
 from tests.benchmarks.report import compare, print_header, print_row
-from tests.benchmarks.targets import Load, ads_target
+from tests.benchmarks.targets import ads_target, load_by
 from tests.benchmarks.workloads import Workload
 from tests.benchmarks.wrk import measure
 from tests.support.wire import Space, document, indexes, row, schema, tag
@@ -37,8 +37,7 @@ def filled(admin, count, *, documents):
 
 def latency_ms(space, contents, proof, folder, seconds):
     bodies = [tag("ADS-request", tag("query", each, table=space.table), dataspace=space.name) for each in contents]
-    load = Load(f"{space.client.url}/v1/request", f"Bearer {space.client.token}", bodies, proof)
-    return measure(load, folder, seconds, 1)["median_ms"]
+    return measure(load_by(space.client, bodies, proof), folder, seconds, 1)["median_ms"]
 
 
 def searches(admin, folder, options):

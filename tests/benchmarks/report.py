@@ -13,14 +13,15 @@ class Figures:
         self.rate, median, p99 = (
             statistics.median(each[name] for each in rounds) for name in ("rate", "median_ms", "p99_ms")
         )
-        self.spread = f"{self.rate:,.0f} ({min(rates):,.0f} to {max(rates):,.0f})"
-        self.latency = f"{median:.1f} / {p99:.0f}"
+        self.spread = f"{self.rate:,.0f} ±{(max(rates) - min(rates)) / 2 / self.rate:.0%}"
+        self.latency = " / ".join(f"{each:.{2 if each < 1 else 1 if each < 10 else 0}f}" for each in (median, p99))
 
 
 def compare(targets, workload, folder, options):
     """The systems take turns, so that a change in the machine's speed falls on all of them."""
+    connections = workload.connections or options.connections
     rounds = [
-        [measure(target.load(workload), folder, options.seconds, options.connections) for target in targets]
+        [measure(target.load(workload), folder, options.seconds, connections) for target in targets]
         for _ in range(options.rounds)
     ]
     return map(Figures, zip(*rounds, strict=True))

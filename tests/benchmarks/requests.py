@@ -1,38 +1,78 @@
-"""Plain requests: beside etcd's HTTP API, and on each backend."""
+"""Data requests: beside etcd's HTTP API, with more workers, and on each backend."""
 
 import asyncio
+from contextlib import ExitStack
 
+from tests.benchmarks.ceilings import echo_target, webdis_target
+from tests.benchmarks.charts import bar_chart
 from tests.benchmarks.drivers import bare_rates
+from tests.benchmarks.etcd import etcd_target
 from tests.benchmarks.report import compare, print_header, print_row
-from tests.benchmarks.targets import ads_target, etcd_target
-from tests.benchmarks.workloads import WORKLOADS
+from tests.benchmarks.targets import ads_target, memory_mb
+from tests.benchmarks.workloads import MIXES, ONE_CONNECTION, WIDE, WORKLOADS
 from tests.support.stores import running
 
+GOALS = {1: 2, 100: 4, 1000: 4}
+"""Times etcd's rate, by the items of a request."""
 
-def chosen(options):
-    return [workload for workload in WORKLOADS if not options.only or workload.name in options.only]
+
+def chosen(workloads, options):
+    return [each for each in workloads if not options.only or any(text in each.name for text in options.only)]
 
 
-def beside_etcd(folder, options):
-    workloads = chosen(options)
+def _beside_etcd(workloads, folder, options):
     print_header("workload", "ADS, requests/s", "median / p99 ms", "etcd, requests/s", "median / p99 ms", "ADS / etcd")
+    ratios = {}
     with ads_target(folder / "ads", workers=options.workers) as default, etcd_target(folder) as peer:
-        for workload in workloads:
+        for workload in chosen(workloads, options):
             ads, etcd = compare([default, peer], workload, folder, options)
-            print_row(workload.name, ads.spread, ads.latency, etcd.spread, etcd.latency, f"{ads.rate / etcd.rate:.1f}x")
+            ratios[workload] = ads.rate / etcd.rate
+            print_row(workload.name, ads.spread, ads.latency, etcd.spread, etcd.latency, f"{ratios[workload]:.1f}x")
+        print(f"\nADS's memory peaked at {memory_mb(default.ads.process, 'VmHWM'):.0f} MB.")
+    return ratios
+
+
+def goal(folder, options):
+    ratios = _beside_etcd(WORKLOADS + ONE_CONNECTION, folder, options)
+    if options.charts:
+        bars = {each.name: [ratio, GOALS[each.items], 1] for each, ratio in ratios.items() if each in WORKLOADS}
+        title = "Requests a second, as a multiple of etcd's HTTP API"
+        bar_chart(options.charts / "etcd.svg", title, ["ADS", "the goal", "etcd"], bars, "x")
+
+
+def wide(folder, options):
+    _beside_etcd(WIDE, folder, options)
+
+
+def ceilings(folder, options):
+    print_header("workload", "ADS, requests/s", "aiohttp, only echoing", "Webdis on Redis")
+    with ads_target(folder / "ads") as ads, echo_target(folder) as echo, webdis_target(folder) as webdis:
+        for workload in chosen([each for each in WORKLOADS if each.operation != "range"], options):
+            print_row(workload.name, *(each.spread for each in compare([ads, echo, webdis], workload, folder, options)))
+
+
+def workers(folder, options):
+    print_header("workload", "one worker, requests/s", "two workers", "two / one")
+    with ads_target(folder / "one", workers=1) as single, ads_target(folder / "two", workers=2) as double:
+        for workload in chosen(WORKLOADS + MIXES, options):
+            one, two = compare([single, double], workload, folder, options)
+            print_row(workload.name, one.spread, two.spread, f"{two.rate / one.rate:.1f}x")
 
 
 def on_backends(folder, options):
-    workloads = chosen(options)
-    print_header("backend", "workload", "ADS, requests/s", "of SQLite's rate", "bare driver, calls/s")
-    for name in options.backends:
-        with (
-            running(name, options.folder) as store,
-            ads_target(folder / f"beside-{name}", workers=options.workers) as default,
-            ads_target(folder / name, store.instance(), options.workers) as target,
-        ):
-            figures = [list(compare([target, default], workload, folder, options)) for workload in workloads]
-            bare = asyncio.run(bare_rates(store, workloads, options.seconds, options.connections))
-        for workload, (ads, sqlite) in zip(workloads, figures, strict=True):
-            ceiling = f"{bare[workload]:,.0f}" if workload in bare else "none"
-            print_row(name, workload.name, ads.spread, f"{ads.rate / sqlite.rate:.0%}", ceiling)
+    further = ("YCSB", "put 10, atomic", "put 1, rows", "put 1, 10 kB")
+    workloads = chosen(WORKLOADS + [each for each in WIDE if each.name.startswith(further)], options)
+    columns, ceilings = [], []
+    for name in ("sqlite", *options.backends):
+        with ExitStack() as stack:
+            store = stack.enter_context(running(name, options.folder))
+            target = stack.enter_context(ads_target(folder / name, store.instance(), options.workers))
+            columns.append([next(compare([target], each, folder, options)).spread for each in workloads])
+            if name != "sqlite":
+                ceilings.append(asyncio.run(bare_rates(store, WORKLOADS, options.seconds, options.connections)))
+    print_header("requests/s", "sqlite", *options.backends)
+    for workload, *cells in zip(workloads, *columns, strict=True):
+        print_row(workload.name, *cells)
+    print_header("the bare driver, calls/s", *options.backends)
+    for workload in WORKLOADS:
+        print_row(workload.name, *(f"{each[workload]:,.0f}" if workload in each else "none" for each in ceilings))

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from ads.client import Client
 from tests.benchmarks.report import print_header, print_row
-from tests.benchmarks.targets import Load, ads_target, memory_mb
+from tests.benchmarks.targets import ads_target, load_by, memory_mb
 from tests.benchmarks.workloads import VALUE
 from tests.benchmarks.wrk import measure
 from tests.support.wire import Space
@@ -35,7 +35,7 @@ def prepared(ads, entries, dataspaces):
 def load_of(target, operation, entries):
     keys = (f"k{n:07}" for n in random.Random(1).sample(range(entries), 100_000))
     bodies = [target.body(operation, [key]) for key in keys]
-    return Load(f"{target.ads.url}/v1/request", f"Bearer {target.client.token}", bodies, "version=")
+    return load_by(target.client, bodies, "version=")
 
 
 def run(folder, options):

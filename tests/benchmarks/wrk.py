@@ -1,9 +1,29 @@
 """Puts a load on a server with wrk."""
 
 import json
+import random
+import secrets
 import shutil
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
+
+
+@dataclass
+class Load:
+    url: str
+    authorization: str
+
+    requests: list[tuple[str, str]]
+    """Paths and bodies."""
+
+    proof: str
+    """Text that only a successful reply holds."""
+
+    least_bytes: int = 0
+    """Of a reply that holds all that was asked for."""
+
+    is_idempotent: bool = False
 
 
 def need(program, package):
@@ -14,12 +34,24 @@ def need(program, package):
 def measure(load, folder, seconds, connections):
     """The rate and latencies. One reply that is not a success voids them."""
     need("wrk", "wrk")
-    bodies = folder / "bodies.txt"
-    bodies.write_text("\n".join(load.bodies))
-    script = Path(__file__).with_name("load.lua")
-    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", script]
-    command = ["wrk", *options, load.url, "--", bodies, load.authorization, load.proof]
-    result = json.loads(subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()[-1])
+    lines = folder / "requests.txt"
+    lines.write_text("\n".join(map("\t".join, load.requests)))
+    options = [
+        "-t1",
+        f"-c{connections}",
+        f"-d{seconds}s",
+        "--timeout",
+        "30s",
+        "-s",
+        Path(__file__).with_name("load.lua"),
+    ]
+    key_prefix = secrets.token_hex(8) * load.is_idempotent
+    first = random.randrange(len(load.requests))  # Or each round would find the last one's keys in a cache.
+    fields = [lines, load.authorization, load.proof, load.least_bytes, key_prefix, first]
+    command = map(str, ["wrk", *options, load.url, "--", *fields])
+    output = subprocess.run([*command], check=True, capture_output=True, text=True).stdout
+    lines.unlink()  # Before the system writes it to the disk that the servers sync.
+    result = json.loads(output.splitlines()[-1])
     if result["failed"]:
         raise SystemExit(f"{result['failed']} requests to {load.url} failed")
     return result
