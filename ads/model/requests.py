@@ -150,7 +150,10 @@ def size_of(value: Scalar | dict[str, Scalar | None] | StoredDocument | None) ->
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode())
     if isinstance(value, dict):
-        return sum(map(size_of, value.values()))
+        try:
+            return size_of("".join(value.values()))  # type: ignore[arg-type]
+        except TypeError:  # Not all of it is text.
+            return sum(map(size_of, value.values()))
     if isinstance(value, list):
         return size_of(value[0])
     return len(value) if value else 0

@@ -10,7 +10,7 @@ from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Req
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, reference
 from ads.protocol.documents import WITH_ITEMS, Element, check_depth, invalid, parse, validate
 from ads.protocol.json_texts import read_object
-from ads.protocol.plain_entries import plain_entries
+from ads.protocol.plain_items import SURELY_SHORT_KEY, plain_items
 from ads.protocol.queries import read_query
 from ads.protocol.refusals import echo_of
 
@@ -75,9 +75,9 @@ def _operation(element: Element, request: Request, depth_limit: int) -> Operatio
         return Operation(name, None, element.sourceline, [])
     operation = Operation(name, checked_name(element, element.get("table")), element.sourceline, [])
     writes = name in WRITES
-    if plain := plain_entries(element, writes):
-        request.item_types.add(KEY_VALUE)
-        operation.parts.append(plain)
+    if plain := plain_items(element, writes):
+        request.item_types.add(plain[0])
+        operation.parts.append(plain[1])
         return operation
     items: list[Item] = []
     for child in element:
@@ -120,6 +120,8 @@ def _entry(element: Element, operation: Operation, request: Request, writes: boo
 
 def _item(element: Element, attributes: dict[str, str], request: Request) -> Item:
     item = Item(attributes["key"])
+    if len(attributes) == 1 and 0 < len(item.key) < SURELY_SHORT_KEY:
+        return item
     suffix = 0
     if flag(attributes.get("auto-key")):
         request.auto_keyed.append(item)
@@ -164,22 +166,26 @@ def _row(element: Element, operation: str, request: Request) -> Item:
         return item
     columns = item.value = {}
     for column in element:
-        attributes = dict(column.items())
-        name = checked_name(column, attributes["cn"])
+        given = column.values()
+        name = given[0] if len(given) == 1 else column.attrib["cn"]
         if name in columns:
             raise invalid(column, f"column {name} stands twice in one row")
-        if len(attributes) == 1:
-            columns[name] = column.text or ""
-        elif not flag(attributes.get("remove")):
-            columns[name] = _value(column, attributes, default="")
-        elif operation != "set":
-            raise invalid(column, 'remove="true" goes with set; put and add write the whole row')
-        elif "value" in attributes or (column.text or "").strip(XML_SPACE):
-            raise invalid(column, "a column that is removed has no value")
-        else:
-            columns[name] = None
+        if not name.isascii():
+            checked_name(column, name)
+        columns[name] = (column.text or "") if len(given) == 1 else _cell(column, operation)
     _check_size(element, columns)
     return item
+
+
+def _cell(column: Element, operation: str) -> Scalar | None:
+    attributes = dict(column.items())
+    if not flag(attributes.get("remove")):
+        return _value(column, attributes, default="")
+    if operation != "set":
+        raise invalid(column, 'remove="true" goes with set; put and add write the whole row')
+    if "value" in attributes or (column.text or "").strip(XML_SPACE):
+        raise invalid(column, "a column that is removed has no value")
+    return None
 
 
 def _document(element: Element, operation: str, request: Request, depth_limit: int) -> Item:

@@ -1,6 +1,7 @@
 """Writes an ADS-response."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from ads.model.dataspaces import Definition
 from ads.model.errors import Failure
@@ -87,12 +88,24 @@ def _plain_items(outcomes: Sequence[Outcome], tag: str, written: bool) -> str | 
         if len(keys) < len(outcomes) or needs_escaping("".join(keys)):
             return None
         return "".join([f'<{tag} key="{it.key}" success="true" version="{it.version}"/>' for it in outcomes])
-    values = [each.value for each in outcomes if type(each.value) is str and not each.expires]
-    if tag != "entry" or len(values) < len(outcomes):
+    values = [each.value for each in outcomes if each.value is not None and not each.expires]
+    if tag == "document" or len(values) < len(outcomes):
         return None
-    if needs_escaping("".join(values)) or needs_escaping("".join([each.key for each in outcomes])):
+    try:
+        text = "".join(chain.from_iterable(map(dict.values, values)) if tag == "row" else values)
+    except TypeError:  # Some of it is bytes.
         return None
-    return "".join([f'<entry key="{it.key}" value="{it.value}" version="{it.version}"/>' for it in outcomes])
+    if needs_escaping(text) or needs_escaping("".join([each.key for each in outcomes])):
+        return None
+    if tag == "entry":
+        return "".join([f'<entry key="{it.key}" value="{it.value}" version="{it.version}"/>' for it in outcomes])
+    parts = []
+    for outcome in outcomes:
+        parts.append(f'<row key="{outcome.key}" version="{outcome.version}">')
+        for name, value in outcome.value.items():
+            parts.append(f'<col cn="{name}">{value}</col>')
+        parts.append("</row>")
+    return "".join(parts)
 
 
 def _columns(columns: dict[str, Scalar]) -> str:

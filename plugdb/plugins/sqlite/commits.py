@@ -33,7 +33,7 @@ def plan_commit(journal: Journal, space: str, commit: Commit, transaction: Trans
         if deletes := [] if all(writes.values()) else [key for key, record in writes.items() if not record]:
             puts = {key: row for key, row in puts.items() if writes[key]}
             transaction.add(tables.delete("records", space, deletes), rows=len(deletes))
-        if outdated := _perhaps_large(commit, checked):
+        if outdated := [key for key in _perhaps_large(commit, checked) if len(puts.get(key, b"")) <= SMALL_BYTES]:
             transaction.add(tables.delete("large", space, outdated), rows=len(outdated))
         if puts and max(map(len, puts.values())) > SMALL_BYTES:
             _set_large_apart(space, commit, puts, transaction)
