@@ -11,12 +11,12 @@ from ads.catalog.catalog import Catalog
 from ads.engine.engine import Engine
 from ads.engine.turns import next_turn
 from ads.model.errors import Error
-from ads.model.limits import Limits
+from ads.model.limits import SMALL_BODY_BYTES, Limits
 from ads.model.requests import Idempotency, Request, Visit
 from ads.model.rights import Caller
 from ads.observe.audit import Act
 from ads.observe.tally import Tally
-from ads.protocol.documents import SMALL_BYTES
+from ads.protocol.documents import is_brief
 from ads.protocol.heads import head_of, read_head, root_of
 from ads.protocol.large_requests import LargeRequest
 from ads.protocol.requests import read_request
@@ -66,7 +66,7 @@ class DataCalls:
                 await self._scheduler.queue(visit, gates, body, caller, deadline_ms)
                 caller = await self._identify(visit.token)
             idempotency = Idempotency(idempotency_key, hashlib.sha256(body).digest()) if idempotency_key else None
-            if len(body) <= SMALL_BYTES:
+            if len(body) <= SMALL_BODY_BYTES and is_brief(body, self._limits):
                 self._arrivals.count += 1
                 try:
                     await next_stage()
@@ -94,6 +94,9 @@ class DataCalls:
         return counted(self._tally, reply, "request", visit.arrived)
 
     async def _read_large(self, body: bytes, idempotency: Idempotency | None, root: dict[str, str]) -> Request:
+        if is_brief(body, self._limits):
+            await next_turn()
+            return read_request(body, self._limits, idempotency, root)
         reading = LargeRequest(body, self._limits, idempotency, root)
         for _ in reading.steps():
             await next_turn()

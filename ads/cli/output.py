@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-MEASURED_ROWS = 1000
-"""Column widths come from the first rows, so that the rest can stream."""
+PAGE_ROWS = 1000
+"""Column widths come from the first page, so that the rest can stream."""
 WIDEST = 48
 
 
@@ -29,7 +29,7 @@ def complain(message: str) -> None:
 
 def cell(value: object) -> str:
     if isinstance(value, str):
-        return printable(value)
+        return value if value.isprintable() else printable(value)
     if value is None or type(value) is int:
         return "" if value is None else str(value)
     if isinstance(value, bytes):
@@ -45,6 +45,8 @@ def cell(value: object) -> str:
 
 def tagged(value: Any) -> Any:
     """Bytes as {"base64": …}, so that a script can tell them from text, and a document as it is."""
+    if type(value) is str:
+        return value
     if hasattr(value, "on_one_line"):
         return value.on_one_line()
     if isinstance(value, dict):
@@ -66,28 +68,41 @@ def as_json(value: object) -> str:
 def print_list(
     as_array: bool, values: Iterable[T], header: Sequence[str], row: Callable[[T], Sequence[object]]
 ) -> None:
-    values = iter(values)
-    first = list(islice(values, MEASURED_ROWS))
+    pages = _pages(values)
     if as_array:
         sys.stdout.write("[")
-        sys.stdout.writelines(f"{',' if n else ''}\n{as_json(each)}" for n, each in enumerate(chain(first, values)))
+        for n, page in enumerate(pages):
+            sys.stdout.write(("," if n else "") + "\n" + b",\n".join(map(_encoder(), page)).decode())
         sys.stdout.write("\n]\n")
-    elif first:
-        _print_table(header, [list(map(cell, row(each))) for each in first], (map(cell, row(each)) for each in values))
+    elif first := next(pages, None):
+        tables = (_columns(map(row, page)) for page in chain([first], pages))
+        _print_table([[name, *column] for name, column in zip(map(cell, header), next(tables), strict=True)], tables)
     else:
         print("None.", file=sys.stderr)
 
 
-def _print_table(header: Sequence[str], first: list[list[str]], rest: Iterable[Iterable[str]]) -> None:
+def _pages(values: Iterable[T]) -> Iterator[list[T]]:
+    values = iter(values)
+    while page := list(islice(values, PAGE_ROWS)):
+        yield page
+
+
+def _columns(rows: Iterable[Sequence[object]]) -> list[list[str]]:
+    return [list(map(cell, column)) for column in zip(*rows, strict=True)]
+
+
+def _print_table(first: list[list[str]], rest: Iterable[list[list[str]]]) -> None:
     from rich.cells import cell_len
 
-    top = [list(map(printable, header)), *first]
-    widths = [min(WIDEST, max(map(cell_len, column))) for column in zip(*top, strict=True)]
-    by_length = "  ".join(f"%-{width}s" for width in widths)
-    for texts in map(tuple, chain(top, rest)):
-        if not (line := by_length % texts).isascii():
-            line = "  ".join(text + " " * (width - cell_len(text)) for text, width in zip(texts, widths, strict=True))
-        sys.stdout.write(line.rstrip() + "\n")
+    widths = [min(WIDEST, max(map(cell_len, column))) for column in first]
+    for columns in chain([first], rest):
+        padded = [
+            map(str.ljust, column, repeat(width))
+            if all(map(str.isascii, column))
+            else [text + " " * (width - cell_len(text)) for text in column]
+            for column, width in zip(columns, widths, strict=True)
+        ]
+        sys.stdout.write("\n".join(map(str.rstrip, map("  ".join, zip(*padded, strict=True)))) + "\n")
 
 
 @contextmanager

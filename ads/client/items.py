@@ -111,8 +111,10 @@ def spelt(cell: object) -> str:
 
 def read_item(element: Element, types: Types | None = None, *, written: bool = False) -> Item[Any]:
     pairs = element.items()
-    if len(pairs) == 3 and pairs[1][0] == "value":  # The usual entry.
-        return Item(pairs[0][1], pairs[1][1], int(pairs[2][1]))
+    if len(pairs) == 3:  # The usual entry, or the usual answer to a write.
+        (_, key), (name, text), (_, version) = pairs
+        if name == "value" or name == "success":
+            return Item(key, text if name == "value" else None, int(version))
     found = dict(pairs)
     value: Any = found.get("value")
     if value is None:

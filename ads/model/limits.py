@@ -26,6 +26,8 @@ SERVICE_TOKENS = 1000
 SUBSCRIPTIONS = 1000
 IDEMPOTENCY_KEY_BYTES = 256
 IDEMPOTENCY_MS = 3_600_000
+SMALL_BODY_BYTES = 64 * KIB
+"""Larger requests have a queue of their own and take turns, so that small ones never wait long behind them."""
 
 Positive = Annotated[int, Meta(gt=0)]
 Policy = Literal["earliest-deadline-first", "fifo", "lifo", "priority", "deadline-monotonic", "shortest-job-first"]

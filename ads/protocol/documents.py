@@ -16,8 +16,8 @@ from ads.protocol.schemas import compiled_schema
 
 Element = etree._Element
 
-SMALL_BYTES = 64 * KIB
-"""A body up to this size is parsed in one go; a larger one is watched for limits as it is read."""
+PIECE_BYTES = 64 * KIB
+BRIEF_BYTES = 256 * KIB
 WIDE_ELEMENTS = 10_000
 MESSAGE_CHARACTERS = 400
 WITH_ITEMS = frozenset(("add", "put", "set", "get", "delete"))
@@ -63,8 +63,14 @@ class _Parser(threading.local):
 _local = _Parser()
 
 
+def is_brief(body: bytes, limits: Limits) -> bool:
+    """Whether it can be parsed and validated in one go. Any other is watched for limits as it is read."""
+    most = min(WIDE_ELEMENTS, limits.request_items)
+    return len(body) <= most * len("<a>") or (len(body) <= BRIEF_BYTES and body.count(b"<") <= most)
+
+
 def parse(body: bytes, limits: Limits) -> Element:
-    if len(body) > SMALL_BYTES or (len(body) > limits.request_items and body.count(b"<") > limits.request_items):
+    if not is_brief(body, limits):
         *_, whole = growing_tree(body, limits)
         assert whole is not None
         return whole
@@ -83,8 +89,8 @@ def growing_tree(body: bytes, limits: Limits) -> Iterator[Element | None]:
     root, has_rows = None, False
     depth = items = operations = columns = 0
     try:
-        for offset in range(0, len(body), SMALL_BYTES):
-            parser.feed(body[offset : offset + SMALL_BYTES])
+        for offset in range(0, len(body), PIECE_BYTES):
+            parser.feed(body[offset : offset + PIECE_BYTES])
             for event, element in parser.read_events():
                 assert isinstance(element, Element)
                 if event == "end":
@@ -104,7 +110,7 @@ def growing_tree(body: bytes, limits: Limits) -> Iterator[Element | None]:
                 if items > limits.request_items or operations > limits.request_items:
                     message = f"a request holds at most {limits.request_items:,} items"
                     raise Refusal(Error.LimitExceeded, message, element.sourceline)
-            if offset + SMALL_BYTES < len(body):
+            if offset + PIECE_BYTES < len(body):
                 yield root
         yield parser.close()
     except etree.XMLSyntaxError as error:
@@ -118,12 +124,12 @@ def _malformed(error: etree.XMLSyntaxError, body: bytes, limits: Limits) -> Refu
     return Refusal(Error.InvalidRequest, _shorten(f"malformed XML: {error.msg}"), error.lineno or 1)
 
 
-def validate(root: Element, schema_name: str, root_name: str, limits: Limits, *, is_small: bool = False) -> None:
+def validate(root: Element, schema_name: str, root_name: str, limits: Limits, *, is_narrow: bool = False) -> None:
     if root.tag != root_name:
         message = f"the root element must be {root_name}, with no namespace, not {root.tag!s}"
         raise Refusal(Error.InvalidRequest, _shorten(message), root.sourceline)
     schema = compiled_schema(schema_name)
-    if not is_small and root.xpath("count(.//*)") > WIDE_ELEMENTS:
+    if not is_narrow and root.xpath("count(.//*)") > WIDE_ELEMENTS:
         _cut_after_first_fault(root, schema)
     if schema(root):
         return
@@ -183,7 +189,7 @@ def _refuse_doctype(body: bytes) -> None:
 
     parser.StartDoctypeDeclHandler = found
     with suppress(expat.ExpatError, ValueError, LookupError):
-        parser.Parse(body[:SMALL_BYTES])
+        parser.Parse(body[:PIECE_BYTES])
 
 
 def _doctype_refusal(line: int) -> Refusal:

@@ -48,7 +48,7 @@ class LargeRequest:
             self._is_continued = is_cut
 
     def _read(self, piece: Element) -> Request:
-        validate_request(piece, self._limits, self._attributes, is_small=False)
+        validate_request(piece, self._limits, self._attributes, is_narrow=False)
         request = self.request = self.request or begin_request(piece, self._attributes, self._idempotency)
         operations, first = request.operations, len(request.operations)
         read_operations(piece, request, self._limits)

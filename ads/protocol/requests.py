@@ -23,9 +23,9 @@ WHOLE = 'a request with atomic="true" or an Idempotency-Key'
 def read_request(
     body: bytes, bounds: limits.Limits, idempotency: Idempotency | None, attributes: dict[str, str]
 ) -> Request:
-    """For a small one. `attributes` gets the root's as soon as they are known, for a refusal to echo."""
+    """For a brief one. `attributes` gets the root's as soon as they are known, for a refusal to echo."""
     root = parse(body, bounds)
-    validate_request(root, bounds, attributes, is_small=True)
+    validate_request(root, bounds, attributes, is_narrow=True)
     request = begin_request(root, attributes, idempotency)
     read_operations(root, request, bounds)
     if request.atomic or idempotency:
@@ -33,9 +33,9 @@ def read_request(
     return request
 
 
-def validate_request(root: Element, bounds: limits.Limits, attributes: dict[str, str], *, is_small: bool) -> None:
+def validate_request(root: Element, bounds: limits.Limits, attributes: dict[str, str], *, is_narrow: bool) -> None:
     try:
-        validate(root, "request", "ADS-request", bounds, is_small=is_small)
+        validate(root, "request", "ADS-request", bounds, is_narrow=is_narrow)
     except Refusal:
         attributes.update(echo_of(root))
         raise

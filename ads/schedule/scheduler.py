@@ -5,7 +5,7 @@ import time
 from ads.catalog.catalog import Catalog
 from ads.model.dataspaces import Reference, full_name
 from ads.model.errors import too_late
-from ads.model.limits import KIB, MIB, Limits
+from ads.model.limits import KIB, MIB, SMALL_BODY_BYTES, Limits
 from ads.model.requests import Visit
 from ads.model.rights import Caller
 from ads.schedule.gate import Gate
@@ -15,8 +15,6 @@ from ads.schedule.policies import Demand
 CAPACITY = 512 * KIB
 BASE_COST = 768
 SCAN_COST = 16 * KIB
-LARGE_BYTES = 64 * KIB
-"""Larger requests have a queue of their own, so that small ones never wait for seconds behind them."""
 LARGE_CAPACITY = 2 * MIB
 QUEUED_BYTES = 128 * MIB
 
@@ -44,7 +42,7 @@ class Scheduler:
 
     def try_to_start(self, visit: Visit, gates: list[Gate], body: bytes) -> bool:
         size = len(body)
-        gate = gates[size > LARGE_BYTES]
+        gate = gates[size > SMALL_BODY_BYTES]
         scans = size < KIB and (b"-range" in body or b"<query" in body)
         visit.cost = size + (SCAN_COST if scans else BASE_COST)
         if gate.free <= 0 or gate.queued:
@@ -56,7 +54,7 @@ class Scheduler:
     async def queue(
         self, visit: Visit, gates: list[Gate], body: bytes, caller: Caller, deadline_ms: int | None
     ) -> None:
-        gate = gates[len(body) > LARGE_BYTES]
+        gate = gates[len(body) > SMALL_BODY_BYTES]
         allowed = self._default_seconds if deadline_ms is None else deadline_ms / 1000
         if deadline_ms is not None and time.monotonic() >= visit.arrived + allowed:
             raise too_late()

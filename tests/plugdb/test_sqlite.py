@@ -133,4 +133,4 @@ async def test_commits_leave_the_loop_once_the_disk_is_slow(backend):
 async def test_the_wal_is_reused(backend, tmp_path):
     for n in range(40):
         await backend.commit("s", Commit({}, {b"k": Record(n + 1, 0, bytes(2**20))}))
-    assert (tmp_path / "a.db-wal").stat().st_size < 12 * 2**20
+    assert (tmp_path / "a.db-wal").stat().st_size < 20 * 2**20

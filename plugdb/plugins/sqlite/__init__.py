@@ -54,8 +54,9 @@ class SQLiteBackend(Backend[SQLiteSettings]):
         self._writer, self._reader = self._connections = [apsw.Connection(str(self._path)) for _ in range(2)]
         for connection in self._connections:
             connection.set_busy_timeout(int(self.settings.timeout * 1000))
-            connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8000")
+            connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
             connection.pragma("temp_store", "memory")  # Where a statement of many rows keeps its undo pages.
+        self._writer.pragma("cache_size", -8000)  # The reader's is emptied by every commit, so it stays small.
         layout = self._writer.pragma("user_version")
         self.check_layout(layout)
         self._writer.pragma("journal_mode", "wal")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from plugdb.plugins.sqlite.tables import Rows
 
-CACHE_BYTES = 16 * 2**20
+CACHE_BYTES = 10 * 2**20
 ROW_OVERHEAD = 150
 
 
@@ -29,7 +29,7 @@ class Cache:
         self._room -= _size(rows)
         if self._room < 0:  # Rows that replaced others were counted twice.
             self._room = CACHE_BYTES - sum(map(_size, self._spaces.values()))
-            if self._room < CACHE_BYTES // 2:
+            if self._room < CACHE_BYTES // 4:
                 self.clear()
 
 

@@ -14,13 +14,13 @@ from plugdb.plugins.sqlite.transactions import Transaction, Transactions
 
 # A fold begins when the journal has reached any of these. They bound its memory and the time to replay it.
 JOURNAL_BYTES = 8 * 2**20
-JOURNAL_KEYS = 30_000
+JOURNAL_KEYS = 25_000
 JOURNAL_SECONDS = 10
 
 RETRY_SECONDS = 1
 
 SLICE_ROWS = 256
-PACE = 2
+PACE = 3
 """A slice grows by so many rows for each that was put since the last, so that a fold outruns any writer."""
 
 Left = list[tuple[str, list[bytes]]]

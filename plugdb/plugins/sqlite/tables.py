@@ -24,9 +24,11 @@ SMALL_BYTES = 900
 """With its key, a record of this size still fits into a page of the tree."""
 
 # Large values are in rowid tables: WITHOUT ROWID would load a whole 4 MiB value just to compare its key.
+# No constraint of `records` aborts, so a statement of many rows need not keep a copy of each page for undoing.
 TABLES = """
 CREATE TABLE IF NOT EXISTS records (
-    space TEXT NOT NULL, key BLOB NOT NULL, record BLOB NOT NULL, PRIMARY KEY (space, key)) WITHOUT ROWID;
+    space TEXT NOT NULL ON CONFLICT FAIL, key BLOB NOT NULL ON CONFLICT FAIL, record BLOB,
+    PRIMARY KEY (space, key) ON CONFLICT REPLACE) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS large (
     space TEXT NOT NULL, key BLOB NOT NULL, record BLOB NOT NULL, UNIQUE (space, key));
 CREATE TABLE IF NOT EXISTS journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL);
@@ -111,8 +113,8 @@ def upserts(table: str, space: str, rows: Sequence[tuple[bytes, bytes]]) -> Iter
 
 @lru_cache
 def _upsert(table: str, count: int) -> str:
-    values = ", ".join(["(?1, ?, ?)"] * count)
-    return f"INSERT INTO {table} VALUES {values} ON CONFLICT DO UPDATE SET record = excluded.record"
+    insert = f"INSERT INTO {table} VALUES " + ", ".join(["(?1, ?, ?)"] * count)
+    return insert if table == "records" else insert + " ON CONFLICT DO UPDATE SET record = excluded.record"
 
 
 def delete(table: str, space: str, keys: Sequence[bytes]) -> Statement:

@@ -24,7 +24,7 @@ THREAD_ROWS = 200
 QUICK_SECONDS = 0.0006
 """While small commits are synced as quickly as this, handing them to a thread costs more than it saves."""
 SMOOTHING = 0.1
-WAL_PAGES = 2000
+WAL_PAGES = 4000
 """Syncing is quicker once the WAL file has stopped growing, so it is reused soon."""
 
 
