@@ -134,3 +134,11 @@ async def test_the_wal_is_reused(backend, tmp_path):
     for n in range(40):
         await backend.commit("s", Commit({}, {b"k": Record(n + 1, 0, bytes(2**20))}))
     assert (tmp_path / "a.db-wal").stat().st_size < 20 * 2**20
+
+
+async def test_scans_that_keep_merging_the_journal_have_it_folded(backend, monkeypatch):
+    monkeypatch.setattr(folding, "JOURNAL_SECONDS", 3600)
+    await backend.commit("s", Commit({}, {b"%04d" % n: Record(1) for n in range(5000)}))
+    for _ in range(11):
+        assert count(backend, "records") == 0 and len(await scan_all(backend, "s")) == 5000
+    await soon(lambda: count(backend, "records") == 5000)

@@ -105,6 +105,7 @@ class SQLiteBackend(Backend[SQLiteSettings]):
         with self._reading() as connection:
             keys, rows = self._journal.scan(connection, space, start, stop, reverse, limit)
             records = tables.records(connection, space, keys, rows, budget if values else None)
+        self._folder.after_scan()
         return Page(list(zip(keys, records, strict=False)), more=len(rows) == limit or len(records) < len(rows))
 
     async def commit(self, space: str, commit: Commit) -> None:

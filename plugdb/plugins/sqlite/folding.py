@@ -17,6 +17,8 @@ JOURNAL_BYTES = 8 * 2**20
 JOURNAL_KEYS = 25_000
 JOURNAL_SECONDS = 10
 
+MERGED_ROWS = 50_000
+"""By then, scans have spent as long on merging as a fold takes."""
 RETRY_SECONDS = 1
 
 SLICE_ROWS = 256
@@ -30,15 +32,22 @@ class Folder:
     def __init__(self, journal: Journal, transactions: Transactions) -> None:
         self._journal = journal
         self._transactions = transactions
-        self._is_full = asyncio.Event()
+        self._is_due = asyncio.Event()
         self._put = 0
         self._task: asyncio.Task[None] | None = None
 
     def after_commit(self, writes: int) -> None:
         self._put += writes
+        self._start(at_once=self._journal.size > JOURNAL_BYTES or self._journal.keys > JOURNAL_KEYS)
+
+    def after_scan(self) -> None:
+        if self._journal.merged > MERGED_ROWS:
+            self._start(at_once=True)
+
+    def _start(self, *, at_once: bool) -> None:
         self._task = self._task or asyncio.create_task(self._run())
-        if self._journal.size > JOURNAL_BYTES or self._journal.keys > JOURNAL_KEYS:
-            self._is_full.set()
+        if at_once:
+            self._is_due.set()
 
     async def stop(self) -> None:
         if task := self._task:
@@ -49,12 +58,12 @@ class Folder:
         while self._journal.last > self._journal.first or self._journal.keys:
             with suppress(TimeoutError):
                 async with asyncio.timeout(JOURNAL_SECONDS):
-                    await self._is_full.wait()
+                    await self._is_due.wait()
             try:
                 await self._fold()
             except BackendError:  # The journal is as safe as the table, so a later fold will do.
                 await asyncio.sleep(RETRY_SECONDS)
-            self._is_full.clear()
+            self._is_due.clear()
         self._task = None
 
     async def _fold(self) -> None:

@@ -70,6 +70,8 @@ class Journal:
         """The positions that have been replayed."""
         self.size = self.keys = 0
         """The journal's bytes, and the keys that it has left pending."""
+        self.merged = 0
+        """The pending rows that scans have had to merge in since the last fold."""
         self.pending: defaultdict[str, Pending] = defaultdict(Pending)
         self._cache = Cache()
         """Counts only for keys that are not pending."""
@@ -84,7 +86,8 @@ class Journal:
             if first > self.last + 1:
                 self._cache.clear()
             self.pending.clear()
-            self.first, self.last, self.size, self.keys = first, first - 1, 0, 0
+            self.first, self.last = first, first - 1
+            self.size = self.keys = self.merged = 0
         rows: Any = connection.execute("SELECT position, entry FROM journal WHERE position > ?", (self.last,))
         for position, data in rows:
             self.replay(position, decode_entry(data), len(data))
@@ -122,6 +125,7 @@ class Journal:
         pending = self.pending.get(space)
         if not pending or not (keys := pending.between(start, stop, reverse, limit)):
             return list(map(itemgetter(0), stored)), list(map(itemgetter(1), stored))
+        self.merged += len(keys)
         rows = dict(stored)
         rows.update(zip(keys, map(pending.rows.__getitem__, keys), strict=True))
         if len(rows) == len(stored):
