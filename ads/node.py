@@ -4,33 +4,33 @@ import asyncio
 from collections.abc import AsyncGenerator
 from pathlib import Path
 
-from ads.access import policy
-from ads.access.identity import Identities
 from ads.admin import listings
+from ads.admin.deploy import deployer
+from ads.admin.deploy.recovery import Recovery
 from ads.admin.startup import Startup
+from ads.admin.transfer.janitor import Janitor
+from ads.admin.transfer.mover import Mover
+from ads.authorize import policy
 from ads.calls.admin import AdminCalls
 from ads.calls.data import DataCalls
-from ads.catalog.catalog import HEALTH_SECONDS, Catalog
-from ads.deploy import deployer
-from ads.deploy.recovery import Recovery
-from ads.engine.engine import Engine
-from ads.engine.lanes import AllLanes
-from ads.engine.waiting import Waiting
+from ads.commit.instance import Instance
+from ads.commit.keyring import Keyring
 from ads.events.courier import Outbox, Post
 from ads.events.feeds import Feeds
 from ads.events.watch import Watches
+from ads.execute.engine import Engine
+from ads.execute.lanes import AllLanes
+from ads.execute.waiting import Waiting
+from ads.identify.identities import Identities
 from ads.model.config import Config
 from ads.model.rights import Caller
 from ads.observe.audit import Audit
 from ads.observe.tally import Tally
-from ads.protocol.events import XmlEventRenderer
-from ads.protocol.parameters import Parameters, read_watch
-from ads.protocol.responses import XmlRenderer
+from ads.parse.parameters import Parameters, read_watch
+from ads.render.events import XmlEventRenderer
+from ads.render.responses import XmlRenderer
+from ads.resolve.catalog import HEALTH_SECONDS, Catalog
 from ads.schedule.scheduler import Scheduler
-from ads.storage.instance import Instance
-from ads.storage.keyring import Keyring
-from ads.transfer.janitor import Janitor
-from ads.transfer.mover import Mover
 from ads.upkeep.rework import Reworks
 from ads.upkeep.steward import Steward
 

@@ -1,6 +1,16 @@
 """The contract between ADS and a storage engine, and the plugins that fulfil it."""
 
-from plugdb.contract import MAX_COMMIT_BYTES, MAX_KEY_BYTES, MAX_KEYS, MAX_WRITES, Backend, Commit, LogPage, Page
+from plugdb.contract import (
+    MAX_COMMIT_BYTES,
+    MAX_KEY_BYTES,
+    MAX_KEYS,
+    MAX_WRITES,
+    Backend,
+    Commit,
+    LogPage,
+    Page,
+    count_within,
+)
 from plugdb.errors import BackendError, Conflict, Full, Misconfigured, OutcomeUnknown, Unavailable
 from plugdb.records import Record, pack, unpack
 from plugdb.settings import Settings
@@ -22,6 +32,7 @@ __all__ = [
     "Record",
     "Settings",
     "Unavailable",
+    "count_within",
     "pack",
     "unpack",
 ]

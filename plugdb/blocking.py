@@ -85,11 +85,3 @@ class BlockingBackend(Backend[SettingsT], Generic[SettingsT]):
 
     async def drop(self, space: str) -> bool:
         return await self._run(partial(self._store.drop, space))
-
-
-def count_within(sizes: Sequence[int], budget: int) -> int:
-    """How many results to give: up to the one whose size makes them reach the budget."""
-    for count, size in enumerate(sizes, 1):
-        if (budget := budget - size) <= 0:
-            return count
-    return len(sizes)

@@ -133,3 +133,11 @@ class Backend(ABC, Generic[SettingsT]):
                 f"the store has layout version {stored}, but this plugin reads only up to {self.layout}; "
                 "upgrade the plugin"
             )
+
+
+def count_within(sizes: Sequence[int], budget: int) -> int:
+    """How many results to give: up to the one whose size makes them reach the budget."""
+    for count, size in enumerate(sizes, 1):
+        if (budget := budget - size) <= 0:
+            return count
+    return len(sizes)

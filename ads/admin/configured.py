@@ -4,13 +4,13 @@ import logging
 from functools import partial
 
 from ads.admin import dataspaces, definitions, edits, existence
-from ads.catalog.catalog import Catalog
-from ads.catalog.mirror import Configured
+from ads.commit.writer import until_committed
 from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import full_name
 from ads.model.errors import Error, Refusal, StartError
 from ads.model.rights import ADMIN
-from ads.storage.writer import until_committed
+from ads.resolve.catalog import Catalog
+from ads.resolve.records import Configured
 
 log = logging.getLogger(__name__)
 

@@ -2,14 +2,15 @@
 
 from msgspec.structs import replace
 
-from ads.access import policy
 from ads.admin import definitions, edits, existence, holds
 from ads.admin.listings import view_of
-from ads.catalog.catalog import Catalog, Dataspace
-from ads.model.commands import DataspaceSpec, DataspaceView
+from ads.authorize import policy
+from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import Move, full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
+from ads.model.views import DataspaceView
+from ads.resolve.catalog import Catalog, Dataspace
 
 
 async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_admin: bool = True) -> DataspaceView:

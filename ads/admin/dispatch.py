@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import Sequence
 
-from ads.access import policy
 from ads.admin import dataspaces, listings, services
-from ads.catalog.catalog import Catalog
-from ads.model.commands import Command, DataspaceView, View
+from ads.authorize import policy
+from ads.commit.writer import until_committed
+from ads.model.commands import Command
 from ads.model.dataspaces import full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
-from ads.storage.writer import until_committed
+from ads.model.views import DataspaceView, View
+from ads.resolve.catalog import Catalog
 from ads.upkeep.rework import Reworks
 
 REWORK_SECONDS = 1

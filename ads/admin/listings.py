@@ -4,15 +4,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ads.access import policy
-from ads.catalog.catalog import HEALTH_SECONDS, Catalog, Dataspace
-from ads.catalog.mirror import Claim
+from ads.authorize import policy
+from ads.commit import layout
 from ads.events.backlog import delivery_views
-from ads.model.commands import DataspaceSpec, DataspaceView, ListenerView, MoveView, PluginView, SpaceTypeView
+from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import DATA_TYPES, Definition, Reference, full_name
 from ads.model.errors import Refusal
 from ads.model.rights import ADMIN, Caller
-from ads.storage import layout
+from ads.model.views import DataspaceView, ListenerView, MoveView, PluginView, SpaceTypeView
+from ads.resolve.catalog import HEALTH_SECONDS, Catalog, Dataspace
+from ads.resolve.records import Claim
 
 
 def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> DataspaceView:

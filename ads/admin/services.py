@@ -5,15 +5,17 @@ import secrets
 
 from msgspec.structs import replace
 
-from ads.access.identity import digest, new_token
 from ads.admin import existence, holds
 from ads.admin.edits import without_service
-from ads.catalog.catalog import Catalog
-from ads.catalog.mirror import ROLLOUT_KEY
+from ads.identify.tokens import digest, new_token
 from ads.model import limits
-from ads.model.commands import Service, ServiceSpec, ServiceView
+from ads.model.commands import ServiceSpec
 from ads.model.errors import Error, Refusal
 from ads.model.rights import METRICS
+from ads.model.services import Service
+from ads.model.views import ServiceView
+from ads.resolve.catalog import Catalog
+from ads.resolve.records import ROLLOUT_KEY
 from plugdb import Conflict
 
 ATTRIBUTES = ("endpoint", "schema_crud", "dataspace_crud", "priority")

@@ -7,10 +7,11 @@ from contextlib import suppress
 
 from ads.admin import configured
 from ads.admin.revival import revive
-from ads.catalog.catalog import Catalog
-from ads.catalog.mirror import Mirror
 from ads.model.commands import DataspaceSpec
 from ads.model.errors import Refusal, StartError
+from ads.resolve.catalog import Catalog
+from ads.resolve.mirror import Mirror
+from ads.tasks import cancel_all
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +43,7 @@ class Startup:
             self._retrying = asyncio.create_task(self._retry())
 
     async def stop(self) -> None:
-        tasks = [*self._openings.values(), *([self._retrying] if self._retrying else [])]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all([*self._openings.values(), self._retrying])
 
     def _is_done(self) -> bool:
         return not self._unrevived and not self._catalog.awaited

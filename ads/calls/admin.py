@@ -3,26 +3,26 @@
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
-from ads.access import policy
-from ads.access.identity import Identities
+from ads.admin.deploy import deployer
 from ads.admin.dispatch import administer, is_change
+from ads.admin.transfer.backup import Backup
+from ads.admin.transfer.restore import Restore
+from ads.authorize import policy
 from ads.calls.replies import Reply, counted, refuse
-from ads.catalog.catalog import Catalog
-from ads.deploy import deployer
+from ads.identify.identities import Identities
 from ads.model.dataspaces import full_name
 from ads.model.deployments import Answer
 from ads.model.limits import Limits
 from ads.model.rights import Caller
-from ads.observe.audit import Act, outcomes, subjects
+from ads.observe.acts import Act, outcomes, subjects
 from ads.observe.tally import Tally
-from ads.protocol.admin import read_command
-from ads.protocol.answers import render_answer
-from ads.protocol.documents import parse
-from ads.protocol.manifests import read_manifest
-from ads.protocol.parameters import Parameters, read_backup, read_restore, read_upload
-from ads.protocol.refusals import echo_of
-from ads.transfer.backup import Backup
-from ads.transfer.restore import Restore
+from ads.parse.admin import read_command
+from ads.parse.documents import parse
+from ads.parse.heads import echo_of
+from ads.parse.manifests import read_manifest
+from ads.parse.parameters import Parameters, read_backup, read_restore, read_upload
+from ads.render.answers import render_answer
+from ads.resolve.catalog import Catalog
 from ads.upkeep.rework import Reworks
 
 

@@ -4,23 +4,23 @@ import hashlib
 import types
 from collections.abc import Generator
 
-from ads.access import policy
-from ads.access.identity import Identities
+from ads.authorize import policy
 from ads.calls.replies import Reply, counted, refuse
-from ads.catalog.catalog import Catalog
-from ads.engine.engine import Engine
-from ads.engine.turns import next_turn
+from ads.execute.engine import Engine
+from ads.execute.turns import next_turn
+from ads.identify.identities import Identities
 from ads.model.errors import Error
 from ads.model.limits import SMALL_BODY_BYTES, Limits
 from ads.model.requests import Idempotency, Request, Visit
 from ads.model.rights import Caller
-from ads.observe.audit import Act
+from ads.observe.acts import Act
 from ads.observe.tally import Tally
-from ads.protocol.documents import is_brief
-from ads.protocol.heads import head_of, read_head, root_of
-from ads.protocol.large_requests import LargeRequest
-from ads.protocol.requests import read_request
-from ads.protocol.responses import render_response
+from ads.parse.documents import is_brief
+from ads.parse.heads import head_of, read_head, root_of
+from ads.parse.large_requests import LargeRequest
+from ads.parse.requests import read_request
+from ads.render.responses import render_response
+from ads.resolve.catalog import Catalog
 from ads.schedule.gate import Gate
 from ads.schedule.scheduler import Scheduler
 

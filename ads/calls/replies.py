@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
-from ads.observe.audit import Act
+from ads.observe.acts import Act
 from ads.observe.tally import Tally
-from ads.protocol.refusals import render_refusal
+from ads.render.refusals import render_refusal
 
 log = logging.getLogger(__name__)
 

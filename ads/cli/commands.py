@@ -1,19 +1,25 @@
 """What the commands that call a service share: their options, the connection, and how they fail."""
 
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ads.cli import output
+
+if TYPE_CHECKING:
+    pass
+
 import inspect
 import ipaddress
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import urlsplit
-
-import typer
-from typer import Argument, Option
-
-from ads.cli import output
 
 if TYPE_CHECKING:
     from ads.client import Client
@@ -124,3 +130,14 @@ Owner = Annotated[str | None, Option(metavar="SERVICE", help="The owner, if the 
 Private = Annotated[bool | None, Option("--private/--public", help="Pick among dataspaces of one name.")]
 TableName = Annotated[str | None, Option("--table", "-t", help="The table, in a column dataspace.")]
 Prefix = Annotated[str, Option("--prefix", "-p", help="Only keys that begin so.", show_default=False)]
+
+
+def read_file(file: Path) -> bytes:
+    return sys.stdin.buffer.read() if file == STANDARD_STREAM else file.read_bytes()
+
+
+def read_text(file: Path) -> str:
+    try:
+        return read_file(file).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        fail(f"{file} is not UTF-8 text; save it as that, or put its bytes with --binary")

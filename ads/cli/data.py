@@ -1,7 +1,6 @@
 """The commands that read and write items."""
 
 import sys
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +9,6 @@ from typer import Argument, Option
 
 from ads.cli import output
 from ads.cli.commands import (
-    STANDARD_STREAM,
     Call,
     DataspaceName,
     Owner,
@@ -20,10 +18,13 @@ from ads.cli.commands import (
     command,
     fail,
     group,
+    read_file,
+    read_text,
 )
+from ads.cli.items import counted, open_space, print_items, successes
 
 if TYPE_CHECKING:
-    from ads.client import AdsError, Item, Sync
+    from ads.client import Sync
     from ads.client.spaces import Space
 
 app = group()
@@ -32,37 +33,6 @@ DESTRUCTIVE = (
     "/ADS-request/delete | //@drop-data[. = 'true' or . = '1']"
     " | /ADS-admin[contains(@function, 'remove') or @function = 'revoke-token' or @function = 'rotate-secret']"
 )
-
-
-def open_space(call: Call, name: str, table: str | None, owner: str | None, private: bool | None) -> "Space[Sync, Any]":
-    if table:
-        return call.client.table(name, table, owner=owner, private=private)
-    if (data_type := call.client.data_type(name, owner=owner, private=private)) == "column":
-        fail(f"{name} is a column dataspace; name a table with --table")
-    if data_type == "document":
-        return call.client.documents(name, owner=owner, private=private, as_text=True)
-    return call.client.entries(name, owner=owner, private=private)
-
-
-def print_items(call: Call, items: "Iterable[Item[Any]]") -> None:
-    def for_script(item: "Item[Any]") -> "Item[Any]":
-        item.value = output.tagged(item.value)
-        return item
-
-    header = "KEY", "VERSION", "EXPIRES", "VALUE"
-    output.print_list(
-        call.json,
-        map(for_script, items) if call.json else items,
-        header,
-        lambda item: (item.key, item.version, item.expires, item.value),
-    )
-
-
-def successes(results: "list[Item[Any] | AdsError]") -> "list[Item[Any]]":
-    """Reports the failures."""
-    for error in dict.fromkeys(each for each in results if isinstance(each, Exception)):
-        output.complain(f"{type(error).__name__}: {error}")
-    return [each for each in results if not isinstance(each, Exception)]
 
 
 @command(app)
@@ -146,17 +116,6 @@ def _columns(pairs: list[str]) -> dict[str, str]:
     return columns
 
 
-def read_file(file: Path) -> bytes:
-    return sys.stdin.buffer.read() if file == STANDARD_STREAM else file.read_bytes()
-
-
-def read_text(file: Path) -> str:
-    try:
-        return read_file(file).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        fail(f"{file} is not UTF-8 text; save it as that, or put its bytes with --binary")
-
-
 @command(app, destroys=True)
 def delete(
     call: Call,
@@ -202,11 +161,6 @@ def list_items(
     """List items in the order of their keys."""
     space = open_space(call, dataspace, table, owner, private)
     print_items(call, counted(space.range(prefix, after=after, before=before, reverse=reverse, limit=limit), limit))
-
-
-def counted(items: "Iterable[Item[Any]]", total: int | None) -> "Iterator[Item[Any]]":
-    with output.progress("Reading", total, shown=not sys.stdout.isatty()) as report:
-        yield from output.reported(items, report)
 
 
 @command(app)

@@ -9,7 +9,7 @@ from typer import Option
 
 from ads.cli import output
 from ads.cli.commands import Call, DataspaceName, Owner, Prefix, Private, TableName, command, fail, group
-from ads.cli.data import open_space, print_items
+from ads.cli.items import open_space, print_items
 
 if TYPE_CHECKING:
     from ads.client import Group

@@ -12,7 +12,7 @@ from ads.client.items import Item, Types, read_item, write_item
 from ads.client.op import Op
 from ads.client.session import Repeat, Session
 from ads.model.limits import ATOMIC_ITEMS, ATOMIC_KEY_BYTES, MIB
-from ads.protocol.markup import attributes, escape
+from ads.render.markup import attributes, escape
 
 Result = Item[Any] | errors.AdsError
 

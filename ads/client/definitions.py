@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ads.client import errors
 from ads.model.rights import letters
-from ads.protocol.markup import element, escape
+from ads.render.markup import element, escape
 
 LEVELS = ("data", "schema", "dataspace")
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from ads.client.op import Op
 from ads.model import json_values
 from ads.model.json_values import JsonText
-from ads.protocol.markup import attributes, escape, escape_text
+from ads.render.markup import attributes, escape, escape_text
 
 V = TypeVar("V")
 

@@ -15,7 +15,7 @@ from ads.client.session import Repeat
 from ads.client.spaces import Space
 from ads.client.where import Pattern, write_where
 from ads.model import json_values
-from ads.protocol.markup import attributes, element
+from ads.render.markup import attributes, element
 
 Row = Mapping[str, Any]
 Fields = str | Iterable[str]

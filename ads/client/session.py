@@ -13,7 +13,7 @@ from lxml.etree import _Element as Element
 
 from ads.client import errors
 from ads.client.transport import Download, Lost, NotSent, Transport, Untrusted
-from ads.protocol.markup import NOT_XML
+from ads.render.markup import NOT_XML
 
 REPLY_TAGS = ("ADS-response", "ADS-admin")
 NOTHING_HAPPENED = (errors.Unavailable, errors.RateLimited)

@@ -13,7 +13,7 @@ from ads.client.events import Watch
 from ads.client.items import Item, V, read_item, write_picks
 from ads.client.modes import Handle, Mode, Stream, dual
 from ads.client.session import Repeat, pauses
-from ads.protocol.markup import element
+from ads.render.markup import element
 
 PAGE_ITEMS = 1000
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ads.protocol.markup import element, escape_text
+from ads.render.markup import element, escape_text
 
 __all__ = ["Condition", "eq", "exists", "ge", "gt", "le", "lt", "ne", "prefix"]
 

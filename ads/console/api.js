@@ -29,6 +29,15 @@ export function xml(tag, values = {}, ...content) {
   return `<${tag}${given.map(([name, value]) => ` ${name}="${escape(value)}"`).join("")}>${content.flat().join("")}</${tag}>`;
 }
 
+export function pretty(element, indent = "") {
+  const start = `${indent}<${element.tagName}${[...element.attributes].map((it) => ` ${it.name}="${escape(it.value)}"`).join("")}`;
+  const children = [...element.children].map((child) => pretty(child, `${indent}  `));
+  if (children.length) return `${start}>\n${children.join("\n")}\n${indent}</${element.tagName}>`;
+  return element.textContent
+    ? `${start}>${escape(element.textContent).replaceAll("&quot;", '"')}</${element.tagName}>`
+    : `${start}/>`;
+}
+
 export async function send(path, options = {}) {
   let response;
   try {

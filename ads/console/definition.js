@@ -1,7 +1,6 @@
 // A dataspace's definition, and what can be done to it as a whole.
 
-import { admin, all, attributes, dataspaceTag } from "./api.js";
-import { pretty } from "./playground.js";
+import { admin, all, attributes, dataspaceTag, pretty } from "./api.js";
 import { ask, bar, button, h, input, number, repeat, select } from "./ui.js";
 
 export const usage = (facts) =>

@@ -1,7 +1,7 @@
 // Packages, and the services that are deployed.
 
 import { admin, all, attributes, post, serviceName, serviceTag, xml } from "./api.js";
-import { ask, bar, button, confirm, h, input, number, pager, redraw, table, text, when } from "./ui.js";
+import { ask, bar, button, confirm, h, input, number, pager, redraw, rowActions, secret, table, text, when } from "./ui.js";
 
 const labelOf = (element) => `${element.getAttribute("name")}@${element.getAttribute("number")}`;
 const tagOf = (element) =>
@@ -70,9 +70,6 @@ function reveal(reply) {
   return (note || delays.length) && ask(note ? "Copy now" : "Done", [...delays, note, ...secrets]);
 }
 
-const secret = (label, value) =>
-  input(label, "secret", { value, readOnly: true, className: "text", onfocus: (event) => event.target.select() });
-
 function upload() {
   const name = input("Name", "label", { required: true });
   const suggest = ({ target }) => {
@@ -110,8 +107,7 @@ export async function packagesPage({ place }) {
   const packagePages = pager("packages", labelOf, draw);
   const deploymentPages = pager("deployments", (each) => each.getAttribute("service"), draw);
   let [packages, deployments] = [[], []];
-  const act = (label, about, action) =>
-    button(label, async () => (await action(), load()), { ariaLabel: `${label}: ${about}` });
+  const act = rowActions(load);
 
   function packageRow(element) {
     const [label, about, tag] = [labelOf(element), attributes(element), tagOf(element)];

@@ -1,6 +1,6 @@
 // Sends any XML, and shows the reply.
 
-import { escape, parse, send } from "./api.js";
+import { parse, pretty, send } from "./api.js";
 import { area, bar, guarded, h, number, select, submit } from "./ui.js";
 
 const SHOWN_CHARACTERS = 200_000;
@@ -14,15 +14,6 @@ const EXAMPLES = {
     '<ADS-request dataspace="Prefs" atomic="true">\n  <put><entry key="in" by="1"/><entry key="out" by="-1"/></put>\n</ADS-request>',
 };
 let draft = Object.values(EXAMPLES)[0];
-
-export function pretty(element, indent = "") {
-  const start = `${indent}<${element.tagName}${[...element.attributes].map((it) => ` ${it.name}="${escape(it.value)}"`).join("")}`;
-  const children = [...element.children].map((child) => pretty(child, `${indent}  `));
-  if (children.length) return `${start}>\n${children.join("\n")}\n${indent}</${element.tagName}>`;
-  return element.textContent
-    ? `${start}>${escape(element.textContent).replaceAll("&quot;", '"')}</${element.tagName}>`
-    : `${start}/>`;
-}
 
 export async function playgroundPage({ place }) {
   const [status, reply] = [h("span", { role: "status" }), h("pre", { hidden: true, tabIndex: 0, ariaLabel: "Reply" })];

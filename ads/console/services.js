@@ -1,16 +1,14 @@
 // Services and their tokens.
 
 import { admin, all, attributes, letters, serviceName, serviceTag } from "./api.js";
-import { ask, bar, button, confirm, h, input, pager, redraw, table, text } from "./ui.js";
+import { ask, bar, button, confirm, h, input, pager, redraw, rowActions, secret, table, text } from "./ui.js";
 
 function reveal(reply) {
   const issued = attributes(reply.firstElementChild);
   const secrets = Object.entries({ Token: issued.token, "Signing secret": issued["signing-secret"] }).filter(
     ([, value]) => value,
   );
-  const fields = secrets.map(([label, value]) =>
-    input(label, "secret", { value, readOnly: true, className: "text", onfocus: (event) => event.target.select() }),
-  );
+  const fields = secrets.map(([label, value]) => secret(label, value));
   return secrets.length && ask("Copy now", [h("p", {}, "ADS does not show this again."), ...fields]);
 }
 
@@ -45,8 +43,7 @@ export async function servicesPage({ place }) {
   const [list, forMetrics] = [h("div"), h("div")];
   const pages = pager("services", serviceName, draw);
   let [services, metrics] = [[], null];
-  const act = (label, about, action) =>
-    button(label, async () => (await action(), load()), { ariaLabel: `${label}: ${about}` });
+  const act = rowActions(load);
 
   function tokens(holder, name) {
     const each = all(holder, "token").map((token) => {

@@ -23,6 +23,8 @@ export const state = (isUp) => h("span", { className: isUp ? "good" : "bad" }, i
 export const field = (label, control) => h("label", {}, label, control);
 export const input = (label, name, properties = {}) =>
   field(label, h("input", { name, autocomplete: "off", spellcheck: false, ...properties }));
+export const secret = (label, value) =>
+  input(label, "secret", { value, readOnly: true, className: "text", onfocus: (event) => event.target.select() });
 export const area = (label, name, value, rows = 6) =>
   field(label, h("textarea", { name, value, rows, spellcheck: false }));
 export const select = (label, name, options, chosen) =>
@@ -70,6 +72,9 @@ export function guarded(action) {
 
 export const button = (label, action, properties) =>
   h("button", { type: "button", onclick: guarded(action), ...properties }, label);
+// Makes the buttons of a list's rows, after each of which the list is loaded again.
+export const rowActions = (load) => (label, about, action) =>
+  button(label, async () => (await action(), load()), { ariaLabel: `${label}: ${about}` });
 export const submit = (label) => h("button", { className: "primary" }, label);
 
 export function table(header, rows, empty = "None.") {

@@ -3,12 +3,13 @@
 import asyncio
 from collections import defaultdict
 
-from ads.catalog.catalog import Dataspace
 from ads.events import places, progress
-from ads.events.parts import matching, read_stretch
-from ads.model.commands import DeliveryView
+from ads.events.interests import matching
+from ads.events.stretches import read_stretch
 from ads.model.dataspaces import Interest
 from ads.model.limits import MIB
+from ads.model.views import DeliveryView
+from ads.resolve.catalog import Dataspace
 
 COUNTED_BYTES = 32 * MIB
 """How much of the log one call reads. Beyond that a backlog is only "at least"."""

@@ -9,19 +9,19 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
-from ads.access import policy
-from ads.catalog.catalog import Catalog, Dataspace
+from ads.authorize import policy
+from ads.commit import layout
 from ads.events import places
 from ads.events.feed import Feed
 from ads.events.feeds import CATALOG_AGE_SECONDS, Feeds
-from ads.events.parts import event_attributes, render_part, stored_prefix
+from ads.events.interests import event_attributes, render_part, stored_prefix
 from ads.events.progress import Progress
-from ads.model.commands import Service
 from ads.model.dataspaces import Definition, Interest
 from ads.model.errors import Refusal
 from ads.model.events import EventRenderer
+from ads.model.services import Service
 from ads.observe.tally import Tally
-from ads.storage import layout
+from ads.resolve.catalog import Catalog, Dataspace
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from ads.catalog.catalog import Dataspace
 from ads.events import places, progress
 from ads.events.courier import OUTAGE_PAUSE_SECONDS, Courier, Outbox, Route
 from ads.events.feed import Feed
 from ads.model.errors import Refusal
+from ads.resolve.catalog import Dataspace
+from ads.tasks import cancel_all
 
 SAVE_EVERY_SECONDS = 0.2
 
@@ -49,10 +50,7 @@ class Deliveries:
         return places.last_whole_entry(place)
 
     async def stop(self, *, save: bool) -> None:
-        tasks = [self._task, *self._couriers.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all([self._task, *self._couriers.values()])
         if save and self._unsaved.is_set():
             with suppress(Refusal):
                 await self._save()

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Iterable
 from operator import attrgetter
 
+from ads.commit.instance import READ_BYTES, Instance
 from ads.events import places
-from ads.events.parts import Stretch, read_stretch
+from ads.events.stretches import Stretch, read_stretch
 from ads.model.errors import Refusal
 from ads.model.limits import MIB
-from ads.storage.instance import READ_BYTES, Instance
 
 RECENT_BYTES = MIB
 UNHEARD_PAUSE_SECONDS = 0.008

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
 
-from ads.catalog.catalog import Catalog, Dataspace
-from ads.catalog.mirror import Mirror
 from ads.events import places
 from ads.events.feed import Feed
 from ads.model.errors import Refusal
+from ads.resolve.catalog import Catalog, Dataspace
+from ads.resolve.mirror import Mirror
+from ads.tasks import cancel_all
 from plugdb import LogPage
 
 BUSY_POLL_SECONDS = 0.01
@@ -56,9 +57,7 @@ class Feeds:
                 del feeds[space], home.instance.on_logged[space]
 
     async def stop(self) -> None:
-        for poller in self._pollers.values():
-            poller.cancel()
-        await asyncio.gather(*self._pollers.values(), return_exceptions=True)
+        await cancel_all(self._pollers.values())
 
     async def _poll(self, home: Mirror, feeds: dict[str, Feed]) -> None:
         """Logs that another node has written to lately are polled often, and the others less the more they are."""

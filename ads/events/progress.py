@@ -2,10 +2,10 @@
 
 import msgspec
 
-from ads.catalog.catalog import Dataspace
+from ads.commit import layout
+from ads.commit.instance import Instance
 from ads.model.dataspaces import Definition
-from ads.storage import layout
-from ads.storage.instance import Instance
+from ads.resolve.catalog import Dataspace
 from plugdb import Commit, Conflict, Record, pack
 
 

@@ -5,15 +5,15 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
-from ads.access import policy
-from ads.access.identity import Identities
-from ads.catalog.catalog import Catalog, Dataspace
+from ads.authorize import policy
 from ads.events import places
 from ads.events.feeds import Feeds
-from ads.events.parts import event_attributes, render_part, stored_prefix
+from ads.events.interests import event_attributes, render_part, stored_prefix
+from ads.identify.identities import Identities
 from ads.model.dataspaces import Definition, Interest, Reference
 from ads.model.errors import Error, Refusal
 from ads.model.events import EventRenderer
+from ads.resolve.catalog import Catalog, Dataspace
 
 HEARTBEAT_SECONDS = 15
 
@@ -40,14 +40,13 @@ class Watches:
         if not places.after_entry(marks.trimmed) <= place <= head:
             raise places.expired()
 
-        reference = Reference(definition.name, definition.owner, bool(definition.owner))
         prefix = stored_prefix(interest, definition.data_type)
         with self._feeds.reading(dataspace, marks.head) as feed, suppress(Refusal):
             yield self._event(b"ready", definition, place)
             heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
             while True:
                 stretch = await feed.read(place)
-                current = (await self._admit(token, reference)).definition
+                current = (await self._admit(token, definition.reference)).definition
                 if stretch.trimmed_to or current.id != definition.id:
                     return
                 events = [

@@ -15,8 +15,8 @@ from ads.model.errors import Error, Refusal
 from ads.model.requests import Visit
 from ads.model.rights import Caller
 from ads.node import Node
-from ads.protocol.parameters import Parameters
-from ads.protocol.schemas import PUBLISHED, schema_text
+from ads.parse.parameters import Parameters
+from ads.parse.schemas import PUBLISHED, schema_text
 
 Handler = Callable[[Exchange], Awaitable[None]]
 TakeIn = Callable[[Caller, Parameters, AsyncIterator[bytes]], Awaitable[Reply]]

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from ads.http.connection import Connection
 from ads.http.routes import Routes
 from ads.node import Node
+from ads.tasks import cancel_all
 
 BACKLOG = 2048
 DRAIN_SECONDS = 10
@@ -43,12 +44,10 @@ class Server:
         while self.connections and time.monotonic() < give_up:
             self._check_times()
             await asyncio.sleep(0.01)
-        tasks = [connection.task for connection in self.connections if connection.task]
+        tasks = [connection.task for connection in self.connections]
         for connection in list(self.connections):
             connection.transport.abort()
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(tasks)
 
 
 @asynccontextmanager

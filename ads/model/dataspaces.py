@@ -171,6 +171,11 @@ class Definition(Stored, frozen=True, kw_only=True):
         return full_name(self.name, self.owner)
 
     @property
+    def reference(self) -> Reference:
+        """Means this dataspace to whoever may use it."""
+        return Reference(self.name, self.owner, bool(self.owner))
+
+    @property
     def tables(self) -> dict[str, dict[str, Column]]:
         return self.schema.tables if self.schema else {}
 

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from ads.model.commands import DataspaceSpec, DataspaceView, ServiceSpec, ServiceView, View
+from ads.model.commands import DataspaceSpec, ServiceSpec
 from ads.model.dataspaces import Definition, Stored, Use
 from ads.model.errors import Failure
+from ads.model.views import DataspaceView, ServiceView, View
 
 MANIFEST = "manifest.xml"
 

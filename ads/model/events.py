@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from ads.model.requests import Outcome
+from ads.model.results import Outcome
 
 
 class EventGroup(Struct, gc=False):

@@ -9,8 +9,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ads.model.commands import DataspaceView
 from ads.model.dataspaces import full_name
+from ads.model.views import DataspaceView
 from ads.observe.tally import BOUNDS, Counts, Labels
 
 LABELS = ("dataspace", "backend", "operation", "result")

@@ -11,9 +11,9 @@ from itertools import count
 
 from msgspec import Struct
 
+from ads.commit.instance import Instance
 from ads.model.errors import Error, Failure, Refusal, too_late
 from ads.schedule.policies import RANKS, Demand
-from ads.storage.instance import Instance
 
 LEAD_CAPACITIES = 4
 """How far a service may get ahead of another that waits."""

@@ -2,12 +2,12 @@
 
 import time
 
-from ads.catalog.catalog import Catalog
 from ads.model.dataspaces import Reference, full_name
 from ads.model.errors import too_late
 from ads.model.limits import KIB, MIB, SMALL_BODY_BYTES, Limits
 from ads.model.requests import Visit
 from ads.model.rights import Caller
+from ads.resolve.catalog import Catalog
 from ads.schedule.gate import Gate
 from ads.schedule.policies import Demand
 

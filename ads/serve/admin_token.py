@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from ads.access.identity import new_token
+from ads.identify.tokens import new_token
 from ads.model.errors import StartError
 
 VARIABLE = "ADS_ADMIN_TOKEN"

@@ -8,15 +8,15 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ads.admin.deploy.folder import check_usable
 from ads.admin.startup import Startup
-from ads.catalog.catalog import Catalog
-from ads.deploy.folder import check_usable
+from ads.commit.instance import Instance
+from ads.commit.keyring import Keyring
 from ads.model.config import Config, InstanceConfig
 from ads.model.errors import Refusal, StartError
-from ads.protocol.config import load_config
+from ads.parse.config import load_config
+from ads.resolve.catalog import Catalog
 from ads.serve import master_keys
-from ads.storage.instance import Instance
-from ads.storage.keyring import Keyring
 
 
 class Finding(Struct):

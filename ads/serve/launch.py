@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ads.model.config import DEFAULT_CONFIG
 from ads.model.errors import StartError
-from ads.protocol.config import load_config
+from ads.parse.config import load_config
 from ads.serve import admin_token, master_keys
 from ads.serve.address import Address
 from ads.serve.supervisor import supervise

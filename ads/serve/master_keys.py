@@ -3,8 +3,8 @@
 import base64
 import os
 
+from ads.commit.keyring import KEY_BYTES, VARIABLE
 from ads.model.errors import StartError
-from ads.storage.keyring import KEY_BYTES, VARIABLE
 
 
 def from_environment() -> list[bytes]:

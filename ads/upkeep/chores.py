@@ -2,11 +2,11 @@
 
 import time
 
-from ads.catalog.catalog import Dataspace
-from ads.engine.lanes import Lanes
+from ads.commit import layout
 from ads.events.deliveries import Deliveries
+from ads.execute.lanes import Lanes
 from ads.model.limits import Limits
-from ads.storage import layout
+from ads.resolve.catalog import Dataspace
 from ads.upkeep import sweeper
 from ads.upkeep.retention import Retention
 

@@ -1,17 +1,17 @@
 """Picks the one process that does an instance's background work.
 
-The leader keeps changing a record's stamp. Whoever sees that stamp stand still for long enough takes over, so
-no two clocks are ever compared.
+The leader keeps changing a record's stamp. Whoever sees that stamp stand still for long enough takes over.
 """
 
 import asyncio
 import time
 from contextlib import suppress
 
+from ads.commit import layout
+from ads.commit.instance import Instance
+from ads.commit.writer import fresh_stamp
 from ads.model.errors import Refusal
-from ads.storage import layout
-from ads.storage.instance import Instance
-from ads.storage.writer import fresh_stamp
+from ads.resolve.stillness import Stillness
 from plugdb import Commit, Conflict, Record
 
 RENEW_SECONDS = 1
@@ -27,13 +27,11 @@ class Leadership:
 
     async def win(self) -> float:
         """Returns, once this process leads, the time at which its term ends."""
-        seen, seen_at = -1, 0.0
+        stillness = Stillness()
         while True:
             with suppress(Refusal, Conflict):
                 stamp = (await self._instance.stamps(layout.CATALOG, layout.LEADER_KEY))[layout.LEADER_KEY]
-                if stamp != seen:
-                    seen, seen_at = stamp, time.monotonic()
-                if stamp in (0, self._stamp) or time.monotonic() - seen_at >= TAKEOVER_SECONDS:
+                if stamp in (0, self._stamp) or stillness.seconds_at(stamp) >= TAKEOVER_SECONDS:
                     return await self._claim(stamp)
             await asyncio.sleep(RENEW_SECONDS / 2)
 

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
+from ads.commit import layout
+from ads.commit.changes import decode_date
+from ads.commit.instance import READ_BYTES, Instance
 from ads.model.limits import Limits
-from ads.storage import layout
-from ads.storage.changes import decode_date
-from ads.storage.instance import READ_BYTES, Instance
 
 STEPS = 64
 """The log is measured, and trimmed, in this many steps to the retention."""

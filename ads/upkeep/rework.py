@@ -7,16 +7,17 @@ import asyncio
 import logging
 from functools import partial
 
-from ads.catalog.catalog import Dataspace
-from ads.engine.job import Job, NoRoom
-from ads.engine.lanes import AllLanes, Lanes
-from ads.engine.ledger import Ledger
-from ads.engine.overlay import Overlay, has_value
-from ads.engine.tables import Table
+from ads.commit import layout
+from ads.commit.writer import stamp_of, until_committed
+from ads.execute.job import Job, NoRoom
+from ads.execute.lanes import AllLanes, Lanes
+from ads.execute.ledger import Ledger
+from ads.execute.overlay import Overlay, has_value
+from ads.execute.tables import Table
 from ads.model.dataspaces import Definition
 from ads.model.errors import Refusal
-from ads.storage import layout
-from ads.storage.writer import stamp_of, until_committed
+from ads.resolve.catalog import Dataspace
+from ads.tasks import cancel_all
 from plugdb import Record, pack
 
 log = logging.getLogger(__name__)
@@ -70,9 +71,7 @@ class Reworks:
         return self._running[key]
 
     async def stop(self) -> None:
-        for task in (tasks := list(self._running.values())):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(self._running.values())
 
 
 def _report(task: asyncio.Task[None]) -> None:

@@ -6,15 +6,16 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from ads.catalog.catalog import Dataspace
-from ads.catalog.mirror import Mirror
-from ads.engine.lanes import AllLanes
+from ads.commit import layout
 from ads.events.courier import Outbox
 from ads.events.deliveries import Deliveries
 from ads.events.feeds import CATALOG_AGE_SECONDS
+from ads.execute.lanes import AllLanes
 from ads.model.errors import Refusal
 from ads.model.limits import Limits
-from ads.storage import layout
+from ads.resolve.catalog import Dataspace
+from ads.resolve.mirror import Mirror
+from ads.tasks import best_effort, cancel_all
 from ads.upkeep import sweeper
 from ads.upkeep.chores import Chores
 from ads.upkeep.leadership import Leadership
@@ -53,13 +54,10 @@ class Steward:
         self._task = asyncio.create_task(self._run(self._follow_catalog, self._do_chores, *further_duties))
 
     async def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
-            with suppress(TimeoutError):
-                async with asyncio.timeout(STOP_SECONDS):
-                    await self._end_deliveries(set(self._deliveries), save=True)
-                    await self._leadership.resign()
+        await cancel_all([self._task])
+        async with best_effort(STOP_SECONDS):
+            await self._end_deliveries(set(self._deliveries), save=True)
+            await self._leadership.resign()
 
     async def _run(self, *duties: Duty) -> None:
         while True:

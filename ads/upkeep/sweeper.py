@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
-from ads.engine.job import Job, NoRoom
-from ads.engine.lane import BATCH_KEYS
-from ads.engine.lanes import Lanes
-from ads.engine.ledger import Ledger
-from ads.engine.overlay import Overlay
+from ads.commit import layout
+from ads.commit.instance import Instance
+from ads.commit.writer import stamp_of
+from ads.execute.job import Job, NoRoom
+from ads.execute.lane import BATCH_KEYS
+from ads.execute.lanes import Lanes
+from ads.execute.ledger import Ledger
+from ads.execute.overlay import Overlay
 from ads.model.dataspaces import Definition
-from ads.storage import layout
-from ads.storage.instance import Instance
-from ads.storage.writer import stamp_of
 from plugdb import Commit, Conflict, Record
 
 EXPIRE_ROWS = 1000

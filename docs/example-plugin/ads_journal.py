@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from plugdb import Commit, Conflict, LogPage, OutcomeUnknown, Page, Record, Settings, Unavailable, pack
-from plugdb.blocking import BlockingBackend, count_within
+from plugdb import Commit, Conflict, LogPage, OutcomeUnknown, Page, Record, Settings, Unavailable, count_within, pack
+from plugdb.blocking import BlockingBackend
 
 # The writes, the log entry, and the position through which the log is trimmed.
 Frame = tuple[dict[bytes, Record | None], bytes | None, int]

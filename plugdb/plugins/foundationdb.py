@@ -23,10 +23,11 @@ from plugdb import (
     Record,
     Settings,
     Unavailable,
+    count_within,
     pack,
     unpack,
 )
-from plugdb.blocking import BlockingBackend, count_within
+from plugdb.blocking import BlockingBackend
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ads.storage.changes import decode_entry
+from ads.commit.changes import decode_entry
 from plugdb import Conflict, OutcomeUnknown, Unavailable
 from tests.support.embedded import soon
 from tests.support.wire import entry, row, schema, tag

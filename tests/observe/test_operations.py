@@ -8,7 +8,8 @@ import sys
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from ads.observe.audit import BURST, Act, Audit
+from ads.observe.acts import Act
+from ads.observe.audit import BURST, Audit
 from ads.observe.logs import JsonLines
 from tests.support.processes import eventually, free_port, instance_tag
 from tests.support.wire import Client, entry, grant, grants, service_tag, tag

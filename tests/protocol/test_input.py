@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from ads.model.limits import Limits
-from ads.protocol.large_requests import LargeRequest
-from ads.protocol.requests import read_request
+from ads.parse.large_requests import LargeRequest
+from ads.parse.requests import read_request
 from tests.support.processes import Ads
 from tests.support.wire import Client, entry, row, tag
 
@@ -228,7 +228,7 @@ def test_a_request_is_read_the_same_in_pieces(seed, monkeypatch):
         .encode()
     )
     expected = read_request(body, Limits(), None, {})
-    monkeypatch.setattr("ads.protocol.documents.PIECE_BYTES", 41 + 50 * seed)
+    monkeypatch.setattr("ads.parse.documents.PIECE_BYTES", 41 + 50 * seed)
     reading = LargeRequest(body, Limits(), None, {})
     assert len(list(reading.steps())) > 10 and reading.request == expected
 

@@ -3,11 +3,11 @@
 import itertools
 import sys
 
-from ads.catalog import lease
-from ads.catalog.catalog import Catalog
 from ads.cli import app
-from ads.engine import batch
-from ads.storage.writer import Writer
+from ads.commit.writer import Writer
+from ads.execute import batch
+from ads.resolve import lease
+from ads.resolve.catalog import Catalog
 from plugdb import Conflict, OutcomeUnknown
 from plugdb.plugins.sqlite import SQLiteBackend
 

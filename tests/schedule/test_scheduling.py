@@ -10,7 +10,7 @@ import pytest
 from ads.model.dataspaces import Reference
 from ads.model.errors import Refusal
 from ads.model.limits import Limits, Policy
-from ads.protocol.heads import head_of, read_head
+from ads.parse.heads import head_of, read_head
 from ads.schedule.gate import Gate
 from ads.schedule.policies import RANKS, Demand
 from tests.support.wire import entry, tag

@@ -12,7 +12,7 @@ from ads.model.errors import Refusal
 from ads.model.json_values import checked_object
 from ads.model.limits import KEY_BYTES, VALUE_BYTES, Limits
 from ads.model.requests import Scalar, size_of
-from ads.protocol.markup import NOT_XML
+from ads.render.markup import NOT_XML
 
 PROBLEMS_KEPT = 20
 HEADERS_KEPT = 1000

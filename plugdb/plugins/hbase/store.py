@@ -16,8 +16,7 @@ from contextlib import suppress
 
 import msgspec
 
-from plugdb import Commit, Conflict, LogPage, OutcomeUnknown, Page, Record, Unavailable, pack
-from plugdb.blocking import count_within
+from plugdb import Commit, Conflict, LogPage, OutcomeUnknown, Page, Record, Unavailable, count_within, pack
 from plugdb.plugins.hbase.cells import HEAD, Head, decode_head, to_cells, to_record
 from plugdb.plugins.hbase.gateway import Cells, Gateway
 

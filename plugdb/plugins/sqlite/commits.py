@@ -4,8 +4,7 @@ from typing import Any
 
 import apsw
 
-from plugdb import MAX_KEY_BYTES, Commit, pack
-from plugdb.blocking import count_within
+from plugdb import MAX_KEY_BYTES, Commit, count_within, pack
 from plugdb.plugins.sqlite import logs, tables
 from plugdb.plugins.sqlite.journal import Entry, Journal
 from plugdb.plugins.sqlite.tables import HEAD_MARK, SMALL_BYTES, Rows, decode_heads

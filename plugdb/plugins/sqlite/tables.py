@@ -9,8 +9,7 @@ from typing import Any
 import apsw
 import msgspec
 
-from plugdb import Record, pack
-from plugdb.blocking import count_within
+from plugdb import Record, count_within, pack
 
 Rows = dict[bytes, bytes]
 """Packed records by key. In place of a large one stands its head: just the stamp and the expiry."""

@@ -1,1 +1,0 @@
-"""Identify and authorize."""

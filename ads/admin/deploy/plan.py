@@ -1,0 +1,60 @@
+"""A plan: what the admin is shown, and what a rollout needs to carry it out."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from ads.model.deployments import Blocker, Effect, Package, PlanView, Rollout, Step
+from ads.model.errors import Refusal
+from ads.model.views import DataspaceView, ServiceView
+from ads.resolve.catalog import Dataspace
+from ads.resolve.tables import Edit
+
+
+class Plan(msgspec.Struct):
+    follows: Rollout
+    """The empty journal as it was when planning began."""
+
+    package: Package | None = None
+    services: list[ServiceView] = []
+    dataspaces: list[DataspaceView] = []
+    effects: list[Effect] = []
+    blockers: list[Blocker] = []
+    steps: dict[str, Step] = {}
+
+    notes: list[Effect] = []
+    """True of this node alone, and so no part of the digest."""
+
+    relies_on: list[Dataspace] = []
+    """These must stay as they are until their steps are taken."""
+
+    reservations: list[Edit] = []
+    """Claims on the new dataspaces' names, with nothing behind them yet."""
+
+    records: list[Edit] = []
+    """Services and deployments, which are committed with the decision."""
+
+    @contextmanager
+    def noting_refusal(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            if (blocker := Blocker(subject, refusal.failure)) not in self.blockers:
+                self.blockers.append(blocker)
+
+    @property
+    def digest(self) -> str:
+        """The same for as long as the same is asked, and would have the same effects."""
+        asked = {name: (step.spec, step.removes) for name, step in self.steps.items()}
+        origins = sorted(each.definition.origin for each in self.relies_on)
+        services = [each.service.name for each in self.services]
+        content = self.package and self.package.digest, services, asked, origins, self.effects
+        return hashlib.sha256(msgspec.msgpack.encode(content, order="deterministic")).hexdigest()[:32]
+
+    def view(self, *, is_dry_run: bool) -> PlanView:
+        """A token that is not stored is not shown."""
+        services = [ServiceView(each.service, action=each.action) if is_dry_run else each for each in self.services]
+        effects = self.effects + self.notes
+        return PlanView(self.digest, is_dry_run, self.package, services, self.dataspaces, effects, self.blockers)

@@ -1,0 +1,115 @@
+"""The space that holds a package's chunks in the system instance. A crash may fall between any two steps.
+
+    upload: space noted as loose, chunks written, *note swapped for the package*
+    delete: *package swapped for a note*, space dropped, note deleted
+
+The marked step is the one that counts. The instance's leader drops a loose space whose note stands still.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+import msgspec
+
+from ads.admin.deploy.contents import CHUNKS, TOOLS_KEY, Chunk
+from ads.commit import layout
+from ads.commit.writer import until_committed
+from ads.model.deployments import Loose, Package, Tool
+from ads.model.errors import Error, Refusal
+from ads.resolve.mirror import Mirror
+from ads.resolve.tables import Edit
+from ads.tasks import best_effort
+from plugdb import Commit, Conflict, Record
+
+BEAT_SECONDS = 1
+CLEAN_UP_SECONDS = 10
+ABANDONED = Loose(is_abandoned=True)
+
+
+class Filling:
+    """A loose space, as its owner sees it."""
+
+    def __init__(self, system: Mirror) -> None:
+        self._system = system
+        self.space = layout.new_space(encrypted=False)
+        self.chunks = 0
+
+    async def put(self, chunk: Chunk) -> None:
+        key, content = chunk
+        try:
+            await self._system.instance.commit(self.space, Commit({}, {key: Record(1, 0, content)}))
+        except Refusal as refusal:
+            raise self._system.instance.unavailable() from refusal  # Whether or not it landed, it will be dropped.
+        self.chunks += 1
+
+    def becoming(self, package: Package) -> list[Edit]:
+        system = self._system
+        return [system.loose.edit(self.space, self._note(), None), system.packages.edit(package.label, None, package)]
+
+    def _note(self) -> Loose:
+        if (note := self._system.loose.get(self.space)) and not note.is_abandoned:
+            return note
+        raise Refusal(Error.Unavailable, "storing the package stalled, and another node called it off")
+
+    async def beat(self) -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            with suppress(Refusal, Conflict):
+                await self._system.refresh()
+                await self._system.loose.replace(self.space, self._note(), Loose())
+
+
+@asynccontextmanager
+async def filling(system: Mirror) -> AsyncIterator[Filling]:
+    """Unless it has become a package by the end, it is dropped."""
+    new = Filling(system)
+    await until_committed(partial(system.loose.replace, new.space, None, Loose()))
+    beating = asyncio.create_task(new.beat())
+    try:
+        yield new
+    finally:
+        beating.cancel()
+        async with best_effort(CLEAN_UP_SECONDS):
+            await drop_if_loose(system, new.space)
+
+
+async def drop_if_loose(system: Mirror, space: str) -> None:
+    async def attempt() -> None:
+        await system.refresh()
+        note = system.loose.get(space)
+        if note and not note.is_abandoned:
+            note = await system.loose.replace(space, note, ABANDONED)
+        # With no note, a stalled owner may still have written to it after it was dropped.
+        if all(package.space != space for package in system.packages.values()):
+            await system.instance.drop(space)
+        if note:
+            await system.loose.delete(space, note)
+
+    await until_committed(attempt)
+
+
+async def read(system: Mirror, package: Package, key: bytes) -> bytes:
+    (record,) = await system.instance.read(package.space, [key], values=True)
+    if not record:
+        raise _deleted(package)
+    return bytes(record.value)
+
+
+async def tools_of(system: Mirror, package: Package) -> list[Tool]:
+    return msgspec.msgpack.decode(await read(system, package, TOOLS_KEY), type=list[Tool])
+
+
+async def chunks_of(system: Mirror, package: Package) -> AsyncIterator[Chunk]:
+    count = 0
+    async for rows in system.instance.pages(package.space, CHUNKS, values=True):
+        count += len(rows)
+        for key, record in rows:
+            yield key, record.value
+    if count != package.chunks:
+        raise _deleted(package)
+
+
+def _deleted(package: Package) -> Refusal:
+    return Refusal(Error.Unavailable, f"package {package.label} was deleted meanwhile; try again")

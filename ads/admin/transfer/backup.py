@@ -1,0 +1,108 @@
+"""Streams a backup of one dataspace or of the installation, as it was at one moment."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator
+
+import msgspec
+
+from ads.admin.deploy import rollouts
+from ads.admin.transfer import packages
+from ads.admin.transfer.sections import Section
+from ads.admin.transfer.snapshot import Portion, Snapshot
+from ads.authorize import policy
+from ads.commit import layout
+from ads.commit.writer import until_committed
+from ads.model import backup_frames as frames
+from ads.model.dataspaces import Reference
+from ads.model.errors import Refusal
+from ads.model.rights import ADMIN
+from ads.resolve.catalog import Catalog, Dataspace
+from ads.resolve.mirror import Mirror
+from plugdb import Conflict, pack
+
+FOLLOW_SECONDS = 0.5
+
+
+class Header(msgspec.Struct):
+    began_ms: int
+
+
+class Backup:
+    def __init__(self, catalog: Catalog, reference: Reference | None) -> None:
+        self._catalog = catalog
+        self._reference = reference
+        self._file = frames.FrameWriter()
+        self._scanned: dict[Mirror, dict[str, tuple[Snapshot, Section]]] = defaultdict(dict)
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        """Before the first piece, a Refusal says why there will be none. A later one ends the file as a frame."""
+        dataspaces = await until_committed(self._chosen)
+        sections = [Section(n, each.definition, self._catalog.keyring) for n, each in enumerate(dataspaces)]
+        system = self._catalog.system
+        services, stored, deployments = (
+            ([], [], [])
+            if self._reference
+            else (list(system.services.values()), list(system.packages.values()), list(system.deployments.values()))
+        )
+        yield self._file.frame(frames.HEADER, pack(Header(layout.now_ms())))
+        for service in services:
+            yield self._file.frame(frames.SERVICE, pack(service))
+        for dataspace in dataspaces:
+            yield self._file.frame(frames.DEFINITION, pack((dataspace.home.instance.id, dataspace.definition)))
+        try:
+            async for kind, payload in packages.frames_of(system, stored, deployments):
+                yield self._file.frame(kind, payload)
+            async for piece in self._data(list(zip(dataspaces, sections, strict=True))):
+                yield piece
+        except Refusal as refusal:
+            yield self._file.frame(frames.FAILURE, refusal.message.encode())
+        else:
+            yield self._file.end()
+
+    async def _chosen(self) -> list[Dataspace]:
+        await self._catalog.system.refresh()
+        if self._reference:
+            return [(await policy.resolve(self._catalog, ADMIN, self._reference))[0]]
+        system, before = self._catalog.system, await rollouts.await_turn(self._catalog)
+        names = sorted({*system.claims, *self._catalog.awaited})
+        dataspaces = [found for name in names if (found := await self._catalog.find(name))]
+        await system.refresh()
+        if system.rollout.revision != before.revision:
+            raise Conflict  # Or the backup could hold half of a deployment.
+        return dataspaces
+
+    async def _data(self, parts: list[tuple[Dataspace, Section]]) -> AsyncIterator[bytes]:
+        follow_at = 0.0
+        for dataspace, section in parts:
+            snapshot = Snapshot(dataspace)
+            async for portion in snapshot.scan():
+                yield self._frame(section, portion)
+                if time.monotonic() > follow_at:
+                    async for piece in self._follow():
+                        yield piece
+                    follow_at = time.monotonic() + FOLLOW_SECONDS
+            self._scanned[dataspace.home][dataspace.definition.id] = snapshot, section
+        # An entry's time is taken before its commit. So if one that is older than this moment is kept, all that
+        # was acknowledged before it began is older too, in whichever log it stands.
+        await asyncio.sleep(0.002)
+        async for piece in self._follow(before_ms=layout.now_ms()):
+            yield piece
+        for dataspace, section in parts:
+            snapshot, _ = self._scanned[dataspace.home][dataspace.definition.id]
+            await snapshot.check_guard(dataspace.definition.generation)
+            yield self._file.frame(frames.FLOOR, section.wrap(frames.FLOOR, pack(snapshot.floor)))
+
+    async def _follow(self, before_ms: int | None = None) -> AsyncIterator[bytes]:
+        """What has changed in the dataspaces that are already scanned, before their logs are trimmed."""
+        for home, scanned in self._scanned.items():
+            for space, head in (await home.instance.log_heads(list(scanned))).items():
+                snapshot, section = scanned[space]
+                if head > snapshot.position:
+                    async for portion in snapshot.changes(before_ms):
+                        yield self._frame(section, portion)
+
+    def _frame(self, section: Section, portion: Portion) -> bytes:
+        kind = frames.ITEMS if portion.is_new else frames.CHANGES
+        return self._file.frame(kind, section.wrap(kind, pack(portion.rows)))

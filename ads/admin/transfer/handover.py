@@ -1,0 +1,178 @@
+"""How staged copies take the place of dataspaces. A crash may fall between any two steps.
+
+    record made, copies staged and filled, record *decided*,
+    for each copy: its predecessor noted as retired, claim taken, copy activated, predecessor removed
+    record deleted
+
+The marked step is the one that counts. Before it, deleting the record calls everything off. After it, whoever
+finds a staged copy can finish.
+"""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from ads.admin import edits, existence
+from ads.commit import layout
+from ads.commit.writer import until_committed
+from ads.model.dataspaces import Definition, Staging
+from ads.model.errors import Error, Refusal
+from ads.resolve.catalog import Catalog, Dataspace
+from ads.resolve.mirror import Mirror
+from ads.resolve.records import Configured, Handover, Retired
+from ads.tasks import best_effort
+from plugdb import Conflict
+
+BEAT_SECONDS = 0.5
+CALL_OFF_SECONDS = 1
+
+
+class Staged:
+    """The copies of one handover, as its owner sees them."""
+
+    def __init__(self, catalog: Catalog, key: str, record: Handover) -> None:
+        self._catalog = catalog
+        self._record = record
+        self._turn = asyncio.Lock()
+        self.id = key
+        self.items_copied = 0
+
+    async def add(self, home: Mirror, original: Definition, replaces: str | None) -> Dataspace:
+        """An empty copy, with an id and a key of its own."""
+        if home.instance.id not in self._record.instance_ids:
+            await self._rewrite(instance_ids=self._record.instance_ids | {home.instance.id})
+        is_encrypted = bool(original.wrapped_key)
+        blank = replace(
+            original,
+            id=layout.new_space(encrypted=is_encrypted, after=replaces or original.id),
+            wrapped_key=self._catalog.keyring.new_wrapped_key() if is_encrypted else b"",
+            staging=Staging(self.id, replaces),
+        )
+        staged = await until_committed(partial(existence.lay_down, home, copy_of(original, blank)))
+        await home.refresh()
+        return Dataspace(staged, home)
+
+    async def decide(self) -> None:
+        await self._rewrite(is_decided=True)
+
+    async def beat(self) -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            with suppress(Refusal):
+                await self._rewrite()
+
+    async def current_record(self) -> Handover:
+        await self._catalog.system.refresh()
+        if record := self._catalog.system.handovers.get(self.id):
+            return record
+        raise Refusal(Error.Unavailable, "the copying stalled, and another node called it off")
+
+    async def _rewrite(self, **changed: Any) -> None:
+        system = self._catalog.system
+
+        async def attempt() -> Handover:
+            old = await self.current_record()
+            return await system.handovers.replace(self.id, old, replace(old, items_copied=self.items_copied, **changed))
+
+        async with self._turn:
+            self._record = await until_committed(attempt)
+
+
+def copy_of(original: Definition, staged: Definition) -> Definition:
+    """All that users have set, in the staged copy's place. Loading builds the whole ledger."""
+    return replace(
+        original if original.is_clearing else original.tidied(),
+        id=staged.id,
+        wrapped_key=staged.wrapped_key,
+        staging=staged.staging,
+        state="staged",
+        move=None,
+        listeners=edits.from_the_start(original.listeners),
+        set_by_admin=original.set_by_admin | {edits.PLACE},
+    )
+
+
+@asynccontextmanager
+async def staging(catalog: Catalog, moves: str | None = None) -> AsyncIterator[Staged]:
+    """Leaving it without `decide` calls it off. What an outage keeps from being finished is left to the janitors."""
+    key = secrets.token_hex(8)
+    record = await until_committed(partial(catalog.system.handovers.replace, key, None, Handover(moves=moves)))
+    staged = Staged(catalog, key, record)
+    beating = asyncio.create_task(staged.beat())
+    try:
+        yield staged
+    except BaseException:
+        beating.cancel()
+        async with best_effort(CALL_OFF_SECONDS):
+            await call_off(catalog, key)
+        raise
+    beating.cancel()
+    await finish(catalog, key)
+
+
+async def call_off(catalog: Catalog, key: str) -> bool:
+    """False if it is too late. Either way, the system instance's mirror is current afterwards."""
+
+    async def attempt() -> bool:
+        await catalog.system.refresh()
+        if (record := catalog.system.handovers.get(key)) and not record.is_decided:
+            await catalog.system.handovers.delete(key, record)
+        return not (record and record.is_decided)
+
+    return await until_committed(attempt)
+
+
+async def finish(catalog: Catalog, key: str) -> None:
+    await catalog.system.refresh()
+    if not (record := catalog.system.handovers.get(key)) or not record.is_decided:
+        return
+    for home in map(catalog.home_named, record.instance_ids):
+        await home.refresh()
+        for definition in list(home.definitions.values()):
+            if definition.state == "staged" and definition.staging and definition.staging.handover == key:
+                await until_committed(partial(_take_over, catalog, home, definition.id))
+    await catalog.system.refresh()
+    if record := catalog.system.handovers.get(key):
+        with suppress(Conflict):
+            await catalog.system.handovers.delete(key, record)
+
+
+async def _take_over(catalog: Catalog, home: Mirror, copy_id: str) -> None:
+    system = catalog.system
+    await system.refresh()
+    await home.refresh()
+    if not (copy := home.definitions.get(copy_id)) or not copy.staging or copy.state != "staged":
+        return
+    claim, name = system.claims.get(copy.full_name), copy.full_name
+    if not catalog.is_claimed(home, copy):
+        if claim and claim.dataspace_id == copy.staging.replaces:
+            if claim.dataspace_id not in system.retired:
+                await system.retired.replace(claim.dataspace_id, None, Retired(instance_id=claim.instance_id))
+        elif await existence.claimed(catalog, claim):
+            await existence.mark_removed(home, copy)  # Another dataspace took the name at the last moment.
+            return
+        if marker := system.configured.get(name):
+            await system.configured.replace(name, marker, Configured(dataspace_id=copy.id))
+        await existence.claim_name(catalog, home, copy, claim)
+    await existence.activate(home, copy)
+    if claim and (old_home := catalog.mirrors.get(claim.instance_id)) and claim.dataspace_id != copy.id:
+        async with best_effort(CALL_OFF_SECONDS):
+            await retire(catalog, old_home, claim.dataspace_id)
+
+
+async def retire(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
+    """Marks a replaced dataspace as removed, once it has lost its claim."""
+    with suppress(Conflict):
+        await catalog.system.refresh()
+        await home.refresh()
+        if (old := home.definitions.get(dataspace_id)) and old.state != "removed":
+            if catalog.is_claimed(home, old):
+                return
+            await existence.mark_removed(home, old)
+        if note := catalog.system.retired.get(dataspace_id):
+            await catalog.system.retired.delete(dataspace_id, note)

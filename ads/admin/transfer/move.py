@@ -1,0 +1,119 @@
+"""One attempt to move a dataspace: copy it while it is in use, fence it, copy the rest, and hand over."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from ads.admin.transfer import handover
+from ads.admin.transfer.backlog import Backlog
+from ads.admin.transfer.loader import Loader
+from ads.admin.transfer.snapshot import Portion, Snapshot
+from ads.commit import layout
+from ads.commit.writer import Writer, until_committed
+from ads.execute.lane import Lane
+from ads.model.dataspaces import Definition, Move
+from ads.resolve.catalog import Catalog, Dataspace
+from plugdb import Record
+
+CAUGHT_UP_SECONDS = 0.2
+"""Once catching up takes no longer, neither will the pause."""
+SLOWEST_BRAKE_SECONDS = 0.5
+
+
+class Superseded(Exception):
+    """The move was called off or sent elsewhere, or the schema has changed."""
+
+
+class Attempt:
+    def __init__(self, catalog: Catalog, source: Dataspace, move: Move, writes: Lane) -> None:
+        self._catalog = catalog
+        self._home, self._began_as = source.home, source.definition
+        self._move = move
+        self._writes = writes
+        self._snapshot = Snapshot(source)
+
+    async def run(self, end_deliveries: Callable[[str], Awaitable[None]]) -> None:
+        target, old = self._catalog.home_named(self._move.instance_id), self._began_as
+        try:
+            async with handover.staging(self._catalog, moves=old.id) as staged:
+                self._staged, copy = staged, await staged.add(target, old, replaces=old.id)
+                self._loader, backlog = Loader(copy), Backlog(self._current(), copy)
+                await self._load(self._snapshot.scan())
+                await self._catch_up(backlog)
+                self._writes.brake_seconds = 0
+                final = await until_committed(self._freeze_definition)
+                await end_deliveries(old.id)
+                await self._cut_over(final, copy, backlog)
+        finally:
+            self._writes.brake_seconds = 0
+
+    def _current(self) -> Dataspace:
+        now = self._home.definitions.get(self._began_as.id)
+        if not now or not now.move or now.state != "active" or now.generation != self._began_as.generation:
+            raise Superseded
+        if now.move.instance_id != self._move.instance_id or now.move.handover not in (None, self._staged.id):
+            raise Superseded
+        return Dataspace(now, self._home)
+
+    async def _load(self, portions: AsyncIterator[Portion]) -> None:
+        scanned_at = time.monotonic()
+        async for portion in portions:
+            self._current()
+            await self._loader.load(portion)
+            if portion.is_new:
+                self._staged.items_copied += len(portion.rows)
+                scanned_at = time.monotonic()
+            elif time.monotonic() - scanned_at > 10 * CAUGHT_UP_SECONDS:
+                self._brake()
+                scanned_at = time.monotonic()
+
+    def _brake(self) -> None:
+        """The writers are outrunning the target."""
+        self._writes.brake_seconds = min(2 * self._writes.brake_seconds + 0.005, SLOWEST_BRAKE_SECONDS)
+
+    async def _catch_up(self, backlog: Backlog) -> None:
+        before = float("inf")
+        while True:
+            started = time.monotonic()
+            await backlog.carry(self._current())
+            await self._load(self._snapshot.changes())
+            if (took := time.monotonic() - started) < CAUGHT_UP_SECONDS + self._writes.brake_seconds:
+                return
+            if took > before / 2:
+                self._brake()
+            before = took
+
+    async def _cut_over(self, final: Definition, copy: Dataspace, backlog: Backlog) -> None:
+        source = Dataspace(final, self._home)
+        await until_committed(partial(self._fence, Writer(self._home.instance, final.id)))
+        await self._load(self._snapshot.changes())
+        await backlog.carry(source)
+        await self._snapshot.check_guard(final.generation + 1)
+        if self._snapshot.floor:
+            await self._loader.put(layout.FLOOR, Record(self._snapshot.floor))
+        if final.listeners:
+            await self._loader.put(layout.DELIVERIES, await backlog.progress_record(source))
+        await until_committed(partial(self._define, copy, final))
+        await self._staged.decide()
+
+    async def _freeze_definition(self) -> Definition:
+        await self._home.refresh()
+        old = self._current().definition
+        frozen = replace(old, move=Move(self._move.instance_id, handover=self._staged.id))
+        return await self._home.definitions.replace(old.id, old, frozen)
+
+    async def _fence(self, writer: Writer) -> None:
+        """No definition has the next generation, so from here on every request waits."""
+        guard = await writer.instance.stamps(writer.space, layout.GUARD)
+        if not 0 < guard[layout.GUARD] <= self._began_as.generation:
+            raise Superseded
+        await writer.commit(guard, {layout.GUARD: Record(self._began_as.generation + 1)})
+
+    async def _define(self, copy: Dataspace, final: Definition) -> None:
+        await copy.home.refresh()
+        if not (staged := copy.home.definitions.get(copy.definition.id)) or staged.state != "staged":
+            raise Superseded
+        whole = replace(handover.copy_of(final, staged), moved_from=final.origin)
+        await copy.home.definitions.replace(staged.id, staged, whole)

@@ -1,0 +1,170 @@
+"""Loads a backup into staged copies, which take effect only once the whole file has proved sound."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from ads.admin import existence
+from ads.admin.deploy import rollouts
+from ads.admin.listings import view_of
+from ads.admin.transfer import handover, packages
+from ads.admin.transfer.backup import Header
+from ads.admin.transfer.checks import check_definition, check_number
+from ads.admin.transfer.restored_copy import Copy
+from ads.admin.transfer.sections import Section, number_in
+from ads.commit import layout
+from ads.commit.writer import until_committed
+from ads.model import backup_frames as frames
+from ads.model.commands import RestoreOptions
+from ads.model.dataspaces import Definition, full_name
+from ads.model.deployments import Answer
+from ads.model.errors import Damaged, Error, Refusal
+from ads.model.rights import ADMIN
+from ads.model.services import Service
+from ads.model.views import ServiceView
+from ads.resolve.catalog import Catalog
+from ads.resolve.records import ROLLOUT_KEY, Claim
+from ads.resolve.tables import in_commits
+
+WRITES_SINCE = 10**9
+"""More than any item can have had since a restore that a clock ahead of this one timed."""
+
+
+class Restore:
+    def __init__(self, catalog: Catalog, options: RestoreOptions) -> None:
+        self._catalog = catalog
+        self._options = options
+        self._clean_up = AsyncExitStack()
+        self._arrivals = packages.Arrivals(catalog.system, self._clean_up)
+        self._is_decided = False
+        self._header: Header | None = None
+        self._services: list[Service] = []
+        self._found: list[tuple[str, Definition]] = []
+        self._copies: dict[int, Copy] | None = None
+
+    async def run(self, body: AsyncIterator[bytes]) -> list[Answer]:
+        """Gives the dataspaces, and the services, packages and deployments that were added."""
+        try:
+            return await self._run(body)
+        except Refusal as refusal:
+            if not self._is_decided:
+                raise
+            message = f"the restore is decided, and ADS will finish it, but for now: {refusal.message}"
+            raise Refusal(Error.OutcomeUnknown, message) from refusal
+
+    async def _run(self, body: AsyncIterator[bytes]) -> list[Answer]:
+        file = frames.FrameReader()
+        async with self._clean_up, handover.staging(self._catalog) as staged:
+            await until_committed(partial(rollouts.await_turn, self._catalog))  # No further one begins from here on.
+            async for chunk in body:
+                for kind, payload in file.feed(chunk):
+                    try:
+                        await self._take_in(staged, kind, payload)
+                    except (msgspec.DecodeError, Damaged):
+                        raise frames.damaged("a frame does not hold what its kind says") from None
+            file.close()
+            self._arrivals.check_whole()
+            copies = [copy.staged.definition for copy in (self._copies or {}).values() if copy.is_whole]
+            if len(copies) < len(self._copies or ()):
+                raise frames.damaged("the end of a dataspace is missing")
+            await self._catalog.system.refresh()
+            for copy in copies:
+                claim = await self._claim_on(copy.full_name)
+                if copy.staging and claim and claim.dataspace_id != copy.staging.replaces:
+                    raise Refusal(Error.Unavailable, f"dataspace {copy.name} was made or moved meanwhile; try again")
+            added = await until_committed(partial(self._decide, staged))
+        await self._catalog.lease.wait_out()
+        views = [
+            view_of(copy.staged, ADMIN, "updated" if definition.staging and definition.staging.replaces else "created")
+            for definition, copy in zip(copies, (self._copies or {}).values(), strict=True)
+        ]
+        return [*views, *added]
+
+    async def _take_in(self, staged: handover.Staged, kind: bytes, payload: bytes) -> None:
+        if kind == frames.HEADER:
+            self._header = msgspec.msgpack.decode(payload, type=Header)
+            check_number(self._header.began_ms * 1000)
+        elif kind == frames.SERVICE:
+            self._services.append(msgspec.msgpack.decode(payload, type=Service))
+        elif kind == frames.DEFINITION and self._copies is None:
+            self._found.append(msgspec.msgpack.decode(payload, type=tuple[str, Definition]))
+            check_definition(self._found[-1][1])
+        elif self._header and kind in (frames.ITEMS, frames.CHANGES, frames.FLOOR, frames.END, *packages.KINDS):
+            if self._copies is None:
+                self._copies = await self._stage(staged, self._header)
+            if kind in packages.KINDS:
+                if not self._options.only:
+                    await self._arrivals.take_in(kind, payload)
+            elif kind != frames.END and (copy := self._copies.get(number_in(payload))):
+                await copy.load(kind, payload)
+        else:
+            raise frames.damaged("its frames are not in the order in which ADS writes them")
+
+    async def _stage(self, staged: handover.Staged, header: Header) -> dict[int, Copy]:
+        catalog, options = self._catalog, self._options
+        await catalog.system.refresh()
+        plans = []
+        for number, (instance_id, original) in self._chosen().items():
+            wanted = replace(original, moved_from=None)
+            if options.new_name not in (None, original.name):
+                wanted = replace(wanted, name=options.new_name, listeners={})
+            claim = await self._claim_on(wanted.full_name)
+            if claim and not options.replace:
+                message = f"dataspace {wanted.full_name} exists; say replace, or restore it under another name"
+                raise Refusal(Error.AlreadyExists, message)
+            places = (claim and claim.instance_id, instance_id)
+            home = catalog.home_named(options.instance_id or next((it for it in places if it in catalog.mirrors), None))
+            plans.append((number, home, wanted, claim, Section(number, original, catalog.keyring)))
+        # Versions begin at the time in microseconds, beyond any that the dataspace can have reached.
+        now = max(time.time_ns() // 1000, header.began_ms * 1000)
+        return {
+            number: Copy(
+                await staged.add(home, wanted, claim.dataspace_id if claim else None),
+                section,
+                max(now, await self._floor_of(claim) + WRITES_SINCE),
+            )
+            for number, home, wanted, claim, section in plans
+        }
+
+    def _chosen(self) -> dict[int, tuple[str, Definition]]:
+        chosen, only = dict(enumerate(self._found)), self._options.only
+        if only:
+            name = full_name(only.name, only.owner)
+            if not (chosen := {number: each for number, each in chosen.items() if each[1].full_name == name}):
+                raise Refusal(Error.DoesNotExist, f"the backup holds no dataspace {name}")
+        if self._options.new_name and len(chosen) != 1:
+            raise Refusal(Error.InvalidRequest, f"a new name needs one dataspace, but the backup holds {len(chosen)}")
+        return chosen
+
+    async def _claim_on(self, name: str) -> Claim | None:
+        """Unless the name is free. What stands on an instance that is lost can be replaced too."""
+        claim = self._catalog.system.claims.get(name)
+        with suppress(Refusal):
+            return claim if await existence.claimed(self._catalog, claim) else None
+        return claim
+
+    async def _floor_of(self, claim: Claim | None) -> int:
+        with suppress(Refusal):
+            if claim:
+                instance = self._catalog.home_of(claim).instance
+                return (await instance.stamps(claim.dataspace_id, layout.FLOOR))[layout.FLOOR]
+        return 0
+
+    async def _decide(self, staged: handover.Staged) -> list[Answer]:
+        """Services, packages and deployments come in with the decision, as far as one commit has room for them."""
+        system, record = self._catalog.system, await staged.current_record()
+        # A service that exists stays as it is, so that a token revoked since does not come back.
+        services = [] if self._options.only else [it for it in self._services if it.name not in system.services]
+        groups, added = self._arrivals.additions(replacing=self._options.replace)
+        decision = [
+            system.handovers.edit(staged.id, record, replace(record, is_decided=True)),
+            system.rollouts.edit(ROLLOUT_KEY, system.rollout, system.rollout),  # Outdates what was worked out before.
+        ]
+        for edits in in_commits([*([system.services.edit(it.name, None, it)] for it in services), *groups, decision]):
+            await system.commit(*edits)
+        self._is_decided = True
+        return [*map(ServiceView, services), *added]

@@ -1,0 +1,1 @@
+"""Authorize: who may do what."""

@@ -1,0 +1,48 @@
+"""What the commands about items share: finding their space, and printing them."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ads.cli import output
+from ads.cli.commands import Call, fail
+
+if TYPE_CHECKING:
+    from ads.client import AdsError, Item, Sync
+    from ads.client.spaces import Space
+
+
+def open_space(call: Call, name: str, table: str | None, owner: str | None, private: bool | None) -> "Space[Sync, Any]":
+    if table:
+        return call.client.table(name, table, owner=owner, private=private)
+    if (data_type := call.client.data_type(name, owner=owner, private=private)) == "column":
+        fail(f"{name} is a column dataspace; name a table with --table")
+    if data_type == "document":
+        return call.client.documents(name, owner=owner, private=private, as_text=True)
+    return call.client.entries(name, owner=owner, private=private)
+
+
+def print_items(call: Call, items: "Iterable[Item[Any]]") -> None:
+    def for_script(item: "Item[Any]") -> "Item[Any]":
+        item.value = output.tagged(item.value)
+        return item
+
+    header = "KEY", "VERSION", "EXPIRES", "VALUE"
+    output.print_list(
+        call.json,
+        map(for_script, items) if call.json else items,
+        header,
+        lambda item: (item.key, item.version, item.expires, item.value),
+    )
+
+
+def successes(results: "list[Item[Any] | AdsError]") -> "list[Item[Any]]":
+    """Reports the failures."""
+    for error in dict.fromkeys(each for each in results if isinstance(each, Exception)):
+        output.complain(f"{type(error).__name__}: {error}")
+    return [each for each in results if not isinstance(each, Exception)]
+
+
+def counted(items: "Iterable[Item[Any]]", total: int | None) -> "Iterator[Item[Any]]":
+    with output.progress("Reading", total, shown=not sys.stdout.isatty()) as report:
+        yield from output.reported(items, report)

@@ -1,0 +1,115 @@
+"""The one place that commits, retries after a conflict, and settles a commit whose reply was lost."""
+
+import asyncio
+import random
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from ads.commit import layout
+from ads.commit.instance import Instance
+from ads.model.errors import Error, Refusal
+from plugdb import Commit, Conflict, Record
+
+T = TypeVar("T")
+
+CONTENTION_SECONDS = 30
+SETTLE_PAUSE_SECONDS = 0.05
+MARK_LIFE_MS = 24 * 3_600_000
+
+
+def fresh_stamp() -> int:
+    return random.getrandbits(62) + 1
+
+
+def stamp_of(record: Record | None) -> int:
+    return record.stamp if record else 0
+
+
+class Writer:
+    """Commits to one space, one commit at a time.
+
+    Each commit checks this writer's mark and gives it a fresh stamp. When a reply is lost, moving the mark
+    fences the commit out for good, and a mark that has already moved shows whether it landed.
+    """
+
+    def __init__(self, instance: Instance, space: str) -> None:
+        self.instance = instance
+        self.space = space
+        self._key = layout.WRITERS + secrets.token_hex(8).encode()
+        self._stamp: int | None = 0
+        self._turn = asyncio.Lock()
+
+    async def commit(
+        self, checks: dict[bytes, int], writes: dict[bytes, Record | None], log: bytes | None = None
+    ) -> None:
+        """Raises Conflict if it did not land and should be worked out afresh. Takes over both dicts."""
+        if not writes and log is None:
+            return await self.instance.commit(self.space, Commit(checks, writes))
+        async with self._turn:
+            before = await self._read_mark() if self._stamp is None else self._stamp
+            mark = self._new_mark()
+            checks[self._key], writes[self._key] = before, mark
+            self._stamp = None
+            try:
+                await self.instance.commit(self.space, Commit(checks, writes, log))
+            except Conflict:
+                # A driver that sent the commit twice would make it conflict with itself.
+                self._stamp = await self._read_mark()
+                if self._stamp != mark.stamp:
+                    raise
+            except Refusal as refusal:
+                if refusal.error is not Error.OutcomeUnknown:
+                    raise
+                await self._settle(before, mark.stamp, refusal)
+            self._stamp = mark.stamp
+            return None
+
+    async def _settle(self, before: int, after: int, unknown: Refusal) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.instance.timeout):
+                while True:
+                    try:
+                        with suppress(Conflict):
+                            fence = Commit({self._key: before}, {self._key: self._new_mark()})
+                            await self.instance.commit(self.space, fence)
+                        stamp = await self._read_mark()
+                    except Refusal:
+                        await asyncio.sleep(SETTLE_PAUSE_SECONDS)
+                        continue
+                    if stamp == after:
+                        return
+                    if stamp != before:
+                        raise Conflict
+        raise unknown
+
+    async def _read_mark(self) -> int:
+        return (await self.instance.stamps(self.space, self._key))[self._key]
+
+    @staticmethod
+    def _new_mark() -> Record:
+        return Record(fresh_stamp(), layout.now_ms() + MARK_LIFE_MS)
+
+
+def too_contended() -> Refusal:
+    return Refusal(Error.Unavailable, "other nodes keep changing the same records; it is safe to retry")
+
+
+async def back_off(conflicts: int) -> None:
+    """The first retry is immediate: the winner has just finished, so now is the best moment."""
+    await asyncio.sleep(random.uniform(0, 0.002 * min(conflicts - 1, 10)))
+
+
+async def until_committed(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a read-then-commit for as long as it conflicts."""
+    give_up = time.monotonic() + CONTENTION_SECONDS
+    conflicts = 0
+    while time.monotonic() < give_up:
+        try:
+            return await attempt()
+        except Conflict:
+            conflicts += 1
+            await back_off(conflicts)
+    raise too_contended()

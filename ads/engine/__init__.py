@@ -1,1 +1,0 @@
-"""Execute data requests."""

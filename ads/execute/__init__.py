@@ -1,0 +1,1 @@
+"""Execute: runs data requests, many to a commit."""

@@ -1,0 +1,116 @@
+"""Jobs that share one read and one commit."""
+
+from typing import Any
+
+from ads.commit import layout
+from ads.commit.changes import Changes, encode_entry
+from ads.commit.instance import READ_BYTES
+from ads.commit.writer import Writer
+from ads.execute.job import Job, NoRoom, Outdated
+from ads.execute.overlay import Overlay, has_value
+from ads.model.limits import MIB
+from plugdb import Record
+
+Records = dict[bytes, Record | None]
+
+BATCH_BYTES = MIB
+"""Checked before each item, so with the largest one on top a commit still fits the contract."""
+
+
+class Batch:
+    """One attempt: `read`, `run`, `commit`, `answer`."""
+
+    def __init__(self, writer: Writer, jobs: list[Job[Any]]) -> None:
+        self._writer = writer
+        self._jobs = jobs
+        self.records: Records = {}
+        self._writes: Records = {}
+        self._changes: list[Changes] = []
+        self._results: list[tuple[Job[Any], Any]] = []
+        self._must_validate = False
+        self._writers: list[tuple[Job[Any], Records]] = []
+
+    async def read(self) -> None:
+        """Reads values as far as one budget goes, or as far as the first job needs if that cannot be split."""
+        jobs, records = self._jobs, self.records
+        value_keys: list[bytes] = []
+        stamp_keys: list[bytes] = []
+        new_keys: list[bytes] = []
+        ledger_keys: set[bytes] = set()
+        for job in jobs:
+            value_keys += job.value_keys
+            stamp_keys += job.stamp_keys
+            new_keys += job.new_keys
+            if job.ledger:
+                ledger_keys.update(job.ledger.keys_for(job.written_keys))
+        if new_keys:
+            stamp_keys.append(layout.FLOOR)
+        if ledger_keys:
+            stamp_keys.append(layout.USAGE)
+        if stamp_keys or not value_keys:
+            await self._read([layout.GUARD, *dict.fromkeys(stamp_keys)], values=False)
+        if value_keys:
+            await self._read([layout.GUARD, *dict.fromkeys(value_keys)], values=True)
+            for _ in range(jobs[0].whole_bytes // READ_BYTES):
+                if not (unread := [key for key in jobs[0].value_keys if not has_value(records, key)]):
+                    break
+                await self._read([layout.GUARD, *unread], values=True)
+        while ledger_keys and (unread := sorted(ledger_keys - records.keys())):
+            await self._read(unread, values=True)
+        if absent := {layout.TOMBSTONES + key for key in new_keys if records.get(key, True) is None}:
+            await self._read(sorted(absent), values=False)
+
+    async def _read(self, keys: list[bytes], *, values: bool) -> None:
+        found = await self._writer.instance.read(self._writer.space, keys, values=values)
+        self.records.update(zip(keys, found, strict=False))
+
+    def run(self) -> list[Job[Any]]:
+        """Returns the jobs for which there was no room."""
+        records = dict(self.records)
+        later = []
+        now = self._now = layout.now_ms()
+        room = BATCH_BYTES
+        for job in self._jobs:
+            overlay, guard = Overlay(records, now, job.ledger), records[layout.GUARD]
+            try:
+                if not guard or guard.stamp > job.generation:
+                    raise Outdated
+                self._results.append((job, job.run(overlay, room, job is self._jobs[0])))
+            except NoRoom:
+                later.append(job)
+                continue
+            except Exception as error:
+                self._results.append((job, error))
+                continue
+            if job.whole_bytes:
+                self._must_validate = True
+            if overlay.writes:
+                if guard.stamp < job.generation:
+                    overlay.writes[layout.GUARD] = Record(job.generation)
+                records.update(overlay.writes)
+                self._writes.update(overlay.writes)
+                self._writers.append((job, overlay.writes))
+            room -= overlay.weight
+            if overlay.changes:
+                self._changes.append(Changes(job.service, overlay.changes))
+        return later
+
+    async def commit(self) -> None:
+        """Raises Conflict if anything that was read has changed."""
+        if self._writes or self._changes or self._must_validate:
+            checks = {key: 0 if record is None else record.stamp for key, record in self.records.items()}
+            await self._writer.commit(checks, self._writes, encode_entry(self._now, self._changes))
+
+    def answer(self) -> None:
+        for job, result in self._results:
+            if isinstance(result, Exception):
+                job.fail(result)
+            elif not job.done.done():
+                job.done.set_result(result)
+
+    def adding_data(self) -> list[Job[Any]]:
+        return [job for job, writes in self._writers if layout.adds_data(writes)]
+
+    def touching_changes_since(self, before: "Batch") -> list[Job[Any]]:
+        changed = {key for key, record in self.records.items() if before.records.get(key, record) != record}
+        return [job for job in self._jobs if not changed.isdisjoint((*job.value_keys, *job.stamp_keys))]

@@ -1,0 +1,57 @@
+"""The unit of work that a lane batches."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from ads.execute.ledger import Ledger
+from ads.execute.overlay import Overlay
+from ads.model.errors import Error, Refusal
+
+T = TypeVar("T")
+
+
+class Outdated(Refusal):
+    """The job was planned under a definition that no longer stands."""
+
+    def __init__(self) -> None:
+        super().__init__(Error.Unavailable, "the dataspace is being changed; it is safe to retry")
+
+
+class NoRoom(Exception):
+    """The job must wait for the next batch."""
+
+
+class Job(ABC, Generic[T]):
+    """Work on keys that are known beforehand. It may run more than once, so it changes only its overlay."""
+
+    done: asyncio.Future[T]
+    """Set by its lane."""
+
+    def __init__(self, service: str, generation: int, deadline: float | None, ledger: Ledger | None) -> None:
+        self.service = service
+        self.generation = generation
+        self.deadline = deadline
+        self.ledger = ledger
+        self.give_up = 0.0
+        """Set when it begins to lose conflicts."""
+        self.value_keys: list[bytes] = []
+        self.stamp_keys: list[bytes] = []
+        """Keys whose values it does not need."""
+        self.new_keys: list[bytes] = []
+        """Those of its keys that it may create."""
+        self.written_keys: list[bytes] = []
+        """Those of its keys that it may change. Needed only with a ledger."""
+        self.whole_bytes = 0
+        """If it cannot run in parts: how much it may read."""
+
+    @abstractmethod
+    def run(self, overlay: Overlay, room: int, first: bool) -> T:
+        """Raise NoRoom rather than pass `room` in weight or use a key that was not read, unless it is `first`."""
+
+    def count_keys(self) -> int:
+        return len(self.value_keys) + len(self.stamp_keys)
+
+    def fail(self, error: Exception) -> None:
+        if not self.done.done():
+            self.done.set_exception(error)

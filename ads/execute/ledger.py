@@ -1,0 +1,80 @@
+"""Keeps a dataspace's usage and indexes in step with its items, in the same commit.
+
+Each item has a small record of what it added to them, so that changing it never needs its old value.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ads.commit import layout
+from ads.commit.writer import stamp_of
+from ads.execute.query.fields import field_of
+from ads.execute.query.indexes import head, index_prefix
+from ads.model.dataspaces import Definition
+from ads.model.errors import Error, Failure
+from ads.model.json_values import decode_document
+from ads.model.requests import size_of
+from plugdb import Record
+
+if TYPE_CHECKING:
+    from ads.execute.overlay import Overlay
+
+FULL = Failure(Error.QuotaExceeded, "this would take the dataspace past its max-bytes")
+WRITE_OVERHEAD = 64
+NOTHING = Record(0, 0, [0, []])
+
+
+class Ledger:
+    def __init__(self, definition: Definition, *, thorough: bool = False) -> None:
+        """A `thorough` one also clears what earlier definitions kept for items that now need nothing."""
+        self._max_bytes = definition.max_bytes
+        self._covers_all = thorough or bool(definition.max_bytes)
+        self._indexes = {
+            layout.table_prefix(table): [
+                (index_prefix(index), field_of(definition, table, name).read) for name, index in indexes.items()
+            ]
+            for table, indexes in definition.indexes.items()
+        }
+
+    @classmethod
+    def of(cls, definition: Definition) -> "Ledger | None":
+        return cls(definition) if definition.max_bytes or definition.indexes else None
+
+    def covers(self, key: bytes) -> bool:
+        return not key.startswith(layout.REPLIES) and (self._covers_all or layout.prefix_of(key) in self._indexes)
+
+    def keys_for(self, keys: Iterable[bytes]) -> list[bytes]:
+        """What must be read before these keys are written."""
+        return [layout.LEDGER + key for key in keys if self.covers(key)]
+
+    def has_room(self, overlay: "Overlay", key: bytes, size: int) -> bool:
+        """`size` is that of the client's key and the new value."""
+        if not self._max_bytes:
+            return True
+        growth: int = size - (overlay.stored(layout.LEDGER + key) or NOTHING).value[0]
+        return growth <= 0 or (overlay.stored(layout.USAGE) or NOTHING).expires + growth <= self._max_bytes
+
+    def enter(self, overlay: "Overlay", key: bytes, new: Record | None) -> None:
+        if not self.covers(key):
+            return
+        prefix, writes = layout.prefix_of(key), overlay.writes
+        client_key = key[len(prefix) :]
+        size, heads = 0, []
+        if new and self._max_bytes:
+            size = len(client_key) + size_of(new.value)
+        if new and (indexes := self._indexes.get(prefix)):
+            item = decode_document(new.value) if prefix == layout.ENTRIES else new.value
+            heads = [start + parts[0] + parts[1] for start, read in indexes if (parts := head(read(item)))]
+        before = overlay.stored(layout.LEDGER + key) or NOTHING
+        old_size, old_heads = before.value
+        if size == old_size and heads == old_heads:
+            return
+        writes[layout.LEDGER + key] = Record(before.stamp + 1, 0, [size, heads]) if size or heads else None
+        overlay.weight += 2 * len(key) + WRITE_OVERHEAD + sum(map(len, heads))
+        for each in set(heads).symmetric_difference(old_heads):
+            # An entry's stamp says where the client's key begins.
+            writes[each + client_key] = Record(len(each)) if each in heads else None
+            overlay.weight += 2 * (len(each) + len(client_key)) + WRITE_OVERHEAD
+        if size != old_size:
+            usage = overlay.stored(layout.USAGE)
+            writes[layout.USAGE] = Record(stamp_of(usage) + 1, (usage or NOTHING).expires + size - old_size)

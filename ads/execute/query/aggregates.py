@@ -1,0 +1,131 @@
+"""Groups and their aggregates, worked out a page of items at a time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from decimal import Decimal, localcontext
+from typing import Any
+
+from ads.execute.query.fields import MISSING, NUMBERS, DocumentField, Field, ranked, show_number
+from ads.execute.query.instants import EXACT
+from ads.model.queries import Aggregate, Group, Query
+
+AVERAGE_DIGITS = 34
+GROUP_OVERHEAD = 32
+
+
+class Count:
+    def __init__(self, function: str, field: Field | None) -> None:
+        self._field = field
+
+    def add(self, state: int | None, items: list[Any]) -> int:
+        absent = [value is MISSING for value in map(self._field.read, items)].count(True) if self._field else 0
+        return (state or 0) + len(items) - absent
+
+    def show(self, state: int | None) -> str:
+        return str(state or 0)
+
+
+class Total:
+    """sum and avg."""
+
+    def __init__(self, function: str, field: Field) -> None:
+        field.require(function, "integer", "decimal")
+        self._read, self._averages = field.read, function == "avg"
+
+    def add(self, state: tuple[Any, int] | None, items: list[Any]) -> tuple[Any, int]:
+        numbers = [value for value in map(self._read, items) if type(value) in NUMBERS]
+        total, count = state or (0, 0)
+        return total + sum(numbers), count + len(numbers)
+
+    def show(self, state: tuple[Any, int] | None) -> str | None:
+        total, count = state or (0, 0)
+        if count and self._averages:
+            # Room for every digit of a quotient that ends.
+            with localcontext(EXACT, prec=len(Decimal(total).as_tuple().digits) + AVERAGE_DIGITS):
+                total = Decimal(total) / count
+        return show_number(total) if count else None
+
+
+class Extreme:
+    """min and max. In documents, numbers come before strings, and other values are passed over."""
+
+    def __init__(self, function: str, field: Field) -> None:
+        self._field, self._pick = field, min if function == "min" else max
+        self._in_documents = isinstance(field, DocumentField)
+        self._kinds = (str, *NUMBERS) if self._in_documents else (str, bool, *NUMBERS)
+
+    def add(self, state: Any, items: list[Any]) -> Any:
+        values = [value for value in map(self._field.read, items) if type(value) in self._kinds]
+        if state is not None:
+            values.append(state)
+        mixed = self._in_documents and len({type(value) is str for value in values}) > 1
+        return self._pick(values, key=ranked if mixed else None, default=None)
+
+    def show(self, state: Any) -> str | None:
+        return None if state is None else str(self._field.show(state))
+
+
+FUNCTIONS: dict[str, Any] = {"count": Count, "sum": Total, "avg": Total, "min": Extreme, "max": Extreme}
+
+
+class Summary:
+    def __init__(self, query: Query, field_of: Callable[[str], Field]) -> None:
+        def function(aggregate: Aggregate) -> Any:
+            return FUNCTIONS[aggregate.function](aggregate.function, aggregate.field and field_of(aggregate.field))
+
+        self._by = list(map(field_of, query.group_by))
+        self._functions = list(map(function, query.aggregates))
+        self.restart()
+
+    def restart(self) -> None:
+        self._groups: dict[Any, tuple[list[Any], list[Any]]] = {}
+        """By their ranked values: the values, and each function's state."""
+        self.matched = 0
+        self.size = 0
+        """Roughly the bytes that the groups would take in a reply."""
+        if not self._by:
+            self._groups[()] = [], [None] * len(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def add(self, items: list[Any]) -> None:
+        self.matched += len(items)
+        with localcontext(EXACT):
+            for key, members in self._split(items).items():
+                if key not in self._groups:
+                    values = [field.read(members[0]) for field in self._by]
+                    self._groups[key] = values, [None] * len(self._functions)
+                    self.size += sum(map(_size, values)) + GROUP_OVERHEAD * (len(values) + len(self._functions))
+                states = self._groups[key][1]
+                for n, function in enumerate(self._functions):
+                    before, states[n] = states[n], function.add(states[n], members)
+                    if type(states[n]) is str:
+                        self.size += len(states[n]) - _size(before)
+
+    def _split(self, items: list[Any]) -> dict[Any, list[Any]]:
+        if not self._by:
+            return {(): items}
+        split = defaultdict(list)
+        keys = zip(*(map(ranked, map(field.read, items)) for field in self._by), strict=True)
+        for key, item in zip(keys, items, strict=True):
+            split[key].append(item)
+        return split
+
+    def keep_first(self, count: int, *, reverse: bool) -> None:
+        """A group that is dropped can never come among the first again, so a page of groups needs little memory."""
+        if len(self._groups) > 2 * count:
+            self.size = self.size * count // len(self._groups)
+            self._groups = {key: self._groups[key] for key in sorted(self._groups, reverse=reverse)[:count]}
+
+    def groups(self, *, reverse: bool) -> Iterator[Group]:
+        for key in sorted(self._groups, reverse=reverse):
+            values, states = self._groups[key]
+            yield Group(
+                [None if value is MISSING else by.show(value) for by, value in zip(self._by, values, strict=True)],
+                [function.show(state) for function, state in zip(self._functions, states, strict=True)],
+            )
+
+
+def _size(value: Any) -> int:
+    return len(value) if type(value) in (str, bytes) else 0 if value is None else len(str(value))

@@ -1,0 +1,47 @@
+"""Turns a condition into a test of a row's cells or a decoded document."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ads.execute.query.fields import MISSING, NUMBERS, Field, ranked
+from ads.model.queries import Comparison, Condition
+
+Test = Callable[[Any], bool]
+
+
+def compile_test(condition: Condition, field_of: Callable[[str], Field]) -> Test:
+    if isinstance(condition, Comparison):
+        return _comparison(condition, field_of(condition.field))
+    tests = [compile_test(part, field_of) for part in condition.parts]
+    if len(tests) == 1 and condition.operator != "not":
+        return tests[0]
+    decisive = condition.operator == "or"
+    verdict = condition.operator != "and"
+
+    def test_all(item: Any) -> bool:
+        for test in tests:
+            if test(item) is decisive:
+                return verdict
+        return not verdict
+
+    return test_all
+
+
+def _comparison(comparison: Comparison, field: Field) -> Test:
+    read, name = field.read, comparison.operator
+    if name == "exists":
+        return lambda item: read(item) is not MISSING
+    operand = field.operand(comparison)
+    kinds = NUMBERS if type(operand) in NUMBERS else (type(operand),)
+    compare: Callable[[Any, Any], bool] = str.startswith if name == "prefix" else getattr(operator, name)
+    if type(operand) in (list, dict):
+        compare, operand = partial(_compare_ranked, compare), ranked(operand)
+    if name == "ne":
+        return lambda item: compare(value, operand) if type(value := read(item)) in kinds else value is not MISSING
+    return lambda item: type(value := read(item)) in kinds and compare(value, operand)
+
+
+def _compare_ranked(compare: Callable[[Any, Any], bool], value: Any, operand: Any) -> bool:
+    return compare(ranked(value), operand)

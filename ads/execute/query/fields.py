@@ -1,0 +1,131 @@
+"""A column or a path into documents: how its values are read, typed by a user, and shown.
+
+A value is text, bytes, an int or Decimal, a bool, or in a document also None, a list or a dict.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from ads.execute.query import instants
+from ads.model import json_values
+from ads.model.column_types import EXAMPLES, IS_VALID, XML_SPACE
+from ads.model.dataspaces import Definition
+from ads.model.errors import Error, Refusal
+from ads.model.queries import Comparison
+
+MISSING: Any = type("Missing", (), {})()
+NUMBERS = (int, Decimal)
+
+
+class Unfit(Exception):
+    """The query does not fit the table's schema."""
+
+
+def show_number(number: int | Decimal) -> str:
+    return f"{Decimal(number):f}"
+
+
+def _integer(text: str) -> int | Decimal:
+    return int(text) if len(text) < 100 else Decimal(text)  # Making a long int takes quadratic time.
+
+
+READERS: dict[str, Callable[[str], Any]] = {
+    "integer": _integer,
+    "decimal": Decimal,
+    "boolean": ("true", "1").__contains__,
+    "datetime": instants.to_seconds,
+}
+
+
+class ColumnField:
+    def __init__(self, definition: Definition, table: str, name: str) -> None:
+        if not (column := definition.tables[table].get(name)):
+            raise Unfit(f"table {table} has no column {name}")
+        self.name, self.type = name, column.type
+        cell, typed = definition.cells.get(table, {}).get(name, name), READERS.get(column.type)
+        self.read: Callable[[Any], Any] = (
+            (lambda cells: typed(cells[cell]) if cell in cells else MISSING)
+            if typed
+            else (lambda cells: cells.get(cell, MISSING))
+        )
+
+    def operand(self, comparison: Comparison) -> Any:
+        text = comparison.text
+        if comparison.is_json and type(value := json_values.decode(text)) in (str, Decimal):
+            text = value if type(value) is str else show_number(value)
+        if self.type == "string":
+            return text
+        if comparison.operator == "prefix":
+            self.require("prefix", "string")
+        # Asking whether an integer is below 2.5 makes sense.
+        kind = "decimal" if self.type == "integer" and "." in text else self.type
+        if not IS_VALID[kind](text := text.strip(XML_SPACE)):
+            raise Unfit(f"column {self.name} takes the type {self.type}, such as {EXAMPLES[self.type]}")
+        return READERS[kind](text)
+
+    def require(self, what: str, *types: str) -> None:
+        if self.type not in types:
+            raise Unfit(f"{what} needs a column of the type {' or '.join(types)}, but {self.name} is {self.type}")
+
+    def show(self, value: Any) -> Any:
+        if self.type == "string":
+            return value
+        if self.type == "datetime":
+            return instants.to_text(value)
+        return str(value).lower() if self.type == "boolean" else show_number(value)
+
+
+class DocumentField:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._path = name.split(".")
+        self.read: Callable[[Any], Any] = self._walk if "." in name else lambda document: document.get(name, MISSING)
+
+    def _walk(self, document: Any) -> Any:
+        """Where the path leads nowhere, a top-level name that holds the dots stands in."""
+        value = document
+        for name in self._path:
+            if type(value) is not dict or (value := value.get(name, MISSING)) is MISSING:
+                return document.get(self.name, MISSING)
+        return value
+
+    def operand(self, comparison: Comparison) -> Any:
+        what = f"{comparison.operator} on {self.name}"
+        try:
+            value = json_values.decode_new(comparison.text)
+        except (msgspec.DecodeError, RecursionError):
+            raise Refusal(Error.InvalidRequest, f'{what} holds no JSON value; a string needs quotes, as "a"') from None
+        if comparison.operator == "prefix" and type(value) is not str:
+            raise Refusal(Error.InvalidRequest, f"{what} takes a JSON string")
+        if comparison.operator not in ("eq", "ne") and type(value) not in (str, bool, *NUMBERS):
+            raise Refusal(Error.InvalidRequest, f"{what} takes a number, string or boolean")
+        return value
+
+    def require(self, what: str, *types: str) -> None:
+        """Any type may turn up, and those that do not fit are passed over."""
+
+    def show(self, value: Any) -> Any:
+        return json_values.encode(value)
+
+
+Field = ColumnField | DocumentField
+
+
+def field_of(definition: Definition, table: str | None, name: str) -> Field:
+    return ColumnField(definition, table, name) if table else DocumentField(name)
+
+
+RANKS = {type(MISSING): 0, type(None): 1, bool: 2, int: 3, Decimal: 3, str: 4, bytes: 5, list: 6, dict: 7}
+
+
+def ranked(value: Any) -> tuple[int, Any]:
+    """Equal exactly for equal values, though Python takes true for 1. Any two can be ordered."""
+    kind = type(value)
+    if kind is list:
+        value = tuple(map(ranked, value))
+    elif kind is dict:
+        value = tuple((name, ranked(value[name])) for name in sorted(value))
+    return RANKS[kind], value

@@ -1,0 +1,127 @@
+"""Reads a range or a query into as much of a reply as there is room for."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from itertools import islice
+
+from msgspec import Struct
+
+from ads.commit import layout
+from ads.commit.instance import PAGE_ROWS
+from ads.execute.context import Context
+from ads.execute.plan import Step
+from ads.execute.query.aggregates import Summary
+from ads.execute.query.selection import Selection
+from ads.execute.reply_room import ReplyRoom
+from ads.execute.search import Rows, Search
+from ads.execute.turns import next_turn
+from ads.model.errors import Failure
+from ads.model.requests import Range
+from ads.model.results import Outcome
+
+SHORT_PAGES = 2
+
+
+class Matches(Struct):
+    items: list[Outcome]
+    """Keys and versions, collected only for a delete or a listener."""
+
+    chunks: list[bytes]
+    count: int = 0
+    more: bool = False
+    examined: int = 0
+    any_matched: bool = False
+
+
+class RangeReader:
+    def __init__(self, context: Context, step: Step, span: Range) -> None:
+        self._context = context
+        self._step = step
+        self._span = span
+        self._deleting = step.operation.name == "delete"
+        self._values = not self._deleting and span.element != "entry-key-range"
+        self._picks = {item.key: item.value for item in span.only}
+
+    def check_columns(self) -> Failure | None:
+        if table := self._step.table:
+            for picked in (self._span.columns, *self._picks.values()):
+                if unknown := table.check_names(picked):
+                    return unknown
+        return None
+
+    async def collect(self, reply: ReplyRoom, *, render: bool) -> Matches:
+        """As many items or groups as the limit and the reply allow."""
+        wanted = max(0, min(reply.items, self._span.limit or reply.items))
+        found, selection = Matches([], []), self._step.selection
+        if selection and selection.summary is not None:
+            await self._summarise(found, wanted, reply, selection, selection.summary)
+        else:
+            await self._list(found, wanted, reply, render=render)
+        await self._context.target.check_guard()
+        return found
+
+    async def _live_pages(self, found: Matches, expected: int) -> AsyncGenerator[Rows, None]:
+        pages = Search(self._context.target, self._step, self._span, values=self._values).pages(expected)
+        turns = 0
+        # An embedded backend answers without yielding. Pausing first lets a reply leave while its rows are warm.
+        await asyncio.sleep(0)
+        async with aclosing(pages):
+            async for rows in pages:
+                if (turns := turns + 1) > SHORT_PAGES:
+                    self._context.visit.step_aside()
+                    await next_turn()
+                if turns > 1 and self._step.selection:
+                    self._context.check_wanted()
+                found.examined += len(rows)
+                now = layout.now_ms()
+                yield [row for row in rows if not row[1].expires or row[1].expires > now]
+
+    async def _list(self, found: Matches, wanted: int, reply: ReplyRoom, *, render: bool) -> None:
+        async with aclosing(self._live_pages(found, wanted + 1)) as pages:
+            async for rows in pages:
+                outcomes = self._outcomes(rows)
+                taken = outcomes[: wanted - found.count]
+                count = len(taken)
+                if render:
+                    count, chunk = reply.fit(taken, self._step.tag, written=self._deleting)
+                    found.chunks.append(chunk)
+                if self._deleting or self._step.overheard:
+                    found.items += [Outcome(outcome.key, outcome.version) for outcome in taken[:count]]
+                found.count += count
+                if count < len(outcomes):
+                    found.more = True
+                    break
+        found.any_matched = found.more or found.count > 0
+
+    def _outcomes(self, rows: Rows) -> list[Outcome]:
+        step, skip = self._step, len(self._step.prefix)
+        if step.selection:
+            rows = [row for row in rows if step.selection.matches(row[1].value)]
+        outcomes = [Outcome(key[skip:].decode(), record.stamp, record.value, record.expires) for key, record in rows]
+        if step.table and self._values:
+            for outcome in outcomes:
+                outcome.value = step.table.read(outcome.value, self._picks.get(outcome.key) or self._span.columns)
+        return outcomes
+
+    async def _summarise(
+        self, found: Matches, wanted: int, reply: ReplyRoom, selection: Selection, summary: Summary
+    ) -> None:
+        reverse = self._span.reverse
+        summary.restart()
+        async with aclosing(self._live_pages(found, PAGE_ROWS)) as pages:
+            async for rows in pages:
+                summary.add(selection.matching([record.value for _, record in rows]))
+                if self._span.limit:
+                    summary.keep_first(wanted + 1, reverse=reverse)
+                if summary.size > reply.size or (len(summary) > wanted and not self._span.limit):
+                    found.more = found.any_matched = True
+                    return
+        for group in islice(summary.groups(reverse=reverse), wanted):
+            if len(chunk := reply.renderer.render_group(selection.query, group)) > reply.size:
+                break
+            found.chunks.append(reply.spend(1, chunk))
+            if (len(found.chunks) % PAGE_ROWS) == 0:
+                await next_turn()
+        found.count, found.any_matched = len(found.chunks), summary.matched > 0
+        found.more = found.count < len(summary)

@@ -1,0 +1,99 @@
+"""Requests that wait: `take`, and a `query` with `wait`. Their rights are checked again after every pause."""
+
+import asyncio
+import time
+from functools import partial
+
+from ads.authorize import policy
+from ads.events import places
+from ads.events.feeds import Feeds
+from ads.execute.candidates import Candidates
+from ads.execute.context import Context
+from ads.execute.job import Outdated
+from ads.execute.plan import Step
+from ads.execute.query.selection import Selection
+from ads.execute.search import Search
+from ads.execute.take import Take
+from ads.execute.takers import Offer, Taker, Takers
+from ads.identify.identities import Identities
+from ads.model.requests import Range
+from ads.resolve.catalog import Catalog
+from ads.tasks import cancel_all
+
+RECHECK_SECONDS = 0.5
+
+
+class Waiting:
+    def __init__(self, catalog: Catalog, identities: Identities, feeds: Feeds) -> None:
+        self._catalog = catalog
+        self._identities = identities
+        self._feeds = feeds
+        self._takers: dict[tuple[str, int], Takers] = {}
+
+    async def stop(self) -> None:
+        await cancel_all(takers.task for takers in self._takers.values())
+
+    async def recheck(self, context: Context) -> None:
+        context.check_wanted()
+        target, caller = context.target, await self._identities.identify(context.visit.token)
+        current, _ = await policy.resolve(self._catalog, caller, target.definition.reference)
+        if current.definition.revision != target.definition.revision:
+            raise Outdated
+
+    async def take(self, context: Context, step: Step, span: Range, selection: Selection, until: float) -> bytes | None:
+        context.visit.step_aside()
+        pattern = span.prefix, selection.query.where, selection.query.max_attempts
+        new_candidates = partial(Candidates, context.target, step, span, selection)
+        while True:
+            takers, offered = self._takers_of(context), asyncio.get_running_loop().create_future()
+            takers.join(Taker(context.visit.arrived, until, pattern, new_candidates, offered))
+            is_spent = False
+            try:
+                if not (offer := await self._offer(context, offered)):
+                    await context.target.check_guard()
+                    return None
+                taken = await context.target.lanes.writes.submit(Take(context, step, selection, offer[0]))
+                is_spent = True
+            finally:
+                if not offered.cancel() and not offered.exception() and offered.result():
+                    takers.settle(offered.result(), is_spent=is_spent)
+            if taken:
+                return taken
+
+    async def _offer(self, context: Context, offered: asyncio.Future[Offer | None]) -> Offer | None:
+        while True:
+            done, _ = await asyncio.wait([offered], timeout=RECHECK_SECONDS)
+            await self.recheck(context)
+            if done:
+                return offered.result()
+
+    def _takers_of(self, context: Context) -> Takers:
+        key = context.target.definition.id, context.target.definition.generation
+        if not (takers := self._takers.get(key)) or takers.task.done():
+            self._takers = {each: takers for each, takers in self._takers.items() if not takers.task.done()}
+            takers = self._takers[key] = Takers(self._feeds, context.target.dataspace)
+        return takers
+
+    async def log_head(self, context: Context) -> int:
+        return (await self._feeds.marks(context.target.dataspace)).head
+
+    async def for_match(self, context: Context, step: Step, span: Range, head: int, until: float) -> bool:
+        """Whether an item that the query may match was written after the log's `head`, and before `until`."""
+        context.visit.step_aside()
+        search, place = Search(context.target, step, span, values=True), places.after_entry(head)
+        with self._feeds.reading(context.target.dataspace, head) as feed:
+            while (left := until - time.monotonic()) > 0:
+                place = await feed.wait(place, step.prefix + span.prefix.encode(), min(left, RECHECK_SECONDS))
+                stretch = await feed.read(place)
+                await asyncio.sleep(0)
+                await self.recheck(context)
+                changes = (item for part in stretch.parts for item in part.changes.items)
+                written = [new.value for _, key, new in changes if search.start <= key < search.stop]
+                if stretch.trimmed_to or any(_matches(step, value) for value in written):
+                    return True
+                place = stretch.parts[-1].place if stretch.parts else place
+        return False
+
+
+def _matches(step: Step, stored: object) -> bool:
+    return stored is not None and step.selection is not None and step.selection.matches(stored)

@@ -1,0 +1,1 @@
+"""Identify: whose token a call came with."""

@@ -1,0 +1,50 @@
+"""The results that make up a data request's reply."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from ads.model.errors import Failure
+from ads.model.queries import Group, Query
+from ads.model.requests import Range
+
+
+class Outcome(Struct, gc=False):
+    """What became of one item."""
+
+    key: str
+    version: int = 0
+    value: Any = None
+    expires: int = 0
+    failure: Failure | None = None
+
+
+class OperationResult(Struct, array_like=True, gc=False):
+    name: str
+    table: str | None
+
+    chunks: list[bytes]
+    """Its items, already rendered."""
+
+    failed_items: int = 0
+    failure: Failure | None = None
+
+    examined: int | None = None
+    """This and `more` are a query's."""
+
+    more: bool = False
+
+
+class Renderer(Protocol):
+    """The engine renders as it goes, so that it knows the reply's true size before it commits."""
+
+    def render_items(self, outcomes: Sequence[Outcome], tag: str, *, written: bool) -> bytes: ...
+
+    def render_group(self, query: Query, group: Group) -> bytes: ...
+
+    def render_range(
+        self, span: Range, chunks: list[bytes], *, more: bool = False, count: int | None = None
+    ) -> list[bytes]: ...
+
+    def render_failed_range(self, span: Range, failure: Failure, count: int | None = None) -> bytes: ...

@@ -1,0 +1,82 @@
+"""What admin calls answer."""
+
+from msgspec import Struct
+
+from ads.model.dataspaces import Interest, Reference, Schema
+from ads.model.rights import Rights
+from ads.model.services import Service
+
+
+class DeliveryView(Struct, frozen=True):
+    """How deliveries to one service stand."""
+
+    backlog: int
+    backlog_is_exact: bool
+    last_success_ms: int
+    last_error: str | None
+    last_error_ms: int
+
+
+class ListenerView(Struct, frozen=True):
+    id: str
+    interest: Interest
+    services: dict[str, DeliveryView | None]
+
+    dataspace: Reference | None = None
+    """Given unless it stands inside its dataspace."""
+
+
+class MoveView(Struct, frozen=True):
+    instance_id: str
+    items_copied: int
+    last_error: str | None
+
+
+class DataspaceView(Struct, frozen=True):
+    """As much of a definition as the caller is shown."""
+
+    name: str
+    owner: str | None
+    data_type: str
+    instance_id: str
+    available: bool = True
+    default_ttl_ms: int = 0
+    delete_on_undeployment: bool = False
+    grants: dict[str, Rights] | None = None
+    schema: Schema | None = None
+    listeners: list[ListenerView] = []
+    action: str | None = None
+    encrypted: bool = False
+    max_bytes: int = 0
+    used_bytes: int | None = None
+    max_requests_per_second: int = 0
+    move: MoveView | None = None
+
+    building: frozenset[tuple[str, str]] = frozenset()
+    """The tables and fields whose indexes are not whole yet."""
+
+
+class ServiceView(Struct, frozen=True):
+    service: Service
+    token: str | None = None
+    token_id: str | None = None
+    with_secret: bool = False
+    with_token_ids: bool = False
+    action: str | None = None
+
+
+class PluginView(Struct, frozen=True):
+    name: str
+    version: str
+    class_name: str
+
+    instances: dict[str, tuple[str, bool]]
+    """By id, the name and whether it answers."""
+
+
+class SpaceTypeView(Struct, frozen=True):
+    name: str
+    content: list[DataspaceView] | list[PluginView]
+
+
+View = DataspaceView | ListenerView | ServiceView | SpaceTypeView | PluginView

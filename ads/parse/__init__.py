@@ -1,0 +1,1 @@
+"""Parse and validate: from XML, or a URL's parameters, to the model's values."""

@@ -1,0 +1,77 @@
+"""Reads dataconfig.xml."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from ads.model.config import DEFAULT_CONFIG, Config, InstanceConfig
+from ads.model.errors import Refusal, StartError
+from ads.model.limits import Limits
+from ads.parse.dataspaces import DEFINING, read_dataspace
+from ads.parse.documents import Element, check_content, invalid, parse, validate
+
+DEPLOY_FOLDER = "deploy-folder"
+SETTINGS = (*Limits.__struct_encode_fields__, DEPLOY_FOLDER)
+
+
+def load_config(path: Path) -> Config:
+    try:
+        root = parse(path.read_bytes(), Limits())
+        validate(root, "config", "ADS-config", Limits())
+        return _read_config(root)
+    except OSError as error:
+        raise StartError(f"cannot read {path}: {error.strerror}") from None
+    except Refusal as refusal:
+        raise StartError(f"{path}: {refusal.message}") from None
+
+
+def _read_config(root: Element) -> Config:
+    instances: dict[str, InstanceConfig] = {}
+    for node in root.iterchildren("database-instance"):
+        key = node.attrib["id"]
+        if key in instances:
+            raise invalid(node, f"two database instances have the id {key}")
+        instances[key] = InstanceConfig(key, node.attrib["plugin"], node.get("name", key), _read_settings(node))
+    instances = instances or {instance.id: instance for instance in DEFAULT_CONFIG.instances}
+
+    for node in root.iterchildren("dataspace"):
+        check_content(node, DEFINING, "the config file")
+        _check_instance(node, "instance-id", instances)
+    _check_instance(root, "system-instance", instances)
+    settings = _read_settings(root)
+    if (folder := settings.pop(DEPLOY_FOLDER, None)) is not None and not folder.strip():
+        raise invalid(root, f"{DEPLOY_FOLDER} needs a path; for none, leave the setting out")
+    return Config(
+        list(instances.values()),
+        root.get("system-instance", next(iter(instances))),
+        [read_dataspace(node) for node in root.iterchildren("dataspace")],
+        _read_limits(root, settings),
+        folder,
+    )
+
+
+def _check_instance(node: Element, attribute: str, instances: dict[str, InstanceConfig]) -> None:
+    if (key := node.get(attribute)) and key not in instances:
+        raise invalid(node, f"{attribute} is {key}, but the database instances are {', '.join(instances)}")
+
+
+def _read_limits(root: Element, settings: dict[str, str]) -> Limits:
+    try:
+        return msgspec.convert(settings, Limits, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(root, f"wrong setting ({error}); ADS takes {', '.join(SETTINGS)}") from None
+
+
+def _read_settings(parent: Element) -> dict[str, str]:
+    settings = {}
+    for node in parent.iterchildren("setting"):
+        name, value, variable = node.attrib["name"], node.get("value"), node.get("env")
+        if name in settings:
+            raise invalid(node, f"the setting {name} is given twice")
+        if (value is None) == (variable is None):
+            raise invalid(node, f"the setting {name} takes either value or env")
+        if variable is not None and not (value := os.environ.get(variable)):
+            raise invalid(node, f"the setting {name} comes from ${variable}, which is not set")
+        settings[name] = value or ""
+    return settings

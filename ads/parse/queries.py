@@ -1,0 +1,48 @@
+"""Reads what `query` and `take` ask for."""
+
+from ads.model import json_values, limits
+from ads.model.errors import Error, Refusal
+from ads.model.queries import Aggregate, Comparison, Condition, Junction, Query
+from ads.parse.attributes import milliseconds, optional_int
+from ads.parse.documents import Element, invalid
+from ads.parse.json_texts import read_object
+
+JUNCTIONS = ("and", "or", "not")
+AGGREGATES = ("count", "sum", "min", "max", "avg")
+DEFAULT_LEASE_SECONDS = "60"
+
+
+def read_query(node: Element, depth_limit: int) -> Query:
+    parts: list[Condition] = []
+    group_by, aggregates = [], []
+    for child in node:
+        if child.tag == "match":
+            pattern = json_values.decode_fields(read_object(child, depth_limit))
+            parts += [Comparison("eq", name, bytes(raw).decode(), is_json=True) for name, raw in pattern.items()]
+        elif child.tag == "where":
+            parts += map(_condition, child)
+        elif child.tag == "group-by":
+            group_by.append(child.attrib["field"])
+        elif child.tag in AGGREGATES:
+            aggregates.append(Aggregate(str(child.tag), child.get("field")))
+    where = Junction("and", tuple(parts))
+    if _count(where) > limits.CONDITIONS or len(group_by) + len(aggregates) > limits.QUERY_FIELDS:
+        message = (
+            f"a query has at most {limits.CONDITIONS:,} conditions, and {limits.QUERY_FIELDS} groups and aggregates"
+        )
+        raise Refusal(Error.LimitExceeded, message, node.sourceline)
+    if (group_by or aggregates) and node.find("col") is not None:
+        raise invalid(node, "a query with groups or aggregates returns no rows, so it picks no columns")
+    wait, lease = node.get("wait"), node.get("lease", DEFAULT_LEASE_SECONDS)
+    attempts = optional_int(node.get("max-attempts"))
+    return Query(where, group_by, aggregates, milliseconds(wait) if wait else 0, milliseconds(lease), attempts)
+
+
+def _condition(node: Element) -> Condition:
+    if node.tag in JUNCTIONS:
+        return Junction(str(node.tag), tuple(map(_condition, node)))
+    return Comparison(str(node.tag), node.attrib["field"], node.text or "")
+
+
+def _count(junction: Junction) -> int:
+    return sum(1 + (_count(part) if isinstance(part, Junction) else 0) for part in junction.parts)

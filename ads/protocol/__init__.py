@@ -1,1 +1,0 @@
-"""Parse and validate, and at the end render: all that knows XML."""

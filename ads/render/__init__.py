@@ -1,0 +1,1 @@
+"""Render: from the model's values to XML."""
