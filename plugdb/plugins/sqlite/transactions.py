@@ -149,12 +149,13 @@ class Transactions:
 
     async def _begin(self) -> None:
         """Take the write lock, which another process may hold, without blocking the loop."""
-        give_up = time.monotonic() + self._lock_seconds
+        began = time.monotonic()
         while True:
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
                 return self._journal.catch_up(self._connection)
             except apsw.BusyError:
-                if time.monotonic() > give_up:
+                if (waited := time.monotonic() - began) > self._lock_seconds:
                     raise
-                await asyncio.sleep(LOCK_POLL_SECONDS)
+                # A quick commit is over before the shortest timer would be.
+                await asyncio.sleep(0 if waited < QUICK_SECONDS else LOCK_POLL_SECONDS)
