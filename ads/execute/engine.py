@@ -11,6 +11,7 @@ from ads.execute.lanes import AllLanes
 from ads.execute.ledger import Ledger
 from ads.execute.plan import AutoKeys, plan
 from ads.execute.reply_room import ReplyRoom
+from ads.execute.slices import OneItem, only_item
 from ads.execute.waiting import Waiting
 from ads.execute.whole import WholeRequest
 from ads.model.dataspaces import Definition, Reference
@@ -70,6 +71,8 @@ class Engine:
             try:
                 if request.atomic or request.idempotency:
                     return definition, await target.lanes.writes.submit(WholeRequest(context, request, steps))
+                if run := only_item(steps):
+                    return definition, await OneItem(context, [run]).submit()
                 if execution:
                     execution.go_on(target, steps)
                 else:

@@ -114,12 +114,9 @@ class Execution:
     async def _submit(self, runs: list[Run]) -> list[Piece]:
         if self._outage:
             raise self._outage
-        job, lanes = Slice(self._context, runs), self._context.target.lanes
+        job = Slice(self._context, runs)
         self._context.deadline = None
-        if job.only_reads:
-            pieces, self._context.reply = await lanes.reads.submit(job)
-            return pieces
-        pieces, self._context.reply = await lanes.writes.submit(job)
+        pieces, self._context.reply = await job.submit()
         for (step, _), piece in zip(runs, pieces, strict=False):
             if step.operation.name != "get" and piece.failed < len(piece.outcomes):
                 self.wrote = True

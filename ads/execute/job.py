@@ -28,13 +28,17 @@ class Job(ABC, Generic[T]):
     done: asyncio.Future[T]
     """Set by its lane."""
 
+    give_up = 0.0
+    """Set when it begins to lose conflicts."""
+
+    whole_bytes = 0
+    """If it cannot run in parts: how much it may read."""
+
     def __init__(self, service: str, generation: int, deadline: float | None, ledger: Ledger | None) -> None:
         self.service = service
         self.generation = generation
         self.deadline = deadline
         self.ledger = ledger
-        self.give_up = 0.0
-        """Set when it begins to lose conflicts."""
         self.value_keys: list[bytes] = []
         self.stamp_keys: list[bytes] = []
         """Keys whose values it does not need."""
@@ -42,8 +46,6 @@ class Job(ABC, Generic[T]):
         """Those of its keys that it may create."""
         self.written_keys: list[bytes] = []
         """Those of its keys that it may change. Needed only with a ledger."""
-        self.whole_bytes = 0
-        """If it cannot run in parts: how much it may read."""
 
     @abstractmethod
     def run(self, overlay: Overlay, room: int, first: bool) -> T:

@@ -50,14 +50,14 @@ class ReplyRoom(Struct, gc=False):
 
     def fit_or_fail(self, outcomes: list[Outcome], tag: str) -> tuple[bytes, int]:
         """Renders every outcome of a `get`, turning those that do not fit into failures, and counts these."""
-        # One large item asked for a thousand times must be caught before it is rendered.
-        sizes = [len(each.value) if type(each.value) is str else size_of(each.value) for each in outcomes]
-        plausible = (
-            outcomes if sum(sizes) <= self.size else outcomes[: bisect_right(list(accumulate(sizes)), self.size)]
-        )
-        count, chunk = self.fit(plausible, tag)
+        count, chunk = self.fit(outcomes if len(outcomes) == 1 else self._plausible(outcomes), tag)
         if count == len(outcomes):
             return chunk, 0
         cut = sum(not each.failure for each in outcomes[count:])
         rest = outcomes[count:] = [Outcome(each.key, failure=each.failure or TOO_MUCH) for each in outcomes[count:]]
         return chunk + self.spend(len(rest), self.renderer.render_items(rest, tag, written=False)), cut
+
+    def _plausible(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """One large item asked for a thousand times must be caught before it is rendered."""
+        sizes = [len(each.value) if type(each.value) is str else size_of(each.value) for each in outcomes]
+        return outcomes if sum(sizes) <= self.size else outcomes[: bisect_right(list(accumulate(sizes)), self.size)]

@@ -1,5 +1,6 @@
 """Single items as a job for a lane. A slice runs as far as its batch has room, and the rest comes again."""
 
+import asyncio
 from typing import TypeVar
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from ads.execute.overlay import Overlay
 from ads.execute.plan import Step
 from ads.execute.reply_room import ReplyRoom
 from ads.model.requests import Item
-from ads.model.results import Outcome
+from ads.model.results import OperationResult, Outcome
 
 T = TypeVar("T")
 
@@ -55,6 +56,10 @@ class ItemJob(Job[T]):
                 if name == "add" or name == "put":
                     self.new_keys += keys
 
+    def submit(self) -> asyncio.Future[T]:
+        lanes = self.context.target.lanes
+        return (lanes.reads if self.only_reads else lanes.writes).submit(self)
+
     def run_items(self, position: int, overlay: Overlay, room: int, reply: ReplyRoom) -> Piece:
         """Stops early where the overlay has no more room, or a value was not read."""
         step, items = self.runs[position]
@@ -84,6 +89,22 @@ class Slice(ItemJob[tuple[list[Piece], ReplyRoom]]):
         if not pieces:
             raise NoRoom
         return pieces, reply
+
+
+class OneItem(ItemJob[list[OperationResult]]):
+    """The usual request, which has nothing to slice or to go on with."""
+
+    def run(self, overlay: Overlay, room: int, first: bool) -> list[OperationResult]:
+        piece, operation = self.run_items(0, overlay, room, self.context.reply.copy()), self.runs[0][0].operation
+        if not piece.outcomes:
+            raise NoRoom
+        return [OperationResult(operation.name, operation.table, [piece.chunk], piece.failed)]
+
+
+def only_item(steps: list[Step]) -> Run | None:
+    if len(steps) == 1 and not (step := steps[0]).failure and len(parts := step.operation.parts) == 1:
+        return (step, items) if type(items := parts[0]) is list and len(items) == 1 else None
+    return None
 
 
 class RangeRead(Job[None]):

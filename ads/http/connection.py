@@ -34,6 +34,8 @@ class Connection(asyncio.Protocol):
         self.writable = asyncio.Event()
         self.writable.set()
         self.task: asyncio.Task[None] | None = None
+        self._is_answering = False
+        self._next_request: asyncio.Future[None] | None = None
         self._parser = HttpRequestParser(self)
         self._target = b""
         self._headers: dict[bytes, bytes] = {}
@@ -56,6 +58,8 @@ class Connection(asyncio.Protocol):
         self._break()
         self.writable.set()
         self.end_stream()
+        if self._next_request and not self._is_answering:
+            self._next_request.cancel()
         del self._parser  # It refers back to this, and the collector runs rarely.
 
     def is_over(self) -> bool:
@@ -135,24 +139,35 @@ class Connection(asyncio.Protocol):
         return b"\r\n".join([*lines, b"", b""])
 
     def _start_next(self) -> None:
-        if self._exchanges and not self.task and self.writable.is_set():
-            self.task = self.server.loop.create_task(self._answer(self._exchanges[0]))
-
-    async def _answer(self, exchange: Exchange) -> None:
-        try:
-            await self.server.dispatch(exchange)
-        except Exception:
-            log.exception("a response failed unexpectedly")
-            exchange.stays_open = False
-        finally:
-            self.task, self._since = None, time.monotonic()
-            self._exchanges.popleft()
-            if not exchange.stays_open or self.is_broken:
-                self._close(linger=not exchange.is_whole)
+        if self._exchanges and not self._is_answering and self.writable.is_set():
+            self._is_answering = True
+            if self._next_request:
+                self._next_request.set_result(None)
             else:
-                if len(self._exchanges) < 2:
-                    self.transport.resume_reading()
-                self._start_next()
+                self.task = self.server.loop.create_task(self._answer_all())
+
+    async def _answer_all(self) -> None:
+        """One task for the connection costs less than one for each request."""
+        while True:
+            exchange = self._exchanges[0]
+            try:
+                await self.server.dispatch(exchange)
+            except Exception:
+                log.exception("a response failed unexpectedly")
+                exchange.stays_open = False
+            finally:
+                self._is_answering, self._since = False, time.monotonic()
+                self._exchanges.popleft()
+                if is_last := not exchange.stays_open or self.is_broken:
+                    self._close(linger=not exchange.is_whole)
+            if is_last:
+                return
+            del exchange  # With its body, which an idle connection should not hold on to.
+            self._next_request = self.server.loop.create_future()
+            if len(self._exchanges) < 2:
+                self.transport.resume_reading()
+            self._start_next()
+            await self._next_request
 
     def _refuse(self, status: int, error: Error, message: str) -> None:
         """A request that is under way still gets its own answer."""
@@ -179,7 +194,7 @@ class Connection(asyncio.Protocol):
                 self.transport.write_eof()
 
     def end_stream(self) -> None:
-        if self.task and self._exchanges[0].is_streaming:
+        if self.task and self._is_answering and self._exchanges[0].is_streaming:
             self.task.cancel()
 
     def check_time(self, now: float) -> None:

@@ -47,6 +47,8 @@ def checked_name(element: Element, name: NameT) -> NameT:
 
 
 def reference(element: Element, name: str, attributes: dict[str, str]) -> Reference:
+    if len(attributes) == 1 and name.isascii():
+        return Reference(name)
     kind = attributes.get("data-type")
     return Reference(
         checked_name(element, name),

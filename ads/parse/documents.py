@@ -65,8 +65,9 @@ _local = _Parser()
 
 def is_brief(body: bytes, limits: Limits) -> bool:
     """Whether it can be parsed and validated in one go. Any other is watched for limits as it is read."""
-    most = min(WIDE_ELEMENTS, limits.request_items)
-    return len(body) <= most * len("<a>") or (len(body) <= BRIEF_BYTES and body.count(b"<") <= most)
+    if (fit := len(body) // 3) <= WIDE_ELEMENTS and fit <= limits.request_items:  # Each takes at least <a>.
+        return True
+    return len(body) <= BRIEF_BYTES and body.count(b"<") <= min(WIDE_ELEMENTS, limits.request_items)
 
 
 def parse(body: bytes, limits: Limits) -> Element:

@@ -1,6 +1,7 @@
 """Writes an ADS-response."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain
 
 from ads.model.dataspaces import Definition
@@ -22,13 +23,9 @@ from ads.render.markup import (
 
 
 def render_response(definition: Definition, results: list[OperationResult], conversation_id: str | None) -> bytes:
-    # Names hold nothing that needs escaping.
-    start = f'<ADS-response dataspace="{definition.name}" data-type="{definition.data_type}"'
-    if definition.owner:
-        start += f' owner="{definition.owner}"'
+    parts = [_start(definition.name, definition.data_type, definition.owner), b">"]
     if conversation_id is not None:
-        start += f' conversation-id="{escape(conversation_id)}"'
-    parts = [DECLARATION, f"{start}>".encode()]
+        parts.insert(1, f' conversation-id="{escape(conversation_id)}"'.encode())
     for result in results:
         table = f' table="{result.table}"' if result.table else ""
         if result.failure:
@@ -39,6 +36,13 @@ def render_response(definition: Definition, results: list[OperationResult], conv
             parts += (f"<{result.name}{table}>".encode(), *result.chunks, f"</{result.name}>".encode())
     parts.append(b"</ADS-response>\n")
     return b"".join(parts)
+
+
+@lru_cache(1024)
+def _start(name: str, data_type: str, owner: str | None) -> bytes:
+    return (
+        DECLARATION + f"<ADS-response{attributes({'dataspace': name, 'data-type': data_type, 'owner': owner})}".encode()
+    )
 
 
 class XmlRenderer:

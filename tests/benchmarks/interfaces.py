@@ -16,7 +16,6 @@ from tests.benchmarks.targets import ads_target
 from tests.benchmarks.workloads import KEYS, VALUE
 from tests.support.browser import chromium, sign_in
 from tests.support.commands import CommandLine
-from tests.support.wire import Space
 
 CALLS = {
     ("get", 1): lambda entries, keys: entries.get(keys[0]),
@@ -83,8 +82,10 @@ def large_installation(server, rounds):
     with Client(server.url, server.token) as client:
         for n in range(1000):
             client.admin.create(f"D{n}", rights={f"Team.S{n % 50}": "CRUD"})
-    Space(server.admin, "D0").fill(1_000_000, VALUE)
-    print_header("with 1,000 dataspaces and a million keys", "seconds")
+        print_header("with 1,000 dataspaces and a million keys", "seconds")
+        entries, values = client.entries("D0"), {f"k{n:07}": VALUE for n in range(1_000_000)}
+        print_time("the client's `put_many` of them all", lambda: entries.put_many(values), 1)
+        print_time("the client's `range` over them all", lambda: list(entries.range()), rounds)
     ads = CommandLine(server)
     for command in ("--help", "get D0 k0500000", "dataspace list", "list D0 --limit 100", "list D0", "list D0 --json"):
         print_time(f"`ads {command}`", lambda command=command: ads(*command.split()), rounds)

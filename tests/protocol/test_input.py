@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
+from ads.model.errors import Refusal
 from ads.model.limits import Limits
 from ads.parse.large_requests import LargeRequest
 from ads.parse.requests import read_request
@@ -236,3 +237,31 @@ def test_a_request_is_read_the_same_in_pieces(seed, monkeypatch):
 def test_the_first_of_very_many_faults_is_named_with_its_line(admin):
     tables = "".join(f'<table name="t{n}"/>\n' for n in range(12_000)) + "<table/>\n" * 12_000
     assert admin.create("Wide", tag("schema", tables), data_type="column").root.text.startswith("line 12001: ")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_quick_reading_of_plain_items_agrees_with_the_general_one(seed, monkeypatch):
+    chance = random.Random(seed)
+    odd = {
+        "put": ['<entry value="v" key="k"/>', '<entry key="k">text</entry>', '<entry key="k" value="v">both</entry>'],
+        "get": ['<row key="k"><col cn="a"/></row>', '<entry-range key="k"/>', '<entry key="k" version="2"/>'],
+        "add": ['<entry key="" value="v"/>', '<entry key="" auto-key="1"/>', '<entry key="k" ttl="1">v</entry>'],
+    }
+
+    def any_body():
+        name, kind = chance.choice(list(odd)), chance.choice(["entry", "entry", "row", "document"])
+        plain = entry("k", "v") if name != "get" else tag(kind, key="k")
+        others = [*odd[name], row("r"), entry("é" * 600, None if name == "get" else "v"), plain.replace('"k"', '"é"')]
+        items = chance.choices([plain, *others], [20, 1, 1, 1, 1, 1, 1], k=chance.randrange(4))
+        return tag("ADS-request", tag(name, *items), dataspace="D").encode()
+
+    def reading(body):
+        try:
+            return read_request(body, Limits(), None, {})
+        except Refusal as refusal:
+            return refusal.failure
+
+    bodies = [any_body() for _ in range(500)]
+    quick = list(map(reading, bodies))
+    monkeypatch.setattr("ads.parse.requests.plain_items", lambda *_: None)
+    assert quick == list(map(reading, bodies))
