@@ -1,7 +1,6 @@
 """Data requests: beside etcd's HTTP API, with more workers, and on each backend."""
 
 import asyncio
-from contextlib import ExitStack
 
 from tests.benchmarks.ceilings import echo_target, webdis_target
 from tests.benchmarks.charts import bar_chart
@@ -63,14 +62,16 @@ def on_backends(folder, options):
     further = ("YCSB", "put 10, atomic", "put 1, rows", "put 1, 10 kB")
     workloads = chosen(WORKLOADS + [each for each in WIDE if each.name.startswith(further)], options)
     columns, ceilings = [], []
-    for name in ("sqlite", *options.backends):
-        with ExitStack() as stack:
-            store = stack.enter_context(running(name, options.folder))
-            target = stack.enter_context(ads_target(folder / name, store.instance(), options.workers))
-            columns.append([next(compare([target], each, folder, options)).spread for each in workloads])
-            if name != "sqlite":
-                ceilings.append(asyncio.run(bare_rates(store, WORKLOADS, options.seconds, options.connections)))
-    print_header("requests/s", "sqlite", *options.backends)
+    for name in options.backends:
+        with (
+            running(name, options.folder) as store,
+            ads_target(folder / f"beside-{name}", workers=options.workers) as default,
+            ads_target(folder / name, store.instance(), options.workers) as target,
+        ):
+            pairs = [compare([target, default], each, folder, options) for each in workloads]
+            columns.append([f"{ads.spread}; {ads.rate / sqlite.rate:.2f}x" for ads, sqlite in pairs])
+            ceilings.append(asyncio.run(bare_rates(store, WORKLOADS, options.seconds, options.connections)))
+    print_header("requests/s; against SQLite", *options.backends)
     for workload, *cells in zip(workloads, *columns, strict=True):
         print_row(workload.name, *cells)
     print_header("the bare driver, calls/s", *options.backends)
