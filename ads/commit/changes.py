@@ -31,9 +31,27 @@ class Dated(msgspec.Struct, array_like=True, gc=False):
     time_ms: int
 
 
+class Named(msgspec.Struct, array_like=True, gc=False):
+    """An item's beginning."""
+
+    operation: msgspec.Raw
+    key: bytes
+
+
+class Names(msgspec.Struct, array_like=True, gc=False):
+    service: str
+    items: list[Named]
+
+
+_decode_names = msgspec.msgpack.Decoder(tuple[int, list[Names]]).decode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode
 decode_date = msgspec.msgpack.Decoder(Dated).decode
 
 
 def encode_entry(time_ms: int, changes: list[Changes]) -> bytes | None:
     return pack(Entry(time_ms, changes)) if changes else None
+
+
+def keys_in(entry: bytes) -> list[bytes]:
+    """At half the cost of decoding all of it."""
+    return [item.key for changes in _decode_names(entry)[1] for item in changes.items]

@@ -35,6 +35,7 @@ class Feed:
         self._waiters: dict[int, dict[bytes, set[Waiter]]] = {}
         """By the length of their prefix, and the prefix."""
         self._stale = self._lags = False
+        self._was_heard = True
         self._follower: asyncio.Task[None] | None = None
 
     async def read(self, place: int, *, from_log: bool = False) -> Stretch:
@@ -104,12 +105,13 @@ class Feed:
         try:
             while self._stale and self._waiters:
                 self._stale, start = False, self.place
-                stretch = await read_stretch(self._instance, self._space, start, READ_BYTES)
+                is_wanted = None if self._was_heard else self._concerns_anybody
+                stretch = await read_stretch(self._instance, self._space, start, READ_BYTES, is_wanted)
                 if start != self.place:
                     continue
                 self._lags = not stretch.is_last
                 self._stale = self._stale or self._lags
-                heard = self._take_in(stretch)
+                heard = self._was_heard = self._take_in(stretch)
                 await asyncio.sleep(0 if heard or not stretch.is_last else UNHEARD_PAUSE_SECONDS)
         except Refusal:
             pass  # The next poll hints again.
@@ -120,21 +122,32 @@ class Feed:
         """Whether any reader may care."""
         if stretch.trimmed_to:
             self._skip_to(stretch.trimmed_to)
+        if stretch.passed_to:
+            self.forget_recent()
+            self.place, self.grew_at = stretch.passed_to, time.monotonic()
+            return False
         if not stretch.parts:
             return True
-        keys: Iterable[bytes] = [key for part in stretch.parts for _, key, _ in part.changes.items]
-        heard = not self._waiters
-        for length, by_prefix in sorted(self._waiters.items(), reverse=True):
-            keys = {key[:length] for key in keys}  # Shorter and fewer with each turn.
-            for prefix in by_prefix.keys() & keys:
-                self._wake(by_prefix[prefix])
-                heard = True
+        concerned = self._concerned([key for part in stretch.parts for _, key, _ in part.changes.items])
+        heard = bool(concerned) or not self._waiters
+        for waiters in concerned:
+            self._wake(waiters)
         while self._recent and self._recent_bytes + stretch.size > RECENT_BYTES:
             self._recent_bytes -= self._recent.popleft()[1].size
         self._recent.append((self.place, stretch))
         self._recent_bytes += stretch.size
         self.place, self.grew_at = stretch.parts[-1].place, time.monotonic()
         return heard
+
+    def _concerned(self, keys: Iterable[bytes]) -> list[set[Waiter]]:
+        concerned: list[set[Waiter]] = []
+        for length, by_prefix in sorted(self._waiters.items(), reverse=True):
+            keys = {key[:length] for key in keys}  # Shorter and fewer with each turn.
+            concerned += map(by_prefix.__getitem__, by_prefix.keys() & keys)
+        return concerned
+
+    def _concerns_anybody(self, keys: list[bytes]) -> bool:
+        return not self._waiters or bool(self._concerned(keys))
 
     def is_behind(self, head: int) -> bool:
         return bool(self._waiters) and self.place < places.after_entry(head)

@@ -1,8 +1,10 @@
 """Reads the log as parts, one for each request."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
-from ads.commit.changes import Changes, decode_entry
+from ads.commit.changes import Changes, decode_entry, keys_in
 from ads.commit.instance import Instance
 from ads.events import places
 from ads.model.dataspaces import Interest
@@ -29,17 +31,29 @@ class Stretch(Struct):
 
     is_last: bool = False
 
+    passed_to: int | None = None
+    """If none of it was wanted: the place after it."""
 
-async def read_stretch(instance: Instance, space: str, place: int, budget: int = PAGE_BYTES) -> Stretch:
+
+async def read_stretch(
+    instance: Instance,
+    space: str,
+    place: int,
+    budget: int = PAGE_BYTES,
+    is_wanted: Callable[[list[bytes]], bool] | None = None,
+) -> Stretch:
+    """`is_wanted` is shown the keys first, and may spare the decoding."""
     after = places.last_whole_entry(place)
     page = await instance.read_log(space, after, budget=budget)
     if page.trimmed > after:
         return Stretch([], 0, places.after_entry(page.trimmed))
+    is_last = not page.entries or page.entries[-1][0] >= page.head
+    if is_wanted and page.entries and not is_wanted([key for _, data in page.entries for key in keys_in(data)]):
+        return Stretch([], 0, is_last=is_last, passed_to=places.after_entry(page.entries[-1][0]))
     parts = []
     for position, data in page.entries:
         entry = decode_entry(data)
         for count, changes in enumerate(entry.changes, 1):
             if (here := places.after_part(position, count, len(entry.changes))) > place:
                 parts.append(Part(here, changes.time_ms or entry.time_ms, changes))
-    is_last = not page.entries or page.entries[-1][0] >= page.head
     return Stretch(parts, sum(len(data) for _, data in page.entries), is_last=is_last)

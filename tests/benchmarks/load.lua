@@ -2,7 +2,7 @@
 -- Each line of the file is a path, a tab and a body. The further arguments are the fields of a Load.
 local requests, turn, sent, threads = {}, 0, 0, {}
 local proof, least_bytes, key_prefix
-bad = 0
+bad, example = 0, "a connection broke or timed out"
 
 function setup(thread)
   table.insert(threads, thread)
@@ -28,7 +28,7 @@ end
 function response(status, headers, body)
   local failures = headers["ADS-Failures"] or "0"
   if status ~= 200 or failures ~= "0" or #body < least_bytes or not body:find(proof, 1, true) then
-    bad = bad + 1
+    bad, example = bad + 1, status .. " " .. body:sub(1, 300)
   end
 end
 
@@ -37,6 +37,7 @@ function done(summary, latency)
   local failed = errors.connect + errors.read + errors.write + errors.timeout
   for _, thread in ipairs(threads) do
     failed = failed + thread:get("bad")
+    io.stderr:write(thread:get("example"))
   end
   print(string.format('{"rate": %f, "failed": %d, "median_ms": %f, "p99_ms": %f}',
     summary.requests / summary.duration * 1e6, failed, latency:percentile(50) / 1000, latency:percentile(99) / 1000))

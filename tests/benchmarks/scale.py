@@ -35,7 +35,7 @@ def prepared(ads, entries, dataspaces):
 def load_of(target, operation, entries):
     keys = (f"k{n:07}" for n in random.Random(1).sample(range(entries), 100_000))
     bodies = [target.body(operation, [key]) for key in keys]
-    return load_by(target.client, bodies, "version=")
+    return load_by(target.client.at(target.ads), bodies, "version=")
 
 
 def run(folder, options):

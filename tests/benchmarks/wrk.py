@@ -49,9 +49,9 @@ def measure(load, folder, seconds, connections):
     first = random.randrange(len(load.requests))  # Or each round would find the last one's keys in a cache.
     fields = [lines, load.authorization, load.proof, load.least_bytes, key_prefix, first]
     command = map(str, ["wrk", *options, load.url, "--", *fields])
-    output = subprocess.run([*command], check=True, capture_output=True, text=True).stdout
+    run = subprocess.run([*command], check=True, capture_output=True, text=True, errors="replace")
     lines.unlink()  # Before the system writes it to the disk that the servers sync.
-    result = json.loads(output.splitlines()[-1])
+    result = json.loads(run.stdout.splitlines()[-1])
     if result["failed"]:
-        raise SystemExit(f"{result['failed']} requests to {load.url} failed")
+        raise SystemExit(f"{result['failed']} requests like {load.requests[0][1][:40]} failed: {run.stderr}")
     return result

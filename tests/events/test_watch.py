@@ -3,6 +3,7 @@
 import os
 import socket
 import struct
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -134,3 +135,13 @@ def test_a_client_that_stops_reading_costs_bounded_memory_and_skips_nothing(new_
     write(100)
     assert megabytes(ads) < before + 40
     assert [change.rpartition("@")[2] for change in watchers[0].take(100)] == [str(n) for n in range(51, 151)]
+
+
+def test_a_watcher_hears_its_keys_among_floods_of_others(kv, watch):
+    watcher = watch(kv, key="mine/")
+    for n in range(8):
+        for _ in range(n % 4):
+            kv.fill(50, prefix="other/")
+            time.sleep(0.02)
+        kv.put(f"mine/{n}", "v")
+    assert watcher.take(8) == [f"put mine/{n}=v@1" for n in range(8)]

@@ -133,7 +133,7 @@ async def test_commits_leave_the_loop_once_the_disk_is_slow(backend):
 async def test_the_wal_is_reused(backend, tmp_path):
     for n in range(40):
         await backend.commit("s", Commit({}, {b"k": Record(n + 1, 0, bytes(2**20))}))
-    assert (tmp_path / "a.db-wal").stat().st_size < 20 * 2**20
+    assert (tmp_path / "a.db-wal").stat().st_size < 12 * 2**20
 
 
 async def test_scans_that_keep_merging_the_journal_have_it_folded(backend, monkeypatch):

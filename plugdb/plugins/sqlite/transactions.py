@@ -24,8 +24,8 @@ THREAD_ROWS = 200
 QUICK_SECONDS = 0.0006
 """While small commits are synced as quickly as this, handing them to a thread costs more than it saves."""
 SMOOTHING = 0.1
-WAL_PAGES = 4000
-"""Syncing is quicker once the WAL file has stopped growing, so it is reused soon."""
+WAL_PAGES = 2000
+"""Syncing is quicker once the WAL file has stopped growing, and writers wait for a checkpoint, so it is kept short."""
 
 
 class Transaction:
