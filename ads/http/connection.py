@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 HEAD_BYTES = 64 * KIB
+PIPELINED = 16
+"""So many requests are read ahead, since a connection that is not read does not show that its client has left."""
 IDLE_SECONDS = 120
 STALLED_SECONDS = 60
 """How long a client may leave what it is sent unread."""
@@ -43,7 +46,7 @@ class Connection(asyncio.Protocol):
         self._incoming: Exchange | None = None
         self._exchanges: deque[Exchange] = deque()
         """The first is the one that is being answered."""
-        self._is_lingering = False
+        self._is_lingering = self._is_at_eof = False
         self._stalled_at = self._unsent = 0.0
         self._since = time.monotonic()
         """When it began to idle, to linger, or to receive a head."""
@@ -61,6 +64,13 @@ class Connection(asyncio.Protocol):
         if self._next_request and not self._is_answering:
             self._next_request.cancel()
         del self._parser  # It refers back to this, and the collector runs rarely.
+
+    def eof_received(self) -> bool:
+        """A client that has only stopped sending still gets its replies. TLS cannot stay half open."""
+        self._is_at_eof = True
+        self._break()
+        self.end_stream()
+        return bool(self._exchanges) and self.transport.can_write_eof()
 
     def is_over(self) -> bool:
         return self.is_broken or self.server.is_stopping
@@ -82,6 +92,8 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._is_lingering or self.is_broken:
             return None
+        if not self._target and not data.strip(b"\r\n"):  # Some clients send a line break after a body.
+            return None
         waiting = self._head_bytes
         self._head_bytes += len(data)
         try:
@@ -97,9 +109,14 @@ class Connection(asyncio.Protocol):
             return self._refuse(431, Error.LimitExceeded, "a request's headers hold at most 64 KiB")
         if self._head_bytes and not waiting:
             self._since = time.monotonic()
-        if len(self._exchanges) > 1 or (self._incoming and self._incoming.unread > BUFFER_BYTES):
+        if (self._incoming and self._incoming.unread > BUFFER_BYTES) or self._is_far_ahead():
             self.transport.pause_reading()
         return self._start_next()
+
+    def _is_far_ahead(self) -> bool:
+        if (count := len(self._exchanges)) < 2:
+            return False
+        return count > PIPELINED or sum(each.unread for each in islice(self._exchanges, 1, None)) > BUFFER_BYTES
 
     def on_url(self, piece: bytes) -> None:
         self._target += piece
@@ -158,13 +175,14 @@ class Connection(asyncio.Protocol):
             finally:
                 self._is_answering, self._since = False, time.monotonic()
                 self._exchanges.popleft()
-                if is_last := not exchange.stays_open or self.is_broken:
-                    self._close(linger=not exchange.is_whole)
+                is_done = self.is_broken and (not self._exchanges or self.transport.is_closing())
+                if is_last := is_done or not exchange.stays_open:
+                    self._close(linger=not exchange.is_whole or self.transport.can_write_eof())
             if is_last:
                 return
             del exchange  # With its body, which an idle connection should not hold on to.
             self._next_request = self.server.loop.create_future()
-            if len(self._exchanges) < 2:
+            if not self.is_broken and not self._is_far_ahead():
                 self.transport.resume_reading()
             self._start_next()
             await self._next_request
@@ -185,7 +203,7 @@ class Connection(asyncio.Protocol):
     def _close(self, *, linger: bool) -> None:
         self._exchanges.clear()
         self._incoming = None
-        if not linger or self.server.is_stopping:
+        if not linger or self._is_at_eof or self.server.is_stopping:
             self.transport.close()
         elif not self.transport.is_closing():
             self._is_lingering, self._since = True, time.monotonic()
@@ -203,9 +221,14 @@ class Connection(asyncio.Protocol):
             self._stalled_at = now
         self._unsent, waited = unsent, now - self._since
         patience = 1 if self.server.is_stopping else STALLED_SECONDS
-        if now - self._stalled_at > patience or (self._is_lingering and waited > LINGER_SECONDS):
+        if now - self._stalled_at > patience:
             self.transport.abort()
-        elif self._exchanges or self._is_lingering or unsent:
+        elif self._is_lingering:
+            if unsent:
+                self._since = now
+            elif waited > LINGER_SECONDS or self.server.is_stopping:
+                self.transport.abort()
+        elif self._exchanges or unsent:
             return
         elif self._head_bytes and waited > self.server.head_seconds:
             self._refuse(408, Error.LimitExceeded, f"the headers did not arrive within {self.server.head_seconds:g} s")

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from ads.client import Client
 from tests.support.processes import Ads
 from tests.support.wire import entry, tag
 
@@ -114,3 +115,39 @@ def test_a_client_that_does_not_read_is_not_served_ahead(server, kv):
         connection.sendall(post(server, kv, tag("get", entry("large")) + tag("put", entry("n", by=1))) * 100)
         time.sleep(0.5)
         assert int(kv.get("n").get("value")) < 20
+
+
+def test_a_client_that_has_stopped_sending_gets_every_reply(server, kv):
+    with connect(server) as connection:
+        connection.sendall(post(server, kv, tag("put", entry("n", by=1))) * 40)
+        connection.shutdown(socket.SHUT_WR)
+        assert re.findall(rb'value="(\d+)"', until_closed(connection)) == [b"%d" % n for n in range(1, 41)]
+
+
+def test_bytes_after_the_last_request_do_not_cut_its_reply(server, kv):
+    kv.put("large", "x" * 2**21)
+    with connect(server) as connection:
+        connection.sendall(post(server, kv, tag("get", entry("large")), "Connection: close"))
+        time.sleep(0.3)
+        connection.sendall(b"\r\n")
+        time.sleep(0.1)
+        assert until_closed(connection).endswith(b"</ADS-response>\n")
+
+
+def test_an_empty_line_between_requests_begins_no_request(server):
+    with connect(server) as connection:
+        connection.sendall(b"\r\n")
+        time.sleep(2.5)
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
+        assert until_closed(connection).startswith(b"HTTP/1.1 200")
+
+
+def test_no_job_goes_to_a_client_that_pipelined_and_left(server):
+    with Client(server.url, server.token) as client:
+        space = client.admin.create("Jobs", "document")
+        with connect(server) as connection:
+            connection.sendall(post(server, space, tag("take", wait=10)) + b"GET /healthz HTTP/1.1\r\n\r\n")
+            time.sleep(0.2)
+        time.sleep(0.2)
+        client.documents("Jobs").put("job", {})
+        assert client.documents("Jobs").lease().attempts == 1
