@@ -142,3 +142,13 @@ async def test_scans_that_keep_merging_the_journal_have_it_folded(backend, monke
     for _ in range(11):
         assert count(backend, "records") == 0 and len(await scan_all(backend, "s")) == 5000
     await soon(lambda: count(backend, "records") == 5000)
+
+
+async def test_closing_under_a_commit_leaves_no_task_and_later_commits_are_unavailable(backend):
+    commit = asyncio.create_task(backend.commit("s", Commit({}, {b"k": Record(1)})))
+    await asyncio.sleep(0)
+    await backend.close()
+    await commit
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+    with pytest.raises(Unavailable):
+        await asyncio.wait_for(backend.commit("s", Commit({}, {b"k": Record(2)})), 10)

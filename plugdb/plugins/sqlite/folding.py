@@ -34,6 +34,7 @@ class Folder:
         self._transactions = transactions
         self._is_due = asyncio.Event()
         self._put = 0
+        self._is_stopped = False
         self._task: asyncio.Task[None] | None = None
 
     def after_commit(self, writes: int) -> None:
@@ -45,11 +46,13 @@ class Folder:
             self._start(at_once=True)
 
     def _start(self, *, at_once: bool) -> None:
-        self._task = self._task or asyncio.create_task(self._run())
+        if not self._task and not self._is_stopped:
+            self._task = asyncio.create_task(self._run())
         if at_once:
             self._is_due.set()
 
     async def stop(self) -> None:
+        self._is_stopped = True
         if task := self._task:
             task.cancel()
             await asyncio.wait([task])

@@ -63,6 +63,7 @@ Write = tuple[Callable[[Transaction], Any], asyncio.Future[Any]]
 class Transactions:
     def __init__(self, connection: apsw.Connection, journal: Journal, thread: Executor, lock_seconds: float) -> None:
         self._connection = connection
+        self._filename = connection.filename
         self._journal = journal
         self._thread = thread
         self._lock_seconds = lock_seconds
@@ -109,7 +110,7 @@ class Transactions:
             kind = Full if isinstance(error, apsw.FullError) else OutcomeUnknown if self._is_committing else Unavailable
             for _, done in group or self._waiting:
                 if not done.done():
-                    done.set_exception(kind(f"{self._connection.filename}: {error}"))
+                    done.set_exception(kind(f"{self._filename}: {error}"))
         else:
             for entry in transaction.entries:
                 self._journal.replay(*entry)
