@@ -17,10 +17,10 @@ from ads.model.rights import Caller
 from ads.observe.acts import Act, outcomes, subjects
 from ads.observe.tally import Tally
 from ads.parse.admin import read_command
-from ads.parse.documents import parse
 from ads.parse.heads import echo_of
 from ads.parse.manifests import read_manifest
 from ads.parse.parameters import Parameters, read_backup, read_restore, read_upload
+from ads.parse.trees import parse
 from ads.render.answers import render_answer
 from ads.resolve.catalog import Catalog
 from ads.upkeep.rework import Reworks

@@ -15,10 +15,10 @@ from ads.model.requests import Idempotency, Request, Visit
 from ads.model.rights import Caller
 from ads.observe.acts import Act
 from ads.observe.tally import Tally
-from ads.parse.documents import is_brief
 from ads.parse.heads import head_of, read_head, root_of
 from ads.parse.large_requests import LargeRequest
 from ads.parse.requests import read_request
+from ads.parse.trees import is_brief
 from ads.render.responses import render_response
 from ads.resolve.catalog import Catalog
 from ads.schedule.gate import Gate

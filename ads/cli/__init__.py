@@ -4,11 +4,11 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from ads.cli import backups, data, dataspaces, import_export, listeners, packages, queries, rights, server, services
+from ads.cli import backups, data, dataspaces, exports, imports, listeners, packages, queries, rights, server, services
 from ads.cli.commands import group
 
 app = group("ADS: a database facade with the same guarantees on every backend.", add_completion=True)
-for part in (server, data, queries, import_export, backups):
+for part in (server, data, queries, exports, imports, backups):
     app.add_typer(part.app)
 app.add_typer(dataspaces.app, name="dataspace")
 app.add_typer(services.app, name="service")

@@ -1,25 +1,20 @@
 """What the commands that call a service share: their options, the connection, and how they fail."""
 
+import inspect
+import ipaddress
+import os
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from urllib.parse import urlsplit
 
 import typer
 from typer import Argument, Option
 
 from ads.cli import output
-
-if TYPE_CHECKING:
-    pass
-
-import inspect
-import ipaddress
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, wraps
-from typing import TYPE_CHECKING, NoReturn
-from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
     from ads.client import Client

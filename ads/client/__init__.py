@@ -1,4 +1,4 @@
-"""The Python client. Importing it loads nothing of the server."""
+"""The Python client. Of the server's code, it loads only plain values and the writing of XML."""
 
 from ads.client import op, where
 from ads.client.client import AsyncClient, Client

@@ -1,4 +1,4 @@
-"""Every limit that a client can meet."""
+"""The limits that a request can meet."""
 
 from typing import Annotated, Literal
 

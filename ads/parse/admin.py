@@ -9,8 +9,9 @@ from ads.model.limits import Limits
 from ads.model.rights import METRICS, parse_mask
 from ads.parse.attributes import checked_name, data_type, flag, optional_int
 from ads.parse.dataspaces import DEFINING, NAMING, read_dataspace
-from ads.parse.documents import Element, check_content, invalid, validate
 from ads.parse.listeners import LISTENING, read_listen_call
+from ads.parse.trees import Element, invalid
+from ads.parse.validation import check_content, validate
 
 SERVICE = frozenset(("category", "name"))
 REGISTERING = SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority"}

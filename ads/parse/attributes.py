@@ -6,7 +6,8 @@ from decimal import Decimal
 from typing import TypeVar
 
 from ads.model.dataspaces import KEY_VALUE, Reference
-from ads.parse.documents import NAME_HINT, Element, invalid
+from ads.parse.trees import Element, invalid
+from ads.parse.validation import NAME_HINT
 
 NameT = TypeVar("NameT", str, str | None)
 

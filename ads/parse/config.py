@@ -9,7 +9,8 @@ from ads.model.config import DEFAULT_CONFIG, Config, InstanceConfig
 from ads.model.errors import Refusal, StartError
 from ads.model.limits import Limits
 from ads.parse.dataspaces import DEFINING, read_dataspace
-from ads.parse.documents import Element, check_content, invalid, parse, validate
+from ads.parse.trees import Element, invalid, parse
+from ads.parse.validation import check_content, validate
 
 DEPLOY_FOLDER = "deploy-folder"
 SETTINGS = (*Limits.__struct_encode_fields__, DEPLOY_FOLDER)

@@ -6,9 +6,9 @@ from ads.model.dataspaces import Column, Schema
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Rights, parse_mask
 from ads.parse.attributes import checked_name, flag, milliseconds, optional_flag, optional_int, reference
-from ads.parse.documents import Element, invalid
 from ads.parse.json_texts import read_json_schema
 from ads.parse.listeners import read_nested_listeners
+from ads.parse.trees import Element, invalid
 
 NAMING = frozenset(("name", "owner", "private", "data-type"))
 DEFINING = NAMING | {

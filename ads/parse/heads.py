@@ -7,7 +7,7 @@ from lxml import etree
 
 from ads.model.dataspaces import Reference
 from ads.parse.attributes import optional_flag
-from ads.parse.documents import OPTIONS, Element
+from ads.parse.trees import OPTIONS, Element
 
 HEAD_BYTES = 2048
 

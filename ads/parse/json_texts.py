@@ -4,7 +4,7 @@ from ads.model import json_schemas
 from ads.model.errors import Refusal
 from ads.model.json_values import checked_object
 from ads.model.limits import Limits
-from ads.parse.documents import Element, invalid
+from ads.parse.trees import Element, invalid
 
 
 def read_object(element: Element, depth_limit: int, default: str = "") -> str:

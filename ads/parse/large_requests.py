@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ads.model.limits import Limits
 from ads.model.requests import Idempotency, Request
-from ads.parse.documents import WITH_ITEMS, Element, growing_tree
 from ads.parse.requests import begin_request, check_whole, read_operations, validate_request
+from ads.parse.trees import WITH_ITEMS, Element, growing_tree
 
 ATTRIBUTES = 32
 """More than a valid element has. Copying all of very many would take quadratic time."""

@@ -4,8 +4,9 @@ from ads.model.column_types import XML_SPACE
 from ads.model.commands import DataspaceSpec, ListenerSpec
 from ads.model.dataspaces import CHANGES, Interest
 from ads.parse.attributes import checked_name, reference
-from ads.parse.documents import Element, check_content, invalid
 from ads.parse.requests import check_key
+from ads.parse.trees import Element, invalid
+from ads.parse.validation import check_content
 
 NESTED = frozenset(("listener-id", "dataspace", "data-type", "key", "table", "operationTypes", "services-to-contact"))
 LISTENING = NESTED | {"owner", "private"}

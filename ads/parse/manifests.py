@@ -6,7 +6,8 @@ from ads.model.deployments import Manifest
 from ads.model.limits import Limits
 from ads.parse.admin import read_service
 from ads.parse.dataspaces import DEFINING, read_dataspace
-from ads.parse.documents import check_content, invalid, parse, validate
+from ads.parse.trees import invalid, parse
+from ads.parse.validation import check_content, validate
 
 
 def read_manifest(content: bytes) -> Manifest:

@@ -8,7 +8,7 @@ from ads.model.errors import Error, Refusal
 from ads.model.limits import KEY_BYTES, NAME_CHARACTERS
 from ads.model.requests import size_of
 from ads.parse.attributes import is_name_character
-from ads.parse.documents import NAME_HINT
+from ads.parse.validation import NAME_HINT
 
 Parameters = Iterable[tuple[str, str]]
 

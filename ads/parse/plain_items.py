@@ -8,7 +8,7 @@ from lxml import etree
 from ads.model import limits
 from ads.model.dataspaces import ITEM_TAGS
 from ads.model.requests import Item
-from ads.parse.documents import Element
+from ads.parse.trees import Element
 
 # A character takes at most four bytes, so anything shorter than this needs no measuring.
 SURELY_SHORT_KEY = limits.KEY_BYTES // 4

@@ -4,8 +4,8 @@ from ads.model import json_values, limits
 from ads.model.errors import Error, Refusal
 from ads.model.queries import Aggregate, Comparison, Condition, Junction, Query
 from ads.parse.attributes import milliseconds, optional_int
-from ads.parse.documents import Element, invalid
 from ads.parse.json_texts import read_object
+from ads.parse.trees import Element, invalid
 
 JUNCTIONS = ("and", "or", "not")
 AGGREGATES = ("count", "sum", "min", "max", "avg")

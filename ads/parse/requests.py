@@ -8,11 +8,12 @@ from ads.model.dataspaces import COLUMN, DOCUMENT, KEY_VALUE
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Request, Scalar, size_of
 from ads.parse.attributes import checked_name, flag, milliseconds, optional_int, reference
-from ads.parse.documents import WITH_ITEMS, Element, check_depth, invalid, parse, validate
 from ads.parse.heads import echo_of
 from ads.parse.json_texts import read_object
 from ads.parse.plain_items import SURELY_SHORT_KEY, plain_items
 from ads.parse.queries import read_query
+from ads.parse.trees import WITH_ITEMS, Element, check_depth, invalid, parse
+from ads.parse.validation import validate
 
 WRITES = frozenset(("add", "put", "set"))
 RANGE_TYPES = {"row-range": COLUMN, "document-range": DOCUMENT}

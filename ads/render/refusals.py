@@ -1,11 +1,8 @@
 """Writes a reply whose root carries an error."""
 
-import re
-
 from ads.model.errors import Failure
+from ads.model.names import NAME
 from ads.render.markup import attributes, document, failed_element
-
-NAME = re.compile(r"[\w.-]{1,128}")
 
 
 def render_refusal(tag: str, failure: Failure, root: dict[str, str]) -> bytes:

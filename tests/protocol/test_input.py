@@ -229,7 +229,7 @@ def test_a_request_is_read_the_same_in_pieces(seed, monkeypatch):
         .encode()
     )
     expected = read_request(body, Limits(), None, {})
-    monkeypatch.setattr("ads.parse.documents.PIECE_BYTES", 41 + 50 * seed)
+    monkeypatch.setattr("ads.parse.trees.PIECE_BYTES", 41 + 50 * seed)
     reading = LargeRequest(body, Limits(), None, {})
     assert len(list(reading.steps())) > 10 and reading.request == expected
 

@@ -11,14 +11,13 @@ from ads.model.dataspaces import COLUMN, DATA_TYPES, DOCUMENT, NO_TABLE, Definit
 from ads.model.errors import Refusal
 from ads.model.json_schemas import fault_in
 from ads.model.json_values import checked_object
+from ads.model.names import NAME, SERVICE
 from ads.model.rights import CRUD
 from plugdb import Record
 
 LARGEST = 2**62
 LATEST_MS = 2**47
 SPACE = re.compile("[0-9a-f]{24}x?")
-SERVICE = re.compile(r"[\w-]{1,64}\.[\w-]{1,64}", re.ASCII)
-NAME = re.compile(r"(?:[\w.-]|[^\0-\xa9\ufffe\uffff]){1,128}")
 
 
 def check_definition(it: Definition) -> None:

@@ -1,14 +1,12 @@
 """Works out what each column of a file stands for."""
 
-import re
 import unicodedata
 from collections.abc import Collection
 
 from msgspec import Struct
 
 from ads.cli.files.records import EXPIRES, KEY, SPARE_KEY, Header, Problem, Shape, quoted
-
-COLUMN_NAME = re.compile("[A-Za-z0-9_.\\-\xaa-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]{1,128}")
+from ads.model.names import NAME
 
 
 class Choices(Struct, frozen=True):
@@ -68,7 +66,7 @@ def _key_name(header: Header, shape: Shape, chosen: str | None) -> str:
 
 def _column(line: int, name: str, shape: Shape) -> str:
     if shape.types is None:
-        if COLUMN_NAME.fullmatch(name.strip()):
+        if NAME.fullmatch(name.strip()):
             return name.strip()
         cause = "a column's name has only letters, digits, _, - and ."
     elif column := _match(name, shape.types):

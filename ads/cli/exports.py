@@ -1,0 +1,80 @@
+"""The command that writes a table, entries or documents to a file."""
+
+import codecs
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ads.cli import output
+from ads.cli.commands import (
+    STANDARD_STREAM,
+    Call,
+    DataspaceName,
+    Owner,
+    Prefix,
+    Private,
+    TableName,
+    command,
+    fail,
+    group,
+)
+from ads.cli.files.options import EXTENSIONS, Format, FormatOption, open_with_shape, rows
+
+if TYPE_CHECKING:
+    pass
+
+app = group()
+
+
+@command(app, destroys=True)
+def export(
+    call: Call,
+    dataspace: DataspaceName,
+    file: Annotated[Path, Argument(metavar="[FILE]", help="- is standard output.")] = STANDARD_STREAM,
+    table: TableName = None,
+    prefix: Prefix = "",
+    file_format: FormatOption = None,
+    key_column: Annotated[str | None, Option(metavar="NAME", help="What to call the column of keys.")] = None,
+    owner: Owner = None,
+    private: Private = None,
+) -> None:
+    """Write a table, entries or documents as CSV or JSON Lines."""
+    from ads.cli.files import csv_files, json_lines
+    from ads.cli.files.records import EXPIRES, Record
+    from ads.cli.files.scratch_files import whole_file
+
+    to_file = file != STANDARD_STREAM
+    usual = EXTENSIONS.get(file.suffix.lower()) if to_file else Format.JSONL if call.json else Format.CSV
+    if not (file_format := file_format or usual):
+        fail(f"{file} does not end in .csv or .jsonl; give --format")
+    space, shape = open_with_shape(call, dataspace, table, owner, private)
+    key_name, count = key_column or shape.key_name, 0
+    taken = f"there is a column {key_name} already; give the keys another name with --key-column"
+    if key_name in (EXPIRES, *(shape.types or ())):
+        fail(taken)
+    if to_file and file.is_file():
+        call.confirm(f"Overwrite {file}?")
+
+    def records() -> Iterator[Record]:
+        nonlocal count
+        with output.progress("Exporting", shown=to_file or not sys.stdout.isatty()) as report:
+            for item in output.reported(space.range(prefix), report):
+                if key_name in (cells := shape.to_cells(item.value)):
+                    fail(taken)
+                count += 1
+                yield Record(item.key, cells, item.expires)
+
+    write = csv_files.write if file_format is Format.CSV else json_lines.write
+    if not to_file:
+        write(sys.stdout.buffer, records(), shape, key_name)
+        sys.stdout.buffer.flush()
+        return
+    with whole_file(file) as sink:
+        if file_format is Format.CSV:
+            sink.write(codecs.BOM_UTF8)  # Without it, Excel assumes a legacy code page.
+        write(sink, records(), shape, key_name)
+    summary = f"Exported {rows(count)} to {output.printable(str(file))}."
+    call.show({"rows": count, "file": str(file), "format": file_format}, summary)
