@@ -7,10 +7,10 @@ from typing import Any, BinaryIO
 
 from lxml.etree import _Element as Element
 
-from ads.client import backups
+from ads.client import backups, errors
 from ads.client import definitions as xml
 from ads.client.backups import OnProgress
-from ads.client.definitions import Backend, Column, Dataspace, Listener, Rights, Service
+from ads.client.definitions import Backend, Dataspace, Listener, Rights, Service
 from ads.client.deployments import (
     Deployment,
     Package,
@@ -49,7 +49,7 @@ class Admin(Handle[Mode]):
         name: str,
         data_type: str | None = None,
         *,
-        tables: Mapping[str, Mapping[str, Column | str]] | None = None,
+        tables: xml.Tables | None = None,
         indexes: Iterable[str] = (),
         json_schema: Mapping[str, Any] | str | None = None,
         version: str | None = None,
@@ -64,18 +64,20 @@ class Admin(Handle[Mode]):
         max_requests_per_second: int | None = None,
         drop_data: bool = False,
     ) -> Dataspace:
-        """Or updates it. The type follows from the schema, and without one is key-value. Letters are data rights."""
+        """Or updates what is given; a schema is given whole. Letters are data rights.
+
+        A new one's type follows from the schema, and without one is key-value.
+        """
         rules = json_schema if json_schema is None or isinstance(json_schema, str) else write_json(dict(json_schema))
         fields = [indexes] if isinstance(indexes, str) else list(indexes)
         for_documents = bool(fields) or rules is not None
-        data_type = data_type or ("column" if tables is not None else "document" if for_documents else "key-value")
+        data_type = data_type or ("column" if tables is not None else "document" if for_documents else None)
         content = xml.write_rights(rights) if rights else ""
         if tables is not None or for_documents or version:
             content += xml.write_schema(tables or {}, fields, rules, version or "1.0")
         content += element("listeners", {}, "".join(xml.write_listener(each, {}) for each in listeners))
         values = {
             "name": name,
-            "data-type": data_type,
             "private": private,
             "owner": owner,
             "instance-id": instance_id,
@@ -85,8 +87,22 @@ class Admin(Handle[Mode]):
             "max-requests-per-second": max_requests_per_second,
             "drop-data": drop_data or None,
         }
-        reply = await self._call("create", element("dataspace", values, content), drop_data * LONG_WORK_SECONDS)
-        return xml.read_dataspace(reply[0])
+
+        async def create_as(kind: str | None) -> Dataspace:
+            wanted = element("dataspace", values | {"data-type": kind}, content)
+            return xml.read_dataspace((await self._call("create", wanted, drop_data * LONG_WORK_SECONDS))[0])
+
+        try:
+            made = await create_as(data_type or "key-value")
+        except errors.TypeMismatch:
+            if data_type:
+                raise
+            made = await create_as(None)
+        # ADS passes over an older minor version, and 1.0 was only this method's guess.
+        if not version and made.version not in (None, "1.0") and not xml.serves(made, tables or {}, fields, rules):
+            message = f"the schema stays at version {made.version}; to change it, give all of it under a newer version"
+            raise errors.SchemaVersionConflict(message)
+        return made
 
     @dual
     async def remove(self, name: str, *, owner: str | None = None, private: bool | None = None) -> None:

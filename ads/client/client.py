@@ -2,6 +2,7 @@
 
 import os
 import re
+from types import EllipsisType
 from urllib.parse import urlsplit
 
 from lxml.etree import _Element as Element
@@ -24,7 +25,7 @@ class BaseClient(Closable[Mode]):
     def __init__(
         self,
         url: str | None = None,
-        token: str | None = None,
+        token: str | EllipsisType | None = ...,
         *,
         timeout: float = 60,
         retry_seconds: float = 10,
@@ -32,7 +33,9 @@ class BaseClient(Closable[Mode]):
     ) -> None:
         """What is not given comes from $ADS_URL, $ADS_TOKEN and $ADS_CA_FILE."""
         self.url = checked_url(url or os.environ.get("ADS_URL") or DEFAULT_URL)
-        token = (os.environ.get("ADS_TOKEN", "") if token is None else token).strip()
+        if token is None:  # Acting under $ADS_TOKEN instead could make a service the admin.
+            raise errors.Unauthenticated("the token is None; `register` shows one only once, and `issue_token` another")
+        token = (os.environ.get("ADS_TOKEN", "") if isinstance(token, EllipsisType) else token).strip()
         if not re.fullmatch("[!-~]+", token):
             raise errors.Unauthenticated("a token is printable ASCII" if token else "give a token, or set ADS_TOKEN")
         transport = self._transport(ca_file or os.environ.get("ADS_CA_FILE"))

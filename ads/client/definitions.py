@@ -1,5 +1,6 @@
 """What admin calls take and give, and its XML."""
 
+import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
@@ -24,6 +25,10 @@ class Rights(Struct, frozen=True):
 class Column(Struct, frozen=True):
     type: str = "string"
     indexed: bool = False
+
+
+Tables = Mapping[str, Mapping[str, Column | str]]
+"""A column may be given as just its type."""
 
 
 class Listener(Struct):
@@ -117,15 +122,30 @@ def write_rights(rights: Mapping[str, Rights | str]) -> str:
     return element("authorizations", {}, "".join(grants))
 
 
-def write_schema(
-    tables: Mapping[str, Mapping[str, Column | str]], indexes: Iterable[str], rules: str | None, version: str
-) -> str:
-    def write_column(name: str, column: Column | str) -> str:
-        column = Column(column) if isinstance(column, str) else column
+def _columns(columns: Mapping[str, Column | str]) -> list[tuple[str, Column]]:
+    return [(name, Column(each) if isinstance(each, str) else each) for name, each in columns.items()]
+
+
+def serves(stored: Dataspace, tables: Tables, indexes: Iterable[str], rules: str | None) -> bool:
+    """Whether its schema holds all of this one."""
+    return (
+        tables.keys() <= stored.tables.keys()
+        and all(
+            stored.tables[table].get(name) in (column, Column(column.type, indexed=True))
+            for table, columns in tables.items()
+            for name, column in _columns(columns)
+        )
+        and set(indexes) <= set(stored.indexes)
+        and (rules is None or json.loads(rules) == json.loads(stored.json_schema or "null"))
+    )
+
+
+def write_schema(tables: Tables, indexes: Iterable[str], rules: str | None, version: str) -> str:
+    def write_column(name: str, column: Column) -> str:
         return element("column", {"name": name, "type": column.type, "indexed": column.indexed or None})
 
     content = "".join(
-        element("table", {"name": table}, "".join(write_column(*column) for column in columns.items()))
+        element("table", {"name": table}, "".join(write_column(*column) for column in _columns(columns)))
         for table, columns in tables.items()
     )
     content += "" if rules is None else element("json-schema", {}, escape(rules))

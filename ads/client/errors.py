@@ -5,7 +5,8 @@ from lxml.etree import _Element as Element
 
 class AdsError(Exception):
     def __init__(self, message: str, key: str | None = None, version: int | None = None) -> None:
-        super().__init__(message if key is None else f"{key!r}: {message}")
+        text = message if version is None else f"{message}, {version}"
+        super().__init__(text if key is None else f"{key!r}: {text}")
         self.message = message
         self.key = key
         """Of the item that failed, if one did."""

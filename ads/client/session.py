@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -64,11 +65,12 @@ class Session:
         """`wait` is how long the service may hold the request, beyond the usual timeout."""
         try:
             return await self.send(path, text.encode(errors="surrogatepass"), repeat, wait)
-        except errors.InvalidRequest:
+        except errors.InvalidRequest as error:
             if found := NOT_XML.search(text):
                 message = f"text cannot hold U+{ord(found[0]):04X}; a value that needs it must be bytes"
-                raise errors.InvalidRequest(message) from None
-            raise
+            else:
+                message = re.sub(r"^line \d+: ", "", error.message)  # The caller has written no XML.
+            raise errors.InvalidRequest(message) from None
 
     async def send(self, path: str, body: bytes, repeat: Repeat, wait: float = 0) -> Element:
         headers = self._headers
@@ -82,6 +84,8 @@ class Session:
                 root = _reply(status, data)
                 if root.get("error") is None:
                     return root
+                if root.tag == "ADS-response" and root.get("error") == "DoesNotExist":  # Not an item: the route.
+                    raise errors.AdsError(f"ADS serves nothing at {self.url}{path}; check the URL")
                 error, at_least = errors.error_of(root), float(reply_headers.get("Retry-After", 0))
             except (NotSent, Untrusted, Lost) as cause:
                 unknown = isinstance(cause, Lost) and repeat is not Repeat.HARMLESS

@@ -45,15 +45,13 @@ def validate(root: Element, schema_name: str, root_name: str, limits: Limits, *,
         return
     check_depth(root, limits)
     error = schema.error_log[0]
-    message = error.message
+    message = NOT_LISTED.sub(r"\1 is none of \2", error.message)
     if match := BAD_ATTRIBUTE.match(message):
         element, attribute = match.groups()
         if hint := HINTS.get(f"{element} {attribute}") or HINTS.get(attribute):
             message = f"Element '{element}', attribute '{attribute}': it takes {hint}."
     elif "Character content other than whitespace" in message:
         message = f"{message.partition(':')[0]}: it takes no text here."
-    else:
-        message = NOT_LISTED.sub(r"\1 is none of \2", message)
     raise Refusal(Error.InvalidRequest, shorten(message), error.line)
 
 
