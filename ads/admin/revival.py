@@ -1,6 +1,7 @@
 """Brings back the dataspaces that an instance holds, and finishes what a crash interrupted."""
 
 import logging
+from collections import defaultdict
 from functools import partial
 
 from msgspec.structs import replace
@@ -15,6 +16,8 @@ from ads.resolve.records import Claim
 
 log = logging.getLogger(__name__)
 
+NAMES_LOGGED = 10
+
 
 async def revive(catalog: Catalog, home: Mirror) -> None:
     await catalog.system.refresh()
@@ -24,6 +27,21 @@ async def revive(catalog: Catalog, home: Mirror) -> None:
             await until_committed(partial(_put_right, catalog, home, definition.id))
         if definition.wrapped_key:
             await until_committed(partial(_rewrap, catalog, home, definition.id))
+
+
+async def warn_of_missing(catalog: Catalog) -> None:
+    """A mistyped path or a forgotten config file would otherwise pass for lost data."""
+    missing = defaultdict(list)
+    for name, claim in list(catalog.system.claims.items()):
+        home = catalog.mirrors.get(claim.instance_id)
+        if claim.dataspace_id == existence.RESERVED or (home and home.definitions.get(claim.dataspace_id)):
+            continue
+        if not home or await existence.look_up(catalog, name) == (claim, None):
+            missing[claim.instance_id].append(name)
+    for instance_id, names in missing.items():
+        cause = "no longer holds them; check its settings" if instance_id in catalog.mirrors else "is not in the config"
+        listed = ", ".join(sorted(names)[:NAMES_LOGGED]) + ", …" * (len(names) > NAMES_LOGGED)
+        log.warning("the dataspaces %s were on instance %s, which %s", listed, instance_id, cause)
 
 
 async def _rewrap(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from ads.admin import configured
-from ads.admin.revival import revive
+from ads.admin.revival import revive, warn_of_missing
 from ads.model.commands import DataspaceSpec
 from ads.model.errors import Refusal, StartError
 from ads.resolve.catalog import Catalog
@@ -68,6 +68,8 @@ class Startup:
                 with suppress(Refusal):
                     await revive(catalog, home)
                     self._unrevived.remove(home)
+                    if not self._unrevived:
+                        await warn_of_missing(catalog)
             if recover := self._recover:
                 self._recover = None
                 await recover()

@@ -11,6 +11,7 @@ from ads.model.limits import Limits
 from ads.parse.dataspaces import DEFINING, read_dataspace
 from ads.parse.trees import Element, invalid, parse
 from ads.parse.validation import check_content, validate
+from plugdb import Settings
 
 DEPLOY_FOLDER = "deploy-folder"
 SETTINGS = (*Limits.__struct_encode_fields__, DEPLOY_FOLDER)
@@ -33,7 +34,10 @@ def _read_config(root: Element) -> Config:
         key = node.attrib["id"]
         if key in instances:
             raise invalid(node, f"two database instances have the id {key}")
-        instances[key] = InstanceConfig(key, node.attrib["plugin"], node.get("name", key), _read_settings(node))
+        new = InstanceConfig(key, node.attrib["plugin"], node.get("name", key), _read_settings(node))
+        if twins := [each.id for each in instances.values() if _place(each) == _place(new)]:
+            raise invalid(node, f"instances {twins[0]} and {key} are the same store; give one another namespace")
+        instances[key] = new
     instances = instances or {instance.id: instance for instance in DEFAULT_CONFIG.instances}
 
     for node in root.iterchildren("dataspace"):
@@ -50,6 +54,10 @@ def _read_config(root: Element) -> Config:
         _read_limits(root, settings),
         folder,
     )
+
+
+def _place(instance: InstanceConfig) -> tuple[str, dict[str, str]]:
+    return instance.plugin, {"namespace": Settings().namespace, **instance.settings, "timeout": "", "backlog-bytes": ""}
 
 
 def _check_instance(node: Element, attribute: str, instances: dict[str, InstanceConfig]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support.processes import instance_tag
 from tests.support.wire import Space, entry, grant, grants, row, schema, tag
 
 
@@ -59,6 +60,18 @@ def test_a_revived_dataspace_does_not_take_a_name_that_is_in_use(store, new_ads)
     ads.configure(first + second)
     assert Space(ads.restart().admin, "Same").contents() == {"k": "first"}
     assert "Same on instance second stays inactive" in ads.output()
+    ads.admin.admin("remove", tag("dataspace", name="Same")).ok()
+    assert Space(ads.restart().admin, "Same").contents() == {"k": "second"}
+
+
+def test_a_start_warns_of_dataspaces_that_it_cannot_find(new_ads):
+    main, other = (instance_tag(name, "sqlite", {"path": f"{name}.db"}) for name in ("main", "other"))
+    ads = new_ads(config=main + other).start()
+    ads.admin.create("A", instance_id="other").ok()
+    assert warnings(ads.restart()) == []
+    for config, cause in ((main, "is not in the config"), (main + other.replace(".db", ".bd"), "no longer holds")):
+        ads.configure(config)
+        assert f"dataspaces A were on instance other, which {cause}" in warnings(ads.restart())[-1]
 
 
 def test_the_config_creates_and_then_upgrades(new_ads):

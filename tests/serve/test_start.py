@@ -87,6 +87,7 @@ def test_a_port_that_is_taken_stops_the_start(new_ads, workers):
         (instance_tag("a", "sqlite", {"path": "../output.log/a.db"}), "cannot use"),
         (instance_tag("a", "oracle", {}), "no plugin is called 'oracle'"),
         ('<database-instance id="a" plugin="sqlite"><setting name="path" env="UNSET"/></database-instance>', "$UNSET"),
+        (instance_tag("a", "sqlite", {"path": "a"}) + instance_tag("b", "sqlite", {"path": "a"}), "the same store"),
         (MAIN * 2, "two database instances"),
         (f'<ADS-config system-instance="other">{MAIN}</ADS-config>', "system-instance is other"),
         ('<setting name="reply-itms" value="1"/>', "reply-itms"),
