@@ -24,7 +24,7 @@ class Difference(Struct, frozen=True):
         return f"{self.kind} column {self.table}.{self.column}" if self.column else f"{self.kind} table {self.table}"
 
 
-RIGHT_FOR = {"add": C, "index": U, "unindex": U, "retype": U, "change": U, "drop": D}
+RIGHT_FOR = {"add": C, "index": U, "unindex": U, "retype": U, "change": U, "remove": U, "drop": D}
 ONLY_ADDS = ("add", "index")
 LOSES_DATA = ("drop", "retype")
 
@@ -49,7 +49,7 @@ def differences(old: Schema | None, new: Schema) -> list[Difference]:
     found += [Difference("index", NO_TABLE, field) for field in sorted(new.indexed_fields - fields)]
     found += [Difference("unindex", NO_TABLE, field) for field in sorted(fields - new.indexed_fields)]
     if (rules and ranked(decode(rules))) != (new.json_schema and ranked(decode(new.json_schema))):
-        found.append(Difference("change", NO_TABLE))
+        found.append(Difference("change" if new.json_schema else "remove", NO_TABLE))
     return found
 
 
@@ -62,7 +62,8 @@ def is_upgrade(old: Schema | None, new: Schema) -> bool:
     if new.id and old.id and new.id != old.id:
         raise Refusal(Error.SchemaVersionConflict, "another schema-id needs a newer major version")
     if new.minor == old.minor and differences(old, new):
-        raise Refusal(Error.SchemaVersionConflict, f"version {old.version} is stored with other content")
+        message = f"version {old.version} is stored with other content; give the whole schema under a newer version"
+        raise Refusal(Error.SchemaVersionConflict, message)
     return new.minor > old.minor
 
 

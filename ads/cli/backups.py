@@ -57,6 +57,8 @@ def restore(
     """Restore what a backup holds. Changes nothing unless the whole file is sound."""
     from ads.client import backups
 
+    if check and (dataspace or owner or new_name or instance or replace):
+        fail("--check looks at the whole file, and goes with no other option")
     if replace and file == STANDARD_STREAM and not call.yes:
         fail("--replace from standard input needs --yes")
     with nullcontext(sys.stdin.buffer) if file == STANDARD_STREAM else file.open("rb") as source:

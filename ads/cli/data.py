@@ -83,6 +83,8 @@ def put(
         fail("--add cannot go with --set, --version or --by")
     if table and (file or by is not None):
         fail("a row is written as COLUMN=VALUE, without --file or --by")
+    if lease is not None and not values and not file:
+        values = ["{}"]
     if not table and len(values or ()) + bool(file) + (by is not None) != 1:
         open_space(call, dataspace, table, owner, private)
         fail("give one value (in quotes if it has spaces), or --file, or --by")

@@ -39,7 +39,7 @@ def create(
     owner: Owner = None,
     private: Private = None,
 ) -> None:
-    """Create a dataspace, or update what is named of an existing one."""
+    """Create a dataspace, or update what is named of an existing one. A schema is always given whole."""
     schema = None if tables is None else {table: _columns(text) for table, text in _pairs(tables, "--table").items()}
     if drop_data:
         call.confirm(f"Lose the data of whatever this drops or retypes in {name}?")

@@ -4,7 +4,7 @@ import codecs
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -22,9 +22,6 @@ from ads.cli.commands import (
     group,
 )
 from ads.cli.files.options import EXTENSIONS, Format, FormatOption, open_with_shape, rows
-
-if TYPE_CHECKING:
-    pass
 
 app = group()
 

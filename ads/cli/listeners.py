@@ -19,7 +19,7 @@ def add(
     call: Call,
     dataspace: DataspaceName,
     listener_id: ListenerId,
-    services: Annotated[list[str], Argument(metavar="SERVICE...", help="Each needs R and an endpoint.")],
+    services: Annotated[list[str], Argument(metavar="SERVICE...", help="Each needs R. Events wait for its endpoint.")],
     on: Annotated[str, Option(metavar="OPERATIONS", help="Such as put,delete. Default: all but get.")] = "",
     prefix: Prefix = "",
     table: TableName = None,

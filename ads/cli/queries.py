@@ -2,7 +2,7 @@
 
 import re
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Option
@@ -17,8 +17,21 @@ if TYPE_CHECKING:
 
 app = group()
 
-OPERATORS = {"=": "eq", "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "^=": "prefix"}
-COMPARISON = re.compile(r"\s*(.+?)\s*([=!<>^]=|[=<>])\s*(.*?)\s*", re.DOTALL)
+OPERATORS = {
+    "=": "eq",
+    "==": "eq",
+    "!=": "ne",
+    "<>": "ne",
+    "<": "lt",
+    "<=": "le",
+    ">": "gt",
+    ">=": "ge",
+    "^=": "prefix",
+}
+COMPARISON = re.compile(r"\s*(.+?)\s*([=!<>^]=|<>|[=<>])\s*(.*?)\s*", re.DOTALL)
+QUOTED = re.compile("['\u2018\u201c](.*)['\u2019\u201d]", re.DOTALL)
+UNCLEAR = re.compile(r"[=<>]|\?\s+(and|or|&&)\s|\s(and|or|&&)\s+\S+\?$", re.IGNORECASE)
+"""Outside double quotes, this is more likely a mistyped operator or a second condition than text."""
 WHERE_HELP = "Such as 'ms>20', with = != < <= > >= or ^= (begins with); 'note?' asks that it exist. May be repeated."
 
 Where = Annotated[list[str] | None, Option("--where", "-w", metavar="CONDITION", help=WHERE_HELP)]
@@ -35,7 +48,10 @@ def _conditions(texts: list[str] | None, match: str | None, *, for_documents: bo
 
     found: list[Pattern] = []
     for text in texts or ():
-        if parts := COMPARISON.fullmatch(text):
+        parts = COMPARISON.fullmatch(text)
+        if UNCLEAR.search(parts[1] + " " if parts else text.strip()):
+            _refuse_unclear(text)
+        if parts:
             found.append(where.Condition(OPERATORS[parts[2]], parts[1], _value(parts[2], parts[3], for_documents)))
         elif text.strip().endswith("?"):
             found.append(where.exists(text.strip()[:-1]))
@@ -47,6 +63,10 @@ def _conditions(texts: list[str] | None, match: str | None, *, for_documents: bo
         fail(f"--match: {refusal.message}")
 
 
+def _refuse_unclear(text: str) -> NoReturn:
+    fail(f"give each condition its own --where, and put a value with = < or > in double quotes: {text}")
+
+
 def _value(operator: str, text: str, for_documents: bool) -> Any:
     """In a document, 20 is a number and "20" a string. Quotes around any other string may be left out."""
     from ads.model.json_values import decode_new
@@ -54,7 +74,9 @@ def _value(operator: str, text: str, for_documents: bool) -> Any:
     try:
         value = decode_new(text)
     except (ValueError, RecursionError):
-        return text
+        if UNCLEAR.search(text):
+            _refuse_unclear(text)
+        return quoted[1] if (quoted := QUOTED.fullmatch(text)) else text
     return value if isinstance(value, str) or (for_documents and operator != "^=") else text
 
 

@@ -25,11 +25,12 @@ def register(
     priority: Annotated[int | None, Option(min=0, max=9, help="9 is the highest.")] = None,
 ) -> None:
     """Register a service and print its token, or change what is named of a known one."""
-    admin = call.client.admin
-    _show(
-        call,
-        admin.register(service, endpoint=endpoint, schema_rights=schema, dataspace_rights=dataspace, priority=priority),
+    known = call.client.admin.register(
+        service, endpoint=endpoint, schema_rights=schema, dataspace_rights=dataspace, priority=priority
     )
+    _show(call, known)
+    if not known.token:
+        output.complain(f"{service} was registered before; `ads token issue` gives it a further token")
 
 
 def _show(call: Call, service: "Service") -> None:

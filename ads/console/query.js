@@ -5,26 +5,46 @@ import { shown } from "./items.js";
 import { area, bar, button, guarded, h, input, number, redraw, select, submit, table, text, when } from "./ui.js";
 
 const PAGE_ITEMS = 50;
-const OPERATORS = { "=": "eq", "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "^=": "prefix" };
+const OPERATORS = {
+  "=": "eq",
+  "==": "eq",
+  "!=": "ne",
+  "<>": "ne",
+  "<": "lt",
+  "<=": "le",
+  ">": "gt",
+  ">=": "ge",
+  "^=": "prefix",
+};
+// Outside double quotes, this is more likely a mistyped operator or a second condition than text.
+const UNCLEAR = /[=<>]|\?\s+(and|or|&&)\s|\s(and|or|&&)\s+\S+\?$/i;
 const parts = (typed, separator) =>
   typed
     .split(separator)
     .map((each) => each.trim())
     .filter(Boolean);
 
+function checkClear(typed) {
+  if (!UNCLEAR.test(typed)) return;
+  throw new Error(`Give each condition its own line, and put a value with = < or > in double quotes: ${typed.trim()}`);
+}
+
 function operand(typed, isDocument, operator) {
   let value;
   try {
     value = JSON.parse(typed);
   } catch {
-    return isDocument ? JSON.stringify(typed) : typed;
+    checkClear(typed);
+    value = typed.replace(/^['‘“](.*)['’”]$/, "$1");
+    return isDocument ? JSON.stringify(value) : value;
   }
   if (typeof value === "string") return isDocument ? typed : value;
   return isDocument && operator === "^=" ? JSON.stringify(typed) : typed;
 }
 
 function condition(line, isDocument) {
-  const [, field, operator, typed] = /^(.+?)\s*([=!<>^]=|[=<>])\s*(.*)$/.exec(line) ?? [];
+  const [, field, operator, typed] = /^(.+?)\s*([=!<>^]=|<>|[=<>])\s*(.*)$/.exec(line) ?? [];
+  checkClear(field ? `${field} ` : line);
   if (field) return xml(OPERATORS[operator], { field }, escape(operand(typed, isDocument, operator)));
   if (line.endsWith("?")) return xml("exists", { field: line.slice(0, -1) });
   throw new Error(`Write a condition as ms > 20 or note?, not: ${line}`);

@@ -23,7 +23,11 @@ def test_documents_are_found_taken_and_carried_to_files(ads, tmp_path):
     lines = ['{"key":"a","value":{"kind":"x","n":1.10}}', '{"key":"b","value":{"kind":"20","n":20,"in":{"t":"=1"}}}']
     ads("import", "Jobs", "-", "--format", "jsonl", typed="\n".join(lines).encode())
     assert "line 2, column value" in ads.failure("import", "Jobs", "-", typed=b"key,value\nc,[]")
+    assert "stands whole" in ads.failure("import", "Jobs", "-", typed=b"key,kind\nc,x")
     assert "SchemaViolation" in ads.failure("put", "Jobs", "c", "{}")
+    assert "remove the JSON Schema" in ads.failure(
+        "dataspace", "create", "Jobs", "--index", "kind", "--schema-version", 1.1
+    )
     ads("import", "Jobs", "-", typed=ads("export", "Jobs").encode())
     assert ads("export", "Jobs", "--json").splitlines() == lines
 
@@ -34,15 +38,21 @@ def test_documents_are_found_taken_and_carried_to_files(ads, tmp_path):
         "n>=2": "b",
         "in.t?": "b",
         "kind^=2": "b",
+        "kind<>x": "b",
+        "kind='x'": "a",
+        "kind=“20”": "b",
+        'in.t="=1"': "b",
     }.items():
         assert [item["key"] for item in ads.json("query", "Jobs", "-w", condition)] == list(keys)
+    for unclear in ("n=>5", "kind=x and n>1", "kind=x,n=1", "in.t? and n>1", "n>1 or in.t?", "n? and kind?"):
+        assert "its own --where" in ads.failure("query", "Jobs", "-w", unclear)
     (group,) = json.loads(ads("query", "Jobs", "--sum", "n", "--count", "--json"), parse_float=Decimal)
     assert (group["count"], str(group["sum"]["n"])) == (2, "21.10")
     assert b"Examined 1." in ads.run("query", "Jobs", "--match", '{"kind": "x"}').stderr
     (taken,) = ads.json("take", "Jobs", "-w", "kind=x")
     assert taken["attempts"] == 1 and taken["value"] == {"kind": "x", "n": 1.1}
     assert "None" in ads.failure("take", "Jobs", "-w", "kind=x")
-    ads("put", "Jobs", "a", "{}", "--set", "--lease", "0")
+    ads("put", "Jobs", "a", "--set", "--lease", "0")
     assert ads.json("take", "Jobs", "-w", "kind=x")[0]["attempts"] == 2
 
 
@@ -67,3 +77,12 @@ def test_a_dataspace_is_limited_moved_backed_up_and_restored(ads, tmp_path):
     assert (
         "NoSuchDataspace" in ads.failure("backup", tmp_path / "none", "-d", "Typo") and not (tmp_path / "none").exists()
     )
+
+
+def test_a_restore_names_the_owner_that_it_needs(ads):
+    assert b"registered before" not in ads.run("service", "register", "A.B").stderr
+    assert b"ads token issue" in ads.run("service", "register", "A.B").stderr
+    ads("dataspace", "create", "Own", "--owner", "A.B")
+    ads("backup", "all.ads")
+    assert "name its owner: A.B" in ads.failure("restore", "all.ads", "--dataspace", "Own", "--as", "Copy")
+    assert "whole file" in ads.failure("restore", "all.ads", "--dataspace", "Own", "--check")

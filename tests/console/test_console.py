@@ -208,7 +208,10 @@ def test_documents_are_edited_and_queried_and_a_quota_is_set(page, client):
     assert jobs.get("a").value == {"kind": MARKUP, "n": 10**30} and jobs.get("a").expires
 
     page.get_by_role("link", name="Query").click()
-    page.get_by_label("Conditions").fill("kind = b\nn > 1")
+    page.get_by_label("Conditions").fill("kind = b and n > 1")
+    press(page, "Run")
+    expect(page.get_by_role("alert")).to_contain_text("its own line")
+    page.get_by_label("Conditions").fill("kind = 'b'\nn <> 1")
     press(page, "Run")
     expect(page.get_by_role("status")).to_have_text("Examined 1.")
     page.get_by_label("Conditions").fill("")

@@ -135,7 +135,9 @@ class Restore:
         if only:
             name = full_name(only.name, only.owner)
             if not (chosen := {number: each for number, each in chosen.items() if each[1].full_name == name}):
-                raise Refusal(Error.DoesNotExist, f"the backup holds no dataspace {name}")
+                owners = sorted(it.owner for _, it in self._found if it.name == only.name and it.owner)
+                hint = f"; for a private one, name its owner: {', '.join(owners)}" * bool(owners)
+                raise Refusal(Error.DoesNotExist, f"the backup holds no dataspace {name}{hint}")
         if self._options.new_name and len(chosen) != 1:
             raise Refusal(Error.InvalidRequest, f"a new name needs one dataspace, but the backup holds {len(chosen)}")
         return chosen

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from ads.cli.files.records import EXPIRES, KEY, SPARE_KEY, Header, Problem, Shape, quoted
+from ads.cli.files.records import DOCUMENTS, EXPIRES, KEY, SPARE_KEY, Header, Problem, Shape, quoted
 from ads.model.names import NAME
 
 
@@ -71,6 +71,8 @@ def _column(line: int, name: str, shape: Shape) -> str:
         cause = "a column's name has only letters, digits, _, - and ."
     elif column := _match(name, shape.types):
         return column
+    elif shape is DOCUMENTS:
+        cause = "a document stands whole in the column value, beside its key"
     else:
         cause = f"there is no such column, only {', '.join(shape.types) or 'the key'}"
     raise Problem(line, f"{cause}; rename it, or leave it out with --skip-column", name)
