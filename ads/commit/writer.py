@@ -63,11 +63,11 @@ class Writer:
             except Refusal as refusal:
                 if refusal.error is not Error.OutcomeUnknown:
                     raise
-                await self._settle(before, mark.stamp, refusal)
+                await self._settle(before, mark, refusal)
             self._stamp = mark.stamp
             return None
 
-    async def _settle(self, before: int, after: int, unknown: Refusal) -> None:
+    async def _settle(self, before: int, after: Record, unknown: Refusal) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(self.instance.timeout):
                 while True:
@@ -75,15 +75,21 @@ class Writer:
                         with suppress(Conflict):
                             fence = Commit({self._key: before}, {self._key: self._new_mark()})
                             await self.instance.commit(self.space, fence)
-                        stamp = await self._read_mark()
+                        if (stamp := await self._read_mark()) == after.stamp:
+                            return
+                        if not await self._would_still_show(after):
+                            break
                     except Refusal:
                         await asyncio.sleep(SETTLE_PAUSE_SECONDS)
                         continue
-                    if stamp == after:
-                        return
                     if stamp != before:
                         raise Conflict
         raise unknown
+
+    async def _would_still_show(self, mark: Record) -> bool:
+        """A mark goes when it expires, and with its space. That loses its guard before anything else."""
+        is_whole = self.space == layout.CATALOG or (await self.instance.stamps(self.space, layout.GUARD))[layout.GUARD]
+        return bool(is_whole) and layout.now_ms() < mark.expires
 
     async def _read_mark(self) -> int:
         return (await self.instance.stamps(self.space, self._key))[self._key]

@@ -4,8 +4,12 @@ import asyncio
 
 import pytest
 
+from ads.commit import writer
+from ads.upkeep.sweeper import remove_old_marks
 from plugdb import Conflict, OutcomeUnknown
 from tests.faults.test_commits import COUNT, once
+from tests.support.embedded import soon
+from tests.support.wire import tag
 
 
 @pytest.fixture
@@ -54,4 +58,39 @@ async def test_a_commit_that_is_still_under_way_counts_once(ads, delay):
     once(ads, give_up)
     assert (await ads.request(COUNT)).ok().all("value") == ["1"]
     await stragglers[0]
+    assert await ads.contents() == {"n": "1"}
+
+
+@pytest.mark.parametrize("earlier", [0, 1])
+async def test_a_lost_commit_is_not_repeated_once_a_move_has_cleared_away_its_proof(embed, store, earlier):
+    ads = await embed(store=store, timeout=30, second=True)
+    (await ads.create()).ok()
+    for _ in range(earlier):
+        (await ads.request(COUNT)).ok()
+
+    async def land_and_stall(space, commit):
+        await ads.real_commit(space, commit)
+        (await ads.admin("move", tag("dataspace", name="D", instance_id="other"))).ok()
+
+        async def is_dropped():
+            return not (await ads.instance.scan(space, b"", b"\xff", reverse=False, limit=1, values=False)).rows
+
+        await soon(is_dropped)
+        raise OutcomeUnknown("reply lost")
+
+    once(ads, land_and_stall)
+    assert (await ads.request(COUNT)).error == "OutcomeUnknown"
+    assert await ads.contents() == {"n": str(earlier + 1)}
+
+
+async def test_nor_once_its_proof_has_expired(ads, monkeypatch):
+    monkeypatch.setattr(writer, "MARK_LIFE_MS", 0)
+
+    async def land_and_stall(space, commit):
+        await ads.real_commit(space, commit)
+        await remove_old_marks(ads.instance, space)
+        raise OutcomeUnknown("reply lost")
+
+    once(ads, land_and_stall)
+    assert (await ads.request(COUNT)).error == "OutcomeUnknown"
     assert await ads.contents() == {"n": "1"}
