@@ -18,6 +18,8 @@ LEADER_KEY = b"leader"
 # The keys of a dataspace's own space. Clients' keys only ever follow ENTRIES or a table's prefix.
 GUARD = b"guard"
 """Its stamp is the oldest generation that may use the space. Every commit checks it, and `remove` deletes it first."""
+KEPT_SECONDS = 0.25
+"""At least so long lies between fencing a space that is replaced, and dropping it."""
 FLOOR = b"floor"
 """Its stamp is at least the last version of every deleted item that has no tombstone."""
 USAGE = b"usage"

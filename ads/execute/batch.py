@@ -1,5 +1,6 @@
 """Jobs that share one read and one commit."""
 
+import time
 from typing import Any
 
 from ads.commit import layout
@@ -32,7 +33,7 @@ class Batch:
 
     async def read(self) -> None:
         """Reads values as far as one budget goes, or as far as the first job needs if that cannot be split."""
-        jobs, records = self._jobs, self.records
+        jobs, records, started = self._jobs, self.records, time.monotonic()
         value_keys: list[bytes] = []
         stamp_keys: list[bytes] = []
         new_keys: list[bytes] = []
@@ -59,6 +60,9 @@ class Batch:
             await self._read(unread, values=True)
         if absent := {layout.TOMBSTONES + key for key in new_keys if records.get(key, True) is None}:
             await self._read(sorted(absent), values=False)
+        # A read is no snapshot, so a slow one may have seen the guard before a move, and a key after the drop.
+        if time.monotonic() - started > layout.KEPT_SECONDS / 2:
+            await self._read([layout.GUARD], values=False)
 
     async def _read(self, keys: list[bytes], *, values: bool) -> None:
         found = await self._writer.instance.read(self._writer.space, keys, values=values)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from ads.admin import existence
 from ads.admin.transfer import handover
+from ads.commit import layout
 from ads.model.errors import Refusal
 from ads.resolve.catalog import Catalog
 from ads.resolve.mirror import Mirror
@@ -48,7 +49,7 @@ class Janitor:
 
     async def clear_removed(self) -> float:
         removed = [each for each in self._home.definitions.values() if each.state == "removed"]
-        await asyncio.sleep(ROUND_SECONDS)  # Mostly, the call that removed one sees to it.
+        await asyncio.sleep(layout.KEPT_SECONDS)  # Mostly, the call that removed one sees to it meanwhile.
         for definition in removed:
             if definition.id in self._home.definitions:
                 await self._home.refresh()

@@ -225,3 +225,26 @@ async def test_a_change_while_it_copies(embed, change):
     await soon(lambda: (len(main.definitions), len(other.definitions)) == counts and not main.handovers)
     reply = await ads.request(tag("query", tag("match", '{"a": "1"}'), table="t"))
     assert reply.all("cn", "col") == {"called off": ["a", "b"], "new schema": ["a"], "removed": []}[change]
+
+
+async def test_a_read_that_stalls_until_the_old_copy_is_gone_finds_the_item(embed):
+    ads = await embed(timeout=30, second=True)
+    (await ads.create()).ok()
+    (await ads.request(tag("put", entry("k", "v")))).ok()
+    real_read = ads.backend.read
+
+    async def read_with_a_stall(space, keys, **options):
+        if b"e/k" not in keys:
+            return await real_read(space, keys, **options)
+        ads.backend.read = real_read
+        first = await real_read(space, keys[:1], **options)
+        (await ads.admin("move", tag("dataspace", name="D", instance_id="other"))).ok()
+
+        async def is_dropped():
+            return await real_read(space, [b"e/k"], **options) == [None]
+
+        await soon(is_dropped)
+        return first + await real_read(space, keys[1:], **options)
+
+    ads.backend.read = read_with_a_stall
+    assert (await ads.request(tag("get", entry("k")))).all("value") == ["v"]
