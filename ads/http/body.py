@@ -44,7 +44,8 @@ class Bodies:
                     await held.enter_async_context(self._turns[caller])
                 if not await self._receive(exchange, chunks, most):
                     continue
-                body = b"".join(chunks)
+                # A large join lets go of the GIL, so in a thread it holds up nobody.
+                body = await asyncio.to_thread(b"".join, chunks) if most > LARGE_BYTES else b"".join(chunks)
                 if encoding != b"identity":
                     body = await asyncio.to_thread(_gunzip, body, most)
                 if len(body) <= most:

@@ -22,7 +22,8 @@ from ads.render.markup import (
 )
 
 
-def render_response(definition: Definition, results: list[OperationResult], conversation_id: str | None) -> bytes:
+def render_response(definition: Definition, results: list[OperationResult], conversation_id: str | None) -> list[bytes]:
+    """In parts, for the caller to join."""
     parts = [_start(definition.name, definition.data_type, definition.owner), b">"]
     if conversation_id is not None:
         parts.insert(1, f' conversation-id="{escape(conversation_id)}"'.encode())
@@ -35,7 +36,7 @@ def render_response(definition: Definition, results: list[OperationResult], conv
                 table += attributes({"examined": result.examined, "more": result.more or None})
             parts += (f"<{result.name}{table}>".encode(), *result.chunks, f"</{result.name}>".encode())
     parts.append(b"</ADS-response>\n")
-    return b"".join(parts)
+    return parts
 
 
 @lru_cache(1024)

@@ -1,6 +1,5 @@
 """Trims one log to its retention, keeping longer what listeners still need, up to the backlog limit."""
 
-import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 from ads.commit import layout
 from ads.commit.changes import decode_date
 from ads.commit.instance import READ_BYTES, Instance
+from ads.execute.turns import next_turn
 from ads.model.limits import Limits
 
 STEPS = 64
@@ -43,7 +43,7 @@ class Retention:
                 last.position, last.size, last.last_ms = position, last.size + len(entry), time_ms
                 self._size += len(entry)
             self._measured = page.entries[-1][0] if page.entries else head
-            await asyncio.sleep(0)  # An embedded backend answers without yielding.
+            await next_turn()
 
     def is_due(self) -> bool:
         return bool(self._steps) and self._is_beyond_retention(self._steps[0], self._size)
