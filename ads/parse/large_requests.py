@@ -27,7 +27,8 @@ class LargeRequest:
         """Each is brief. After the last, `request` is whole."""
         root = None
         for root in growing_tree(self._body, self._limits):
-            if root is not None and len(root):
+            if root is not None and len(root) and (len(root) > 1 or len(root[-1]) > 1):
+                yield
                 self._read_finished(root)
             yield
         if root is not None:

@@ -35,7 +35,7 @@ class Retention:
     async def measure(self, head: int) -> None:
         step_bytes = min(self._keep_bytes // STEPS, READ_BYTES)
         while self._measured < head:
-            page = await self._instance.read_log(self._space, self._measured)
+            page = await self._instance.read_log(self._space, self._measured, budget=READ_BYTES // 2)
             for position, entry in page.entries:
                 time_ms, last = decode_date(entry).time_ms, self._steps[-1] if self._steps else None
                 if not last or last.size >= step_bytes or time_ms - last.first_ms > self._keep_ms // STEPS:

@@ -7,6 +7,7 @@ import re
 import resource
 import time
 from collections import Counter
+from statistics import mean
 from typing import get_args
 
 import uvloop
@@ -104,10 +105,12 @@ def policies(folder, options):
     met = {}
     for policy in get_args(Policy):
         with ads_target(folder / policy, tag("setting", name="scheduling", value=policy)) as target:
-            bodies, peak = prepared(target), peak_of(target, folder, 3)
-            uvloop.run(offer(target, bodies, OVERLOAD * peak, 1))
-            early = memory_mb(target.ads.process, "VmHWM")
-            rates = uvloop.run(offer(target, bodies, OVERLOAD * peak, options.seconds))
+            bodies, peaks, rounds, early = prepared(target), [], [], 0
+            for _ in range(options.rounds):
+                peaks.append(peak_of(target, folder, 2))
+                rounds.append(uvloop.run(offer(target, bodies, OVERLOAD * peaks[-1], options.seconds)))
+                early = early or memory_mb(target.ads.process, "VmHWM")
+            peak, rates = mean(peaks), {kind: mean(each[kind] for each in rounds) for kind in KINDS}
             items = sum(rate * KINDS[kind][0] for kind, rate in rates.items())
             peak_items = peak * sum(each[0] for each in KINDS.values()) / len(KINDS)
             figures = [f"{each:,.0f}" for each in (peak, *rates.values(), sum(rates.values()))]

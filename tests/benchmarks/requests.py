@@ -27,7 +27,8 @@ def _beside_etcd(workloads, folder, options):
             ads, etcd = compare([default, peer], workload, folder, options)
             ratios[workload] = ads.rate / etcd.rate
             print_row(workload.name, ads.spread, ads.latency, etcd.spread, etcd.latency, f"{ratios[workload]:.1f}x")
-        print(f"\nADS's memory peaked at {memory_mb(default.ads.process, 'VmHWM'):.0f} MB.")
+        if not default.ads.children():  # With workers, this process only supervises.
+            print(f"\nADS's memory peaked at {memory_mb(default.ads.process, 'VmHWM'):.0f} MB.")
     return ratios
 
 
