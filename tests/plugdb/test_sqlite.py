@@ -7,7 +7,7 @@ import time
 import apsw
 import pytest
 
-from plugdb import Commit, Misconfigured, Record, Unavailable
+from plugdb import Commit, Misconfigured, Record, Unavailable, pack
 from plugdb.plugins.sqlite import cache, folding, transactions
 from plugdb.registry import find_plugin
 from plugdb.testkit import read_all, scan_all
@@ -152,3 +152,11 @@ async def test_closing_under_a_commit_leaves_no_task_and_later_commits_are_unava
     assert asyncio.all_tasks() == {asyncio.current_task()}
     with pytest.raises(Unavailable):
         await asyncio.wait_for(backend.commit("s", Commit({}, {b"k": Record(2)})), 10)
+
+
+async def test_a_fold_replaces_what_the_table_holds(backend, monkeypatch):
+    monkeypatch.setattr(folding, "JOURNAL_SECONDS", 0.01)
+    for stamp in (1, 2):
+        await backend.commit("s", Commit({}, {b"k": Record(stamp)}))
+        await soon(lambda: not backend._journal.keys)
+    assert backend._writer.execute("SELECT record FROM records").get == pack(Record(2))

@@ -27,7 +27,7 @@ SMALL_BYTES = 900
 TABLES = """
 CREATE TABLE IF NOT EXISTS records (
     space TEXT NOT NULL ON CONFLICT FAIL, key BLOB NOT NULL ON CONFLICT FAIL, record BLOB,
-    PRIMARY KEY (space, key) ON CONFLICT REPLACE) WITHOUT ROWID;
+    PRIMARY KEY (space, key)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS large (
     space TEXT NOT NULL, key BLOB NOT NULL, record BLOB NOT NULL, UNIQUE (space, key));
 CREATE TABLE IF NOT EXISTS journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL);
@@ -112,8 +112,8 @@ def upserts(table: str, space: str, rows: Sequence[tuple[bytes, bytes]]) -> Iter
 
 @lru_cache
 def _upsert(table: str, count: int) -> str:
-    insert = f"INSERT INTO {table} VALUES " + ", ".join(["(?1, ?, ?)"] * count)
-    return insert if table == "records" else insert + " ON CONFLICT DO UPDATE SET record = excluded.record"
+    values = ", ".join(["(?1, ?, ?)"] * count)
+    return f"INSERT INTO {table} VALUES {values} ON CONFLICT DO UPDATE SET record = excluded.record"
 
 
 def delete(table: str, space: str, keys: Sequence[bytes]) -> Statement:
