@@ -1,4 +1,4 @@
-"""Ending background work, and tidying up without letting that hang."""
+"""Ends background work, and keeps slow steps from holding up the rest."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -6,6 +6,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from ads.model.errors import Refusal
+from ads.model.limits import MIB
+
+THREAD_BYTES = 2 * MIB
 
 
 async def cancel_all(tasks: Iterable[asyncio.Task[Any] | None]) -> None:
@@ -22,3 +25,10 @@ async def best_effort(seconds: float) -> AsyncIterator[None]:
     with suppress(Refusal, TimeoutError):
         async with asyncio.timeout(seconds):
             yield
+
+
+async def joined(parts: list[bytes]) -> bytes:
+    """A large join lets go of the GIL, so in a thread it holds up nobody."""
+    if sum(map(len, parts)) > THREAD_BYTES:
+        return await asyncio.to_thread(b"".join, parts)
+    return b"".join(parts)

@@ -1,6 +1,5 @@
 """A data request: identify, schedule, parse, execute, render."""
 
-import asyncio
 import hashlib
 import types
 from collections.abc import Generator
@@ -11,7 +10,7 @@ from ads.execute.engine import Engine
 from ads.execute.turns import next_turn
 from ads.identify.identities import Identities
 from ads.model.errors import Error
-from ads.model.limits import MIB, SMALL_BODY_BYTES, Limits
+from ads.model.limits import SMALL_BODY_BYTES, Limits
 from ads.model.requests import Idempotency, Request, Visit
 from ads.model.rights import Caller
 from ads.observe.acts import Act
@@ -24,10 +23,9 @@ from ads.render.responses import render_response
 from ads.resolve.catalog import Catalog
 from ads.schedule.gate import Gate
 from ads.schedule.scheduler import Scheduler
+from ads.tasks import joined
 
 HEADS_KEPT = 2000
-THREAD_BYTES = 2 * MIB
-"""Joining so much lets go of the GIL, so in a thread it holds up nobody."""
 
 
 @types.coroutine
@@ -81,9 +79,7 @@ class DataCalls:
                 request = await self._read_large(body, idempotency, root)
                 caller = await self._identify(visit.token)
             definition, results = await self._engine.execute(caller, request, visit)
-            parts = render_response(definition, results, root.get("conversation-id"))
-            is_large = sum(map(len, parts)) > THREAD_BYTES
-            reply = Reply(await asyncio.to_thread(b"".join, parts) if is_large else b"".join(parts))
+            reply = Reply(await joined(render_response(definition, results, root.get("conversation-id"))))
             for result in results:
                 reply.failures += 1 if result.failure else result.failed_items
                 if result.failure and result.failure.error is Error.AccessDenied:

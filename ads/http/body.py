@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from ads.http.exchange import Exchange
 from ads.model.errors import Error, Refusal
 from ads.model.limits import MIB
+from ads.tasks import joined
 
 LARGE_BYTES = MIB
 LARGE_AT_ONCE = 4
@@ -44,8 +45,7 @@ class Bodies:
                     await held.enter_async_context(self._turns[caller])
                 if not await self._receive(exchange, chunks, most):
                     continue
-                # A large join lets go of the GIL, so in a thread it holds up nobody.
-                body = await asyncio.to_thread(b"".join, chunks) if most > LARGE_BYTES else b"".join(chunks)
+                body = await joined(chunks)
                 if encoding != b"identity":
                     body = await asyncio.to_thread(_gunzip, body, most)
                 if len(body) <= most:
