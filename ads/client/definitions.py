@@ -1,6 +1,5 @@
 """What admin calls take and give, and its XML."""
 
-import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
@@ -8,6 +7,7 @@ from lxml.etree import _Element as Element
 from msgspec import Struct
 
 from ads.client import errors
+from ads.model.json_values import decode
 from ads.model.rights import letters
 from ads.render.markup import element, escape
 
@@ -136,7 +136,7 @@ def serves(stored: Dataspace, tables: Tables, indexes: Iterable[str], rules: str
             for name, column in _columns(columns)
         )
         and set(indexes) <= set(stored.indexes)
-        and (rules is None or json.loads(rules) == json.loads(stored.json_schema or "null"))
+        and (rules is None or decode(rules) == decode(stored.json_schema or "null"))
     )
 
 
