@@ -76,6 +76,12 @@ class Backend(ABC, Generic[SettingsT]):
     layout: ClassVar[int] = 1
     """The version of the way in which this plugin arranges its data."""
 
+    restarts: int = 0
+    """Optional. Raise it on finding that a server has restarted or failed over, before giving any result from it.
+
+    ADS then checks that the store still holds what it acknowledged, before it serves from it again.
+    """
+
     def __init__(self, settings: SettingsT, data_dir: Path) -> None:
         """Only remember the settings: `open` does the connecting."""
         self.settings = settings
@@ -125,6 +131,13 @@ class Backend(ABC, Generic[SettingsT]):
     @abstractmethod
     async def drop(self, space: str) -> bool:
         """Remove a bounded part of a space, and say whether all of it is gone. Its name is never used again."""
+
+    async def promotions(self) -> frozenset[str]:
+        """Optional. A name for each present primary's promotion from a replica, as far as the servers remember.
+
+        It lets a node that has no record of its own tell that writes may have been lost.
+        """
+        return frozenset()
 
     def check_layout(self, stored: int) -> None:
         """For `open` to call with the layout version that the store carries."""

@@ -43,7 +43,7 @@ def from_the_start(listeners: dict[str, Listener]) -> dict[str, Listener]:
     """For a copy, whose log is a new one."""
     since = places.to_text(places.after_entry(0))
     return {
-        key: Listener(each.interest, {name: Subscription(it.id, since) for name, it in each.services.items()})
+        key: Listener(each.interest, {name: replace(it, since=since) for name, it in each.services.items()})
         for key, each in listeners.items()
     }
 

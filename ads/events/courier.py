@@ -96,7 +96,7 @@ class Courier:
             return  # The right has just come back, and the gap goes first.
         body = renderer.render_event(event_attributes(definition, through, self._route.listener_id), content)
         service = self._outbox.catalog.system.services.get(self._route.service)
-        error = await self._post(service, body, f"{definition.id}/{place}/{through}")
+        error = await self._post(service, body, f"{definition.log_id}/{place}/{through}")
         self._outbox.tally.count_delivery(definition.full_name, "failed" if error else "ok")
         if error:
             del body, content
@@ -122,7 +122,7 @@ class Courier:
             found = await catalog.find(route.dataspace.definition.full_name)
             listener = found.definition.listeners.get(route.listener_id) if found else None
             subscription = listener.services.get(route.service) if listener else None
-            is_here = found and found.definition.id == route.dataspace.definition.id
+            is_here = found and found.definition.log_id == route.dataspace.definition.log_id
             if found and is_here and listener and subscription and subscription.id == route.subscription_id:
                 return found.definition, listener.interest
             await asyncio.sleep(OUTAGE_PAUSE_SECONDS)

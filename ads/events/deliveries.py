@@ -17,6 +17,7 @@ class Deliveries:
     def __init__(self, outbox: Outbox, dataspace: Dataspace) -> None:
         self._outbox = outbox
         self._dataspace = dataspace
+        self.log_id = dataspace.definition.log_id
         self._progress: dict[str, progress.Progress] = {}
         self._couriers: dict[str, asyncio.Task[None]] = {}
         self._feed: Feed | None = None
@@ -34,7 +35,7 @@ class Deliveries:
             self._couriers.pop(key).cancel()
         for listener_id, listener in dataspace.definition.listeners.items():
             for service, subscription in listener.services.items():
-                if (key := subscription.id) not in self._couriers:
+                if (key := subscription.id) not in self._couriers and not subscription.is_paused:
                     route = Route(dataspace, listener_id, service, key)
                     courier = Courier(self._outbox, route, self._feed, self._progress[key], self._unsaved.set)
                     self._couriers[key] = asyncio.create_task(courier.run())

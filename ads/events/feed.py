@@ -10,6 +10,7 @@ from operator import attrgetter
 from ads.commit.instance import READ_BYTES, Instance
 from ads.events import places
 from ads.events.stretches import Stretch, read_stretch
+from ads.model.dataspaces import Definition
 from ads.model.errors import Refusal
 from ads.model.limits import MIB
 
@@ -23,9 +24,10 @@ Waiter = asyncio.Future[int]
 class Feed:
     """It reads only while somebody waits. Whoever has fallen behind reads the log alone, and so delays nobody."""
 
-    def __init__(self, instance: Instance, space: str, place: int) -> None:
+    def __init__(self, instance: Instance, definition: Definition, place: int) -> None:
         self._instance = instance
-        self._space = space
+        self._space = definition.id
+        self.log_id = definition.log_id
         self.place = place
         self.readers = 0
         self.grew_at = 0.0

@@ -41,10 +41,15 @@ class Feeds:
     @contextmanager
     def reading(self, dataspace: Dataspace, log_head: int) -> Iterator[Feed]:
         home, space = dataspace.home, dataspace.definition.id
-        feeds = self._feeds[home]
-        if not (feed := feeds.get(space)):
-            feed = feeds[space] = Feed(home.instance, space, places.after_entry(log_head))
-            home.instance.on_logged[space] = feed.hint
+        feeds, log_id = self._feeds[home], dataspace.definition.log_id
+        feed = shared = feeds.get(space)
+        if not feed or feed.log_id != log_id:
+            feed = Feed(home.instance, dataspace.definition, places.after_entry(log_head))
+            # Readers from before the backend went back in time are about to leave, and must not move the new feed.
+            if not shared or shared.log_id < log_id:
+                feeds[space], home.instance.on_logged[space] = feed, feed.hint
+                if shared:
+                    shared.wake_all()
             feed.hint()
         if home not in self._pollers or self._pollers[home].done():
             self._pollers[home] = asyncio.create_task(self._poll(home, feeds))
@@ -53,7 +58,7 @@ class Feeds:
             yield feed
         finally:
             feed.readers -= 1
-            if not feed.readers:
+            if not feed.readers and feeds.get(space) is feed:
                 del feeds[space], home.instance.on_logged[space]
 
     async def stop(self) -> None:

@@ -31,7 +31,7 @@ def matching(part: Part, interest: Interest, data_type: str) -> list[tuple[str, 
 def render_part(part: Part, interest: Interest, definition: Definition, renderer: EventRenderer) -> bytes:
     """Empty if nothing in it is of interest."""
     if interest not in part.rendered:
-        tag, service = ITEM_TAGS[definition.data_type], part.changes.service
+        tag, service = ITEM_TAGS[definition.data_type], part.changes.service or None
         groups = [
             EventGroup(operation, tag, table, None if operation == "expire" else service, part.time_ms, outcomes)
             for (operation, table), outcomes in _runs(matching(part, interest, definition.data_type), definition)
@@ -77,5 +77,5 @@ def event_attributes(definition: Definition, place: int, listener_id: str | None
         "data-type": definition.data_type,
         "owner": definition.owner,
         "listener-id": listener_id,
-        "cursor": places.to_cursor(definition.id, place),
+        "cursor": places.to_cursor(definition.log_id, place),
     }

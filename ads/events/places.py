@@ -33,14 +33,14 @@ def from_text(text: str) -> int:
     return int(text, 16)
 
 
-def to_cursor(dataspace_id: str, place: int) -> str:
-    return f"{dataspace_id}-{to_text(place)}"
+def to_cursor(log_id: str, place: int) -> str:
+    return f"{log_id}-{to_text(place)}"
 
 
-def from_cursor(dataspace_id: str, cursor: str) -> int:
+def from_cursor(log_id: str, cursor: str) -> int:
     if not (match := CURSOR.fullmatch(cursor)):
         raise Refusal(Error.InvalidRequest, "this is not a cursor that ADS gave out")
-    if match[1] != dataspace_id:
+    if match[1] != log_id:
         raise expired()
     return from_text(match[2])
 

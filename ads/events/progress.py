@@ -21,7 +21,7 @@ class Progress(msgspec.Struct):
 
 def for_subscriptions(definition: Definition, known: dict[str, Progress]) -> dict[str, Progress]:
     return {
-        subscription.id: known.get(subscription.id) or Progress(subscription.since)
+        subscription.id: known.get(subscription.id) or Progress(subscription.since, subscription.begins_with_gap)
         for listener in definition.listeners.values()
         for subscription in listener.services.values()
     }

@@ -36,7 +36,7 @@ class Watches:
             raise Refusal(Error.DoesNotExist, f"dataspace {definition.name} has no table {interest.table}")
         marks = await self._feeds.marks(dataspace)
         head = places.after_entry(marks.head)
-        place = head if cursor is None else places.from_cursor(definition.id, cursor)
+        place = head if cursor is None else places.from_cursor(definition.log_id, cursor)
         if not places.after_entry(marks.trimmed) <= place <= head:
             raise places.expired()
 
@@ -47,7 +47,7 @@ class Watches:
             while True:
                 stretch = await feed.read(place)
                 current = (await self._admit(token, definition.reference)).definition
-                if stretch.trimmed_to or current.id != definition.id:
+                if stretch.trimmed_to or current.log_id != definition.log_id:
                     return
                 events = [
                     self._event(b"change", current, part.place, content)
@@ -75,4 +75,4 @@ class Watches:
 
     def _event(self, name: bytes, definition: Definition, place: int, content: bytes = b"") -> bytes:
         data = self._renderer.render_event(event_attributes(definition, place), content)
-        return b"event: %s\nid: %s\ndata: %s\n\n" % (name, places.to_cursor(definition.id, place).encode(), data)
+        return b"event: %s\nid: %s\ndata: %s\n\n" % (name, places.to_cursor(definition.log_id, place).encode(), data)

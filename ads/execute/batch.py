@@ -6,7 +6,7 @@ from typing import Any
 from ads.commit import layout
 from ads.commit.changes import Changes, encode_entry
 from ads.commit.instance import READ_BYTES
-from ads.commit.writer import Writer
+from ads.commit.writer import Writer, stamp_of
 from ads.execute.job import Job, NoRoom, Outdated
 from ads.execute.overlay import Overlay, has_value
 from ads.model.limits import MIB
@@ -71,6 +71,8 @@ class Batch:
     def run(self) -> list[Job[Any]]:
         """Returns the jobs for which there was no room."""
         records = dict(self.records)
+        if floor := max([job.version_floor for job in self._jobs]):
+            _raise_versions(records, floor)
         later = []
         now = self._now = layout.now_ms()
         room = BATCH_BYTES
@@ -118,3 +120,12 @@ class Batch:
     def touching_changes_since(self, before: "Batch") -> list[Job[Any]]:
         changed = {key for key, record in self.records.items() if before.records.get(key, record) != record}
         return [job for job in self._jobs if not changed.isdisjoint((*job.value_keys, *job.stamp_keys))]
+
+
+def _raise_versions(records: Records, floor: int) -> None:
+    """Jobs see the raised versions, while the commit still checks the stored stamps."""
+    for key, record in records.items():
+        if record and record.stamp < floor and key.startswith((layout.ENTRIES, layout.ROWS)):
+            records[key] = Record(floor, record.expires, record.value)
+    if layout.FLOOR in records:
+        records[layout.FLOOR] = Record(max(floor, stamp_of(records[layout.FLOOR])))

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from ads.execute.ledger import Ledger
 from ads.execute.overlay import Overlay
+from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
 
 T = TypeVar("T")
@@ -34,9 +35,10 @@ class Job(ABC, Generic[T]):
     whole_bytes = 0
     """If it cannot run in parts: how much it may read."""
 
-    def __init__(self, service: str, generation: int, deadline: float | None, ledger: Ledger | None) -> None:
+    def __init__(self, service: str, definition: Definition, deadline: float | None, ledger: Ledger | None) -> None:
         self.service = service
-        self.generation = generation
+        self.generation = definition.generation
+        self.version_floor = definition.version_floor
         self.deadline = deadline
         self.ledger = ledger
         self.value_keys: list[bytes] = []

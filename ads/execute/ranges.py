@@ -99,6 +99,9 @@ class RangeReader:
         if step.selection:
             rows = [row for row in rows if step.selection.matches(row[1].value)]
         outcomes = [Outcome(key[skip:].decode(), record.stamp, record.value, record.expires) for key, record in rows]
+        if floor := self._context.target.definition.version_floor:
+            for outcome in outcomes:
+                outcome.version = max(outcome.version, floor)
         if step.table and self._values:
             for outcome in outcomes:
                 outcome.value = step.table.read(outcome.value, self._picks.get(outcome.key) or self._span.columns)

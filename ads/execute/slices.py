@@ -39,7 +39,7 @@ def note_reads(overlay: Overlay, step: Step, outcomes: list[Outcome]) -> None:
 class ItemJob(Job[T]):
     def __init__(self, context: Context, runs: list[Run]) -> None:
         target = context.target
-        super().__init__(context.service, target.definition.generation, context.deadline, target.ledger)
+        super().__init__(context.service, target.definition, context.deadline, target.ledger)
         self.context = context
         self.runs = runs
         self.keys: list[list[bytes]] = []
@@ -111,7 +111,7 @@ class RangeRead(Job[None]):
     """Logs some of the items that a range has read, for listeners of `get`."""
 
     def __init__(self, context: Context, step: Step, outcomes: list[Outcome]) -> None:
-        super().__init__(context.service, context.target.definition.generation, None, None)
+        super().__init__(context.service, context.target.definition, None, None)
         self._step = step
         self._outcomes = outcomes
 

@@ -19,7 +19,7 @@ class Take(Job[bytes | None]):
 
     def __init__(self, context: Context, step: Step, selection: Selection, key: bytes) -> None:
         # A lease changes neither a size nor a field, so the ledger has nothing to do.
-        super().__init__(context.service, context.target.definition.generation, None, None)
+        super().__init__(context.service, context.target.definition, None, None)
         self._reply, self._step, self._selection = context.reply, step, selection
         self.value_keys = [key]
 

@@ -69,6 +69,12 @@ class Subscription(Struct, frozen=True):
     since: str
     """The place in the log at which it began."""
 
+    begins_with_gap: bool = False
+    """It stands in for one whose events were lost when the backend went back in time."""
+
+    is_paused: bool = False
+    """It came from another installation's backup. Its events wait until the admin resumes it."""
+
 
 class Listener(Struct, frozen=True):
     interest: Interest
@@ -163,6 +169,12 @@ class Definition(Stored, frozen=True, kw_only=True):
 
     staging: Staging | None = None
 
+    version_floor: int = 0
+    """Every item counts as being at this version at least. It rises when the backend has gone back in time."""
+
+    renewed_log_id: str | None = None
+    """Takes the id's place in cursors once the backend has gone back in time, so that older cursors expire."""
+
     set_by_admin: frozenset[str] = frozenset()
     """The parts that an admin call has changed. The config file leaves them alone."""
 
@@ -183,6 +195,11 @@ class Definition(Stored, frozen=True, kw_only=True):
     def origin(self) -> str:
         """The same before and after a move."""
         return self.moved_from or self.id
+
+    @property
+    def log_id(self) -> str:
+        """A position means the same entry only under the same log id. A later log id sorts after an earlier one."""
+        return self.renewed_log_id or self.id
 
     @property
     def is_cutting_over(self) -> bool:

@@ -44,6 +44,7 @@ class Limits(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_f
     reply_items: Positive = 100_000
     log_retention_seconds: Annotated[float, Meta(gt=0)] = 3600
     log_retention_bytes: Positive = 64 * MIB
+    stored_reply_bytes: Positive = 64 * MIB
     scheduling: Policy = "earliest-deadline-first"
     queue_size: Positive = 2048
     default_deadline_ms: Positive = 1000

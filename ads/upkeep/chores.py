@@ -5,6 +5,7 @@ import time
 from ads.commit import layout
 from ads.events.deliveries import Deliveries
 from ads.execute.lanes import Lanes
+from ads.model.dataspaces import Definition
 from ads.model.limits import Limits
 from ads.resolve.catalog import Dataspace
 from ads.upkeep import sweeper
@@ -17,9 +18,10 @@ TURN_SECONDS = 0.5
 
 
 class Chores:
-    def __init__(self, lanes: Lanes, space: str, limits: Limits) -> None:
+    def __init__(self, lanes: Lanes, definition: Definition, limits: Limits) -> None:
+        self.log_id = definition.log_id
         self._lanes = lanes
-        self._retention = Retention(lanes.instance, space, limits)
+        self._retention = Retention(lanes.instance, definition.id, limits)
         self._grace_ms = round(min(TOMBSTONE_SECONDS, limits.log_retention_seconds) * 1000)
         self._head = 0
         self._recheck_at = 0

@@ -29,7 +29,7 @@ class Refit(Job[int]):
     """Gives how many of its keys it had room for."""
 
     def __init__(self, definition: Definition, table: str, keys: list[bytes]) -> None:
-        super().__init__("", definition.generation, None, Ledger(definition, thorough=True))
+        super().__init__("", definition, None, Ledger(definition, thorough=True))
         self._is_dropped = bool(table) and table not in definition.tables
         self._cells = set(Table(definition, table).cell_names.values()) if table in definition.tables else None
         self.written_keys = keys

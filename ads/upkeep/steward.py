@@ -90,6 +90,12 @@ class Steward:
                 for key, each in self._dataspaces.items()
                 if each.definition.listeners and not each.definition.is_cutting_over
             }
+            renewed = {
+                key
+                for key, deliveries in self._deliveries.items()
+                if key in listened_to and listened_to[key].definition.log_id != deliveries.log_id
+            }
+            await self._end_deliveries(renewed, save=False)
             for key, dataspace in listened_to.items():
                 if key in self._deliveries:
                     self._deliveries[key].follow(dataspace)
@@ -107,7 +113,9 @@ class Steward:
 
     async def _do_chores(self) -> float:
         self._chores = {
-            key: self._chores.get(key) or Chores(self._lanes.of(dataspace), key, self._limits)
+            key: chores
+            if (chores := self._chores.get(key)) and chores.log_id == dataspace.definition.log_id
+            else Chores(self._lanes.of(dataspace), dataspace.definition, self._limits)
             for key, dataspace in self._dataspaces.items()
         }
         heads = await self._home.instance.log_heads([layout.CATALOG, *self._chores])

@@ -20,7 +20,7 @@ class Expire(Job[None]):
     """Goes through the lane like a request, so it shares commits and never conflicts with this node's writers."""
 
     def __init__(self, definition: Definition, due: list[tuple[bytes, Record]]) -> None:
-        super().__init__("", definition.generation, None, Ledger.of(definition))
+        super().__init__("", definition, None, Ledger.of(definition))
         self._due = due
         self.stamp_keys = self.written_keys = [record.value for _, record in due]
 
@@ -43,7 +43,7 @@ class Bury(Job[None]):
     """Deletes tombstones, and raises the floor over them in the same commit."""
 
     def __init__(self, definition: Definition, tombstones: list[bytes]) -> None:
-        super().__init__("", definition.generation, None, None)
+        super().__init__("", definition, None, None)
         self._tombstones = tombstones
         self.stamp_keys = [*tombstones, layout.FLOOR]
 

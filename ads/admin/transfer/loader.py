@@ -6,6 +6,7 @@ from ads.execute.job import Job
 from ads.execute.lane import BATCH_KEYS, Lane
 from ads.execute.ledger import Ledger
 from ads.execute.overlay import Overlay
+from ads.model.dataspaces import Definition
 from ads.model.requests import size_of
 from ads.resolve.catalog import Dataspace
 from plugdb import Record, pack
@@ -14,8 +15,8 @@ from plugdb import Record, pack
 class Load(Job[int]):
     """Gives how many of its rows it had room for. It is alone in its lane."""
 
-    def __init__(self, generation: int, ledger: Ledger | None, rows: Rows, *, is_new: bool) -> None:
-        super().__init__("", generation, None, ledger)
+    def __init__(self, definition: Definition, ledger: Ledger | None, rows: Rows, *, is_new: bool) -> None:
+        super().__init__("", definition, None, ledger)
         self._rows, self._is_new = rows, is_new
         if is_new:
             self.stamp_keys = [layout.USAGE]
@@ -35,15 +36,15 @@ class Load(Job[int]):
 
 class Loader:
     def __init__(self, staged: Dataspace) -> None:
-        self._generation = staged.definition.generation
+        self._definition = staged.definition
         self._ledger = Ledger.of(staged.definition)
         self._lane = Lane(staged.home.instance, staged.definition.id)
 
     async def load(self, portion: Portion) -> None:
         position = 0
         while rows := portion.rows[position : position + BATCH_KEYS]:
-            position += await self._lane.submit(Load(self._generation, self._ledger, rows, is_new=portion.is_new))
+            position += await self._lane.submit(Load(self._definition, self._ledger, rows, is_new=portion.is_new))
 
     async def put(self, key: bytes, record: Record) -> None:
         """One of the dataspace's own records."""
-        await self._lane.submit(Load(self._generation, None, [(key, record)], is_new=True))
+        await self._lane.submit(Load(self._definition, None, [(key, record)], is_new=True))
