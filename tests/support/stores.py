@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -84,12 +85,46 @@ class Store:
                 server.signal(signal.SIGCONT)
             self.wait_until_ready()
 
+    def data_folders(self):
+        """The folders that hold all of the servers' data."""
+        pytest.skip("this store cannot be restarted from a copy")
+
+    def take_copy(self):
+        """A snapshot of the servers' files, as of one moment. The servers keep their connections."""
+        folders, copy = self.data_folders(), Path(tempfile.mkdtemp(prefix="copy-", dir=self.folder))
+        with self.paused():
+            for number, folder in enumerate(folders):
+                assert succeeds("cp", "-a", folder, copy / str(number))
+        return copy
+
+    def go_back_to(self, copy):
+        """Restarts the servers from a copy, on the same ports. A copy can be used again."""
+        with self.killed():
+            for number, folder in enumerate(self.data_folders()):
+                shutil.rmtree(folder)
+                assert succeeds("cp", "-a", copy / str(number), folder)
+
+
+def copy_sqlite(source, target):
+    # In a process of its own: two copies of the SQLite library in one process would release each other's locks.
+    script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).backup(sqlite3.connect(sys.argv[2]))"
+    assert succeeds(sys.executable, "-c", script, source, target)
+
 
 class SQLite(Store):
     plugin = "sqlite"
 
     def settings(self, port=None):
         return {"path": str(self.folder / "store.db")}
+
+    def take_copy(self):
+        copy = self.folder / f"{unique('copy')}.db"
+        copy_sqlite(self.folder / "store.db", copy)
+        return copy
+
+    def go_back_to(self, copy):
+        """As the SQLite shell's `.restore` does it, which works on a file that is open."""
+        copy_sqlite(copy, self.folder / "store.db")
 
 
 def redis_server(folder, port, *options):
@@ -120,6 +155,9 @@ class Redis(Store):
     def settings(self, port=None):
         return {"url": f"redis://127.0.0.1:{port or self.port}/0"}
 
+    def data_folders(self):
+        return [self.folder / "appendonlydir"]
+
 
 class RedisCluster(Store):
     plugin = "redis"
@@ -142,38 +180,76 @@ class RedisCluster(Store):
     def settings(self, port=None):
         return {"url": f"redis://127.0.0.1:{self.ports[0]}", "cluster": "true"}
 
+    def data_folders(self):
+        return [self.folder / str(port) / "appendonlydir" for port in self.ports]
+
+
+class PostgreSQLServer(Process):
+    """One server, with its data in a folder of its own."""
+
+    def __init__(self, data):
+        found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+        if not found:
+            missing("PostgreSQL", "On Debian: apt-get install postgresql")
+        self.programs, self.data, self.port = Path(found).resolve().parent, data, free_port()
+        user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
+        if user:
+            shutil.chown(data.parent, "nobody")
+        self.address = ["-h", "127.0.0.1", "-p", self.port, "-U", "ads"]
+        command = [self.programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        super().__init__(command, data.with_suffix(".log"), cwd="/", **user)
+
+    def run(self, program, *arguments):
+        command = list(map(str, [self.programs / program, *arguments]))
+        return subprocess.run(command, capture_output=True, text=True, timeout=60, **self.options)
+
+    def create(self):
+        collation = ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]
+        done = self.run("initdb", self.data, "--username=ads", "--auth=trust", "--no-sync", *collation)
+        assert done.returncode == 0, done.stderr
+        return self
+
+    def sql(self, *statements):
+        """Runs each as the superuser, and gives what they print."""
+        commands = [f"--command={statement}" for statement in statements]
+        done = self.run("psql", *self.address, "-d", "postgres", "-XAtq", "-v", "ON_ERROR_STOP=1", *commands)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def configure(self, **settings):
+        """Changes the running server's settings, and returns once new sessions have them."""
+        changes = [f"ALTER SYSTEM SET {name} = '{value}'" for name, value in settings.items()]
+        loaded = self.sql("SELECT pg_conf_load_time()")
+        self.sql(*changes, "SELECT pg_reload_conf()")
+        eventually(lambda: self.sql("SELECT pg_conf_load_time()") != loaded)
+
+    def wait_until_ready(self):
+        self.wait_until(lambda: self.run("pg_isready", *self.address, "-d", "postgres").returncode == 0)
+
+    def kill(self):
+        if self.process and self.process.returncode is None:
+            # Its own way to crash: unlike kill -9, this leaves no shared memory behind.
+            self.process.send_signal(signal.SIGQUIT)
+            self.signal(signal.SIGCONT)
+            self.process.wait()
+
 
 class PostgreSQL(Store):
     plugin = "postgresql"
 
     def prepare(self):
-        found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-        if not found:
-            missing("PostgreSQL", "On Debian: apt-get install postgresql")
-        self.programs, self.port = Path(found).resolve().parent, free_port()
-        user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
-        if user:
-            shutil.chown(self.folder, "nobody")
-        data = self.folder / "data"
-        collation = ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]
-        initdb = [self.programs / "initdb", data, "--username=ads", "--auth=trust", "--no-sync", *collation]
-        assert succeeds(*initdb, cwd="/", **user)
-        command = [self.programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        self.servers = [Process(command, self.folder / "output.log", cwd="/", **user)]
+        self.servers = [PostgreSQLServer(self.folder / "data").create()]
+        self.port = self.servers[0].port
 
     def wait_until_ready(self):
-        ready = [self.programs / "pg_isready", "-h", "127.0.0.1", "-p", self.port, "-U", "ads", "-d", "postgres"]
-        self.servers[0].wait_until(lambda: succeeds(*ready))
-
-    def kill(self):
         for server in self.servers:
-            if server.process and server.process.returncode is None:
-                # Its own way to crash: unlike kill -9, this leaves no shared memory behind.
-                server.process.send_signal(signal.SIGQUIT)
-                server.process.wait()
+            server.wait_until_ready()
 
     def settings(self, port=None):
         return {"url": f"postgresql://ads@127.0.0.1:{port or self.port}/postgres"}
+
+    def data_folders(self):
+        return [server.data for server in self.servers]
 
 
 HBASE_POM = Path(__file__).with_name("hbase-pom.xml")
@@ -293,10 +369,14 @@ SERVER_STORES = [name for name in STORES if name != "sqlite"]
 
 
 @contextmanager
-def running(name, parent=None):
+def running(kind, parent=None):
+    """A started store, given its class or its name in STORES."""
+    store_type = STORES.get(kind, kind)
     # Not under pytest's own folder, which PostgreSQL's user may not enter.
-    with tempfile.TemporaryDirectory(prefix=f"ads-{name}-", dir=parent, ignore_cleanup_errors=True) as folder:
-        store = STORES[name](Path(folder))
+    with tempfile.TemporaryDirectory(
+        prefix=f"ads-{store_type.plugin}-", dir=parent, ignore_cleanup_errors=True
+    ) as folder:
+        store = store_type(Path(folder))
         try:
             store.prepare()
             store.start()

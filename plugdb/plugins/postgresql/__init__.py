@@ -84,6 +84,10 @@ HEADS = f"SELECT {HEAD.replace('$1', 'name')} FROM unnest($1::text[]) WITH ORDIN
 TRIM = """WITH gone AS (DELETE FROM log WHERE space = $1 AND position <= $2)
     INSERT INTO trims VALUES ($1, $2) ON CONFLICT (space) DO UPDATE SET through = greatest(trims.through, $2)"""
 
+# Recovery from a crash keeps the start time, but resets the statistics.
+INCARNATION = """SELECT pg_postmaster_start_time(), (pg_control_system()).system_identifier, stats_reset,
+    CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END FROM pg_stat_archiver"""
+
 FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 REFUSALS = (asyncpg.InsufficientResourcesError, asyncpg.ReadOnlySQLTransactionError)
 MISTAKES = (
@@ -107,6 +111,13 @@ class PostgreSQLBackend(Backend[PostgreSQLSettings]):
     def __init__(self, settings: PostgreSQLSettings, data_dir: Path) -> None:
         super().__init__(settings, data_dir)
         self._pool: Any = None
+        self._incarnation: object = None
+
+    async def _identify(self, connection: Any) -> None:
+        incarnation = tuple(await connection.fetchrow(INCARNATION))
+        if self._incarnation not in (None, incarnation):
+            self.restarts += 1
+        self._incarnation = incarnation
 
     async def open(self) -> None:
         schema = f'"{self.settings.namespace}"'
@@ -124,7 +135,12 @@ class PostgreSQLBackend(Backend[PostgreSQLSettings]):
         }
         try:
             self._pool = asyncpg.create_pool(
-                self.settings.url, min_size=0, max_size=CONNECTIONS, reset=_keep_session, server_settings=session
+                self.settings.url,
+                min_size=0,
+                max_size=CONNECTIONS,
+                init=self._identify,
+                reset=_keep_session,
+                server_settings=session,
             )
             await self._pool
             async with self._pool.acquire() as connection, connection.transaction():
