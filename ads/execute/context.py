@@ -6,6 +6,7 @@ from ads.execute.job import Outdated
 from ads.execute.lanes import Lanes
 from ads.execute.ledger import Ledger
 from ads.execute.reply_room import ReplyRoom
+from ads.execute.stored_replies import ReplySlot
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Visit
@@ -40,6 +41,9 @@ class Context(Struct, gc=False):
 
     deadline: float | None
     """None once the request has started."""
+
+    slot: ReplySlot | None
+    """Given if the request has an Idempotency-Key."""
 
     def check_wanted(self) -> None:
         if self.visit.is_over():

@@ -9,15 +9,16 @@ from ads.execute.execution import Execution
 from ads.execute.job import Outdated
 from ads.execute.lanes import AllLanes
 from ads.execute.ledger import Ledger
-from ads.execute.plan import AutoKeys, plan
+from ads.execute.plan import AutoKeys, Step, plan
 from ads.execute.reply_room import ReplyRoom
 from ads.execute.slices import OneItem, only_item
+from ads.execute.stored_replies import Allowance, ReplySlot
 from ads.execute.waiting import Waiting
 from ads.execute.whole import WholeRequest
 from ads.model.dataspaces import Definition, Reference
 from ads.model.errors import Refusal, too_late
 from ads.model.limits import Limits
-from ads.model.requests import Request, Visit
+from ads.model.requests import Idempotency, Request, Visit
 from ads.model.results import OperationResult, Renderer
 from ads.model.rights import Caller
 from ads.resolve.catalog import Catalog
@@ -39,6 +40,8 @@ class Engine:
         self._waiting = waiting
         self._resolved: dict[tuple[str, Reference], Target] = {}
         self._resolved_at = -1.0
+        self._stored_reply_bytes = limits.stored_reply_bytes
+        self._allowances: dict[str, Allowance] = {}
 
     async def execute(self, caller: Caller, request: Request, visit: Visit) -> Answer:
         """A request whose dataspace moves or changes under it is planned again, and goes on where it was."""
@@ -66,10 +69,15 @@ class Engine:
                 await target.lanes.meter.admit(definition.max_requests_per_second)
             if deadline is not None and time.monotonic() >= deadline:
                 raise too_late()
-            context = Context(caller.name, visit, target, request.continue_on_failure, self._empty_reply, deadline)
+            slot = self._slot(caller.name, request.idempotency) if request.idempotency else None
+            context = Context(
+                caller.name, visit, target, request.continue_on_failure, self._empty_reply, deadline, slot
+            )
             execution = begun
             try:
-                if request.atomic or request.idempotency:
+                if slot:
+                    return definition, await self._run_once(context, slot, request, steps)
+                if request.atomic:
                     return definition, await target.lanes.writes.submit(WholeRequest(context, request, steps))
                 if run := only_item(steps):
                     return definition, await OneItem(context, [run]).submit()
@@ -81,6 +89,21 @@ class Engine:
             except Outdated:
                 begun = execution if execution and execution.wrote else None
                 plans, deadline = plans + 1, None
+
+    def _slot(self, service: str, idempotency: Idempotency) -> ReplySlot:
+        if service not in self._allowances:
+            self._allowances[service] = Allowance(service, self._stored_reply_bytes)
+        return ReplySlot(idempotency, self._allowances[service])
+
+    async def _run_once(
+        self, context: Context, slot: ReplySlot, request: Request, steps: list[Step]
+    ) -> list[OperationResult]:
+        if steps and steps[0].operation.name == "take":
+            results = await Execution(context, steps, self._waiting).run()
+        else:
+            results = await context.target.lanes.writes.submit(WholeRequest(context, request, steps))
+        slot.count()
+        return results
 
     async def _pause(self, plans: int) -> None:
         if plans > MOST_PLANS:

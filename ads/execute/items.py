@@ -9,7 +9,7 @@ from ads.model.column_types import IS_VALID
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Failure, Refusal
 from ads.model.json_schemas import violation
-from ads.model.json_values import StoredDocument, merge_patch, parts_of
+from ads.model.json_values import StoredDocument, lease_id_of, merge_patch, parts_of
 from ads.model.limits import VALUE_BYTES
 from ads.model.requests import Counter, Item, size_of
 from ads.model.results import Outcome
@@ -18,6 +18,7 @@ from plugdb import Record
 ABSENT = Failure(Error.DoesNotExist, "there is no item with this key")
 PRESENT = Failure(Error.AlreadyExists, "an item with this key exists")
 OTHER_VERSION = Failure(Error.NewerVersion, "the item is at another version")
+LEASE_OVER = Failure(Error.NewerVersion, "this lease is over")
 
 UNREAD = Record(0)
 
@@ -52,6 +53,8 @@ def apply(
             outcome = Outcome(item.key, failure=PRESENT)
         elif item.version and item.version != live.stamp:
             outcome = Outcome(item.key, live.stamp, failure=OTHER_VERSION)
+        elif item.lease_id and item.lease_id != lease_id_of(live.value, now):
+            outcome = Outcome(item.key, live.stamp, failure=LEASE_OVER)
         elif is_get:
             shown = table.read(live.value, item.value) if table else live.value
             outcome = Outcome(item.key, live.stamp, shown, live.expires)
@@ -119,6 +122,8 @@ def _document(item: Item, patched: StoredDocument | None, definition: Definition
             return failure
     if item.lease_ms is not None:
         lease_end = item.lease_ms and now + item.lease_ms
+    if lease_end and patched is not None and (lease_id := lease_id_of(patched, now)):
+        return [text, attempts, lease_end, lease_id]
     return [text, attempts, lease_end] if attempts or lease_end else text
 
 

@@ -56,6 +56,9 @@ def _step(index: int, operation: Operation, definition: Definition, rights: Righ
     if step.failure:
         return step
     step.needs_values = name == "get" or operation.has_counter or (name == "set" and data_type != KEY_VALUE)
+    if name == "delete" and data_type == DOCUMENT:
+        items = (item for part in operation.parts if isinstance(part, list) for item in part)
+        step.needs_values = any(item.lease_id for item in items)
     if table is not None:
         step.table = Table(definition, table)
         step.prefix = step.table.prefix

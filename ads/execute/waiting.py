@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import partial
 
 from ads.authorize import policy
@@ -13,7 +14,8 @@ from ads.execute.job import Outdated
 from ads.execute.plan import Step
 from ads.execute.query.selection import Selection
 from ads.execute.search import Search
-from ads.execute.take import Take
+from ads.execute.stored_replies import ReplySlot, StoredReply
+from ads.execute.take import AlreadyTaken, FindReply, ReplayTake, Take
 from ads.execute.takers import Offer, Taker, Takers
 from ads.identify.identities import Identities
 from ads.model.requests import Range
@@ -29,6 +31,7 @@ class Waiting:
         self._identities = identities
         self._feeds = feeds
         self._takers: dict[tuple[str, int], Takers] = {}
+        self._keyed_takes: dict[tuple[str, bytes, bytes], asyncio.Future[None]] = {}
 
     async def stop(self) -> None:
         await cancel_all(takers.task for takers in self._takers.values())
@@ -42,6 +45,25 @@ class Waiting:
 
     async def take(self, context: Context, step: Step, span: Range, selection: Selection, until: float) -> bytes | None:
         context.visit.step_aside()
+        if not (slot := context.slot):
+            return await self._take(context, step, span, selection, until)
+        # A repeat waits for the first request, because it could not see the document that the first is being offered.
+        request = context.target.definition.id, slot.key, slot.body_digest
+        while first := self._keyed_takes.get(request):
+            await asyncio.wait([first], timeout=RECHECK_SECONDS)
+            await self.recheck(context)
+        self._keyed_takes[request] = asyncio.get_running_loop().create_future()
+        try:
+            while (taken := await _replay(context, step, slot)) is None:
+                with suppress(AlreadyTaken):
+                    return await self._take(context, step, span, selection, until) or await _replay(context, step, slot)
+            return taken
+        finally:
+            self._keyed_takes.pop(request).set_result(None)
+
+    async def _take(
+        self, context: Context, step: Step, span: Range, selection: Selection, until: float
+    ) -> bytes | None:
         pattern = span.prefix, selection.query.where, selection.query.max_attempts
         new_candidates = partial(Candidates, context.target, step, span, selection)
         while True:
@@ -66,6 +88,8 @@ class Waiting:
             await self.recheck(context)
             if done:
                 return offered.result()
+            if context.slot and await _stored_reply(context, context.slot):
+                raise AlreadyTaken
 
     def _takers_of(self, context: Context) -> Takers:
         key = context.target.definition.id, context.target.definition.generation
@@ -93,6 +117,15 @@ class Waiting:
                     return True
                 place = stretch.parts[-1].place if stretch.parts else place
         return False
+
+
+async def _replay(context: Context, step: Step, slot: ReplySlot) -> bytes | None:
+    stored = await _stored_reply(context, slot)
+    return await context.target.lanes.writes.submit(ReplayTake(context, step, slot, stored)) if stored else None
+
+
+async def _stored_reply(context: Context, slot: ReplySlot) -> StoredReply | None:
+    return await context.target.lanes.reads.submit(FindReply(context, slot))
 
 
 def _matches(step: Step, stored: object) -> bool:

@@ -1,19 +1,16 @@
 """A request that goes into one commit as a whole: an atomic one, or one with an Idempotency-Key."""
 
-import msgspec
-
-from ads.commit import layout
-from ads.commit.changes import REPLY
 from ads.execute.context import Context
 from ads.execute.job import NoRoom
 from ads.execute.overlay import Overlay, has_value
 from ads.execute.plan import Step
 from ads.execute.slices import ItemJob, Piece
+from ads.execute.stored_replies import ReplySlot, StoredReply
 from ads.model import limits
 from ads.model.errors import Error, Failure, Refusal
 from ads.model.requests import Item, Request, size_of
 from ads.model.results import OperationResult, Outcome
-from plugdb import MAX_COMMIT_BYTES, MAX_WRITES, Record, pack
+from plugdb import MAX_COMMIT_BYTES, MAX_WRITES
 
 NOT_EXECUTED = Failure(Error.NotExecuted, "not executed, because another part of the request failed")
 
@@ -23,55 +20,46 @@ MAX_WEIGHT = MAX_COMMIT_BYTES - 64 * limits.KIB
 OWN_WRITES = 10
 
 
-class StoredReply(msgspec.Struct, array_like=True):
-    body_digest: bytes
-    results: list[OperationResult]
-
-    denied: list[int]
-    """The operations for which a right was missing."""
-
-
-decode_reply = msgspec.msgpack.Decoder(StoredReply).decode
-
-
 class WholeRequest(ItemJob[list[OperationResult]]):
     def __init__(self, context: Context, request: Request, steps: list[Step]) -> None:
         super().__init__(context, [(step, [] if step.failure else _items(step)) for step in steps])
         self._steps = steps
         self._atomic = request.atomic
-        self._idempotency = request.idempotency
         self._denied = [step.index for step in steps if step.failure and step.failure.error is Error.AccessDenied]
         self.whole_bytes = context.reply.size + 2 * limits.VALUE_BYTES
-        if self._idempotency:
-            self._reply_key = layout.reply_key(context.service, self._idempotency.key)
-            self.value_keys.insert(0, self._reply_key)
+        if context.slot:
+            self.value_keys.insert(0, context.slot.key)
 
     def run(self, overlay: Overlay, room: int, first: bool) -> list[OperationResult]:
         if not all(has_value(overlay.records, key) for key in self.value_keys):
             if first:
                 raise Refusal(Error.LimitExceeded, "the request reads more than a reply may hold")
             raise NoRoom
-        stored = overlay.stored(self._reply_key) if self._idempotency else None
-        if stored and stored.expires > overlay.now:
-            return self._replay(decode_reply(stored.value))
-
-        results = self._run_steps(overlay)
-        size = sum(size_of(record.value) for _, _, record in overlay.changes)
-        if size > limits.ATOMIC_VALUE_BYTES:
-            raise _too_large()
-        # A refusal that changed nothing is not kept, so that a retry works once the right is given.
-        if self._idempotency and (overlay.changes or not self._denied):
-            reply = pack(StoredReply(self._idempotency.body_digest, results, self._denied))
-            if size + len(reply) > limits.ATOMIC_VALUE_BYTES + MARKUP_BYTES:
-                raise _too_large()
-            expires = overlay.now + limits.IDEMPOTENCY_MS
-            overlay.store(self._reply_key, stored, Record(expires, expires, reply), len(reply))
-            overlay.note(REPLY, self._reply_key, expires)
+        slot = self.context.slot
+        stored = slot and slot.find(overlay)
+        results = self._replay(overlay, slot, stored) if slot and stored else self._run_afresh(overlay)
         if overlay.weight >= MAX_WEIGHT or len(overlay.writes) > MAX_WRITES - OWN_WRITES:
             raise _too_large()
         if overlay.weight > room and not first:
             raise NoRoom
         return results
+
+    def _run_afresh(self, overlay: Overlay) -> list[OperationResult]:
+        results = self._run_steps(overlay)
+        size = sum(size_of(record.value) for _, _, record in overlay.changes)
+        if size > limits.ATOMIC_VALUE_BYTES:
+            raise _too_large()
+        if self.context.slot and self._is_worth_storing(overlay):
+            size += self.context.slot.store(overlay, results, self._denied)
+            if size > limits.ATOMIC_VALUE_BYTES + MARKUP_BYTES:
+                raise _too_large()
+        return results
+
+    def _is_worth_storing(self, overlay: Overlay) -> bool:
+        """A refusal that changed nothing is not kept, so that a retry works once the right is given."""
+        if self._denied:
+            return any(operation != "get" for operation, _, _ in overlay.changes)
+        return any(items and step.operation.name != "get" for step, items in self.runs)
 
     def _run_steps(self, overlay: Overlay) -> list[OperationResult]:
         reply = self.context.reply.copy()
@@ -102,12 +90,15 @@ class WholeRequest(ItemJob[list[OperationResult]]):
     def _only(self, failed: Step, result: OperationResult) -> list[OperationResult]:
         return [result if step is failed else _result(step, failure=NOT_EXECUTED) for step in self._steps]
 
-    def _replay(self, stored: StoredReply) -> list[OperationResult]:
+    def _replay(self, overlay: Overlay, slot: ReplySlot, stored: StoredReply) -> list[OperationResult]:
         if lost := [self._steps[index] for index in self._denied if index not in stored.denied]:
             return self._only(lost[0], _result(lost[0], failure=lost[0].failure))
-        if not self._idempotency or stored.body_digest != self._idempotency.body_digest:
-            raise Refusal(Error.InvalidRequest, "this Idempotency-Key was used within the hour for another body")
-        return stored.results
+        slot.check_body(stored)
+        if (results := stored.unpacked()) is None:
+            message = "this request has run before, and its reply was dropped when the database instance was full"
+            raise Refusal(Error.OutcomeUnknown, message)
+        slot.confirm(overlay)
+        return results
 
 
 def _items(step: Step) -> list[Item]:

@@ -11,7 +11,7 @@ from ads.model.errors import Error, Refusal
 from ads.model.limits import NUMBER_DIGITS
 
 StoredDocument = str | list[Any]
-"""Its text. Once it has been leased: its text, how often it was taken, and when its lease ends, or 0."""
+"""Its text. Once it has been leased: its text, how often it was taken, when its lease ends or 0, and perhaps its id."""
 
 decode: Callable[[str], Any] = msgspec.json.Decoder(float_hook=Decimal).decode
 decode_fields: Callable[[str | msgspec.Raw], dict[str, msgspec.Raw]] = msgspec.json.Decoder(
@@ -76,6 +76,11 @@ def encode(value: object) -> str:
 
 def parts_of(stored: StoredDocument) -> tuple[str, int, int]:
     return (stored, 0, 0) if isinstance(stored, str) else (stored[0], stored[1], stored[2])
+
+
+def lease_id_of(stored: StoredDocument, now: int) -> str | None:
+    """The id of the lease that holds at this time. Only a lease that began with `take` has one."""
+    return stored[3] if isinstance(stored, list) and len(stored) > 3 and stored[2] > now else None
 
 
 def decode_document(stored: StoredDocument) -> Any:

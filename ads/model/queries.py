@@ -11,6 +11,8 @@ class Comparison(Struct, frozen=True):
     is_json: bool = False
     """It comes from a `match`, so its text is JSON even for a column."""
 
+    as_datetime: bool = False
+
 
 class Junction(Struct, frozen=True):
     operator: str

@@ -28,6 +28,7 @@ class Item(Struct, gc=False):
     ttl_ms: int = 0
     counter: Counter | None = None
     lease_ms: int | None = None
+    lease_id: str | None = None
 
 
 class Range(Struct, frozen=True, gc=False):

@@ -19,6 +19,9 @@ class Outcome(Struct, gc=False):
     expires: int = 0
     failure: Failure | None = None
 
+    lease_id: str | None = None
+    """Only the taker is told it."""
+
 
 class OperationResult(Struct, array_like=True, gc=False):
     name: str

@@ -41,7 +41,9 @@ def read_query(node: Element, depth_limit: int) -> Query:
 def _condition(node: Element) -> Condition:
     if node.tag in JUNCTIONS:
         return Junction(str(node.tag), tuple(map(_condition, node)))
-    return Comparison(str(node.tag), node.attrib["field"], node.text or "")
+    if node.tag == "prefix" and "as" in node.attrib:
+        raise invalid(node, 'prefix compares text, so it takes no as="datetime"')
+    return Comparison(str(node.tag), node.attrib["field"], node.text or "", as_datetime="as" in node.attrib)
 
 
 def _count(junction: Junction) -> int:

@@ -196,6 +196,10 @@ def _document(element: Element, operation: str, request: Request, depth_limit: i
         if operation != "set":
             raise invalid(element, "lease goes with set; put ends a lease")
         item.lease_ms = milliseconds(attributes["lease"])
+    if "lease-id" in attributes:
+        if operation == "put":
+            raise invalid(element, "lease-id goes with set and delete; put ends a lease")
+        item.lease_id = attributes["lease-id"]
     if operation in WRITES:
         _check_size(element, element.text or "")
         item.value = read_object(element, depth_limit, default="{}" if "lease" in attributes else "")
@@ -242,11 +246,16 @@ def _check_size(element: Element, value: Scalar | dict[str, Scalar | None]) -> N
 def check_whole(request: Request, root: Element) -> None:
     if request.continue_on_failure:
         raise invalid(root, f"{WHOLE} cannot continue on failure")
+    if not request.atomic and any(operation.name == "take" for operation in request.operations):
+        if len(request.operations) > 1:
+            raise invalid(root, "under an Idempotency-Key, a take must be the request's only operation")
+        return
     count = value_bytes = 0
     key_bytes = len(request.auto_keyed) * limits.AUTO_KEY_SUFFIX_BYTES
     for operation in request.operations:
         if operation.name in ("query", "take"):
-            raise Refusal(Error.InvalidRequest, f"{WHOLE} cannot hold {operation.name}", operation.line)
+            what = WHOLE if operation.name == "query" else 'a request with atomic="true"'
+            raise Refusal(Error.InvalidRequest, f"{what} cannot hold {operation.name}", operation.line)
         for part in operation.parts:
             if isinstance(part, Range):
                 raise Refusal(Error.InvalidRequest, f"{WHOLE} cannot hold a range", operation.line)

@@ -25,6 +25,7 @@ HINTS = {
     **dict.fromkeys(("by", "min", "max"), "an integer"),
     **dict.fromkeys(("max-bytes", "max-requests-per-second"), "a whole number in plain digits, or 0 for no limit"),
     **dict.fromkeys(("wait", "lease"), "a number of seconds"),
+    "lease-id": "the lease-id that take gave",
     "owner": "a service, written Category.Name",
     "key": "at least one character",
     "ttl": "a positive number of seconds, up to a hundred years",

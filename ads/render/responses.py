@@ -130,4 +130,6 @@ def _document(key: str, outcome: Outcome, expires: str) -> str:
     lease = f' attempts="{attempts}"' if attempts else ""
     if lease_end:
         lease += f' leased-until="{timestamp(lease_end)}"'
+    if outcome.lease_id:
+        lease += f' lease-id="{outcome.lease_id}"'
     return f'<document key="{key}" version="{outcome.version}"{expires}{lease}>{escape_text(text)}</document>'

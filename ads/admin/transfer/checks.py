@@ -18,6 +18,7 @@ from plugdb import Record
 LARGEST = 2**62
 LATEST_MS = 2**47
 SPACE = re.compile("[0-9a-f]{24}x?")
+LEASE_ID = re.compile("[0-9a-f]{32}")
 
 
 def check_definition(it: Definition) -> None:
@@ -95,7 +96,9 @@ class RowCheck:
                 for name, cell in value.items()
             )
         if self._data_type == DOCUMENT:
-            text, attempts, lease_end = value if type(value) is list else (value, 0, 0)
+            text, attempts, lease_end, *lease_id = value if type(value) is list else (value, 0, 0)
             are_counts = all(type(each) is int and 0 <= each < LATEST_MS for each in (attempts, lease_end))
+            if len(lease_id) > 1 or not all(map(LEASE_ID.fullmatch, lease_id)):
+                return False
             return are_counts and type(text) is str and bool(checked_object(text, limits.DEEPEST))
         return type(value) in (str, bytes)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ads.execute.query.fields import MISSING, NUMBERS, Field, ranked
+from ads.execute.query.fields import MISSING, NUMBERS, DocumentField, Field, instant, ranked
 from ads.model.queries import Comparison, Condition
 
 Test = Callable[[Any], bool]
@@ -33,7 +33,10 @@ def _comparison(comparison: Comparison, field: Field) -> Test:
     read, name = field.read, comparison.operator
     if name == "exists":
         return lambda item: read(item) is not MISSING
-    operand = field.operand(comparison)
+    if (operand := field.operand(comparison)) is MISSING:
+        return lambda item: read(item) is MISSING
+    if comparison.as_datetime and isinstance(field, DocumentField):
+        read = partial(_read_instant, read)
     kinds = NUMBERS if type(operand) in NUMBERS else (type(operand),)
     compare: Callable[[Any, Any], bool] = str.startswith if name == "prefix" else getattr(operator, name)
     if type(operand) in (list, dict):
@@ -41,6 +44,10 @@ def _comparison(comparison: Comparison, field: Field) -> Test:
     if name == "ne":
         return lambda item: compare(value, operand) if type(value := read(item)) in kinds else value is not MISSING
     return lambda item: type(value := read(item)) in kinds and compare(value, operand)
+
+
+def _read_instant(read: Callable[[Any], Any], document: Any) -> Any:
+    return instant(read(document))
 
 
 def _compare_ranked(compare: Callable[[Any, Any], bool], value: Any, operand: Any) -> bool:

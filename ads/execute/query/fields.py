@@ -28,6 +28,13 @@ def show_number(number: int | Decimal) -> str:
     return f"{Decimal(number):f}"
 
 
+def instant(value: Any) -> Any:
+    """The seconds that a document's text names. Any other value that is present gives None, which is no number."""
+    if type(value) is str and IS_VALID["datetime"](value):
+        return instants.to_seconds(value)
+    return MISSING if value is MISSING else None
+
+
 def _integer(text: str) -> int | Decimal:
     return int(text) if len(text) < 100 else Decimal(text)  # Making a long int takes quadratic time.
 
@@ -53,9 +60,16 @@ class ColumnField:
         )
 
     def operand(self, comparison: Comparison) -> Any:
+        """MISSING stands for a pattern's null, since a row holds no null but may lack the column."""
         text = comparison.text
-        if comparison.is_json and type(value := json_values.decode(text)) in (str, Decimal):
-            text = value if type(value) is str else show_number(value)
+        if comparison.as_datetime:
+            self.require('as="datetime"', "datetime")
+        if comparison.is_json:
+            if (value := json_values.decode(text)) is None:
+                return MISSING
+            if type(value) in (list, dict):
+                raise Unfit(f"column {self.name} holds no JSON array or object; to match such text, put it in a string")
+            text = value if type(value) is str else show_number(value) if type(value) is Decimal else text
         if self.type == "string":
             return text
         if comparison.operator == "prefix":
@@ -98,6 +112,10 @@ class DocumentField:
             value = json_values.decode_new(comparison.text)
         except (msgspec.DecodeError, RecursionError):
             raise Refusal(Error.InvalidRequest, f'{what} holds no JSON value; a string needs quotes, as "a"') from None
+        if comparison.as_datetime:
+            if type(seconds := instant(value)) not in NUMBERS:
+                raise Refusal(Error.InvalidRequest, f'{what} takes a datetime, such as "{EXAMPLES["datetime"]}"')
+            return seconds
         if comparison.operator == "prefix" and type(value) is not str:
             raise Refusal(Error.InvalidRequest, f"{what} takes a JSON string")
         if comparison.operator not in ("eq", "ne") and type(value) not in (str, bool, *NUMBERS):

@@ -13,7 +13,8 @@ from typing import Any
 from msgspec import Struct
 
 from ads.commit import layout
-from ads.execute.query.fields import NUMBERS, RANKS, Field
+from ads.execute.query import instants
+from ads.execute.query.fields import NUMBERS, RANKS, DocumentField, Field
 from ads.model.dataspaces import Index
 from ads.model.queries import Comparison, Condition
 
@@ -77,6 +78,8 @@ def _span(comparison: Comparison, field: Field, prefix: bytes) -> Span | None:
     name = comparison.operator
     if name in ("ne", "exists") or not (parts := head(operand := field.operand(comparison))):
         return None
+    if comparison.as_datetime and isinstance(field, DocumentField):
+        return _span_of_dates(name, operand, prefix + bytes([RANKS[str]]))
     ordered, apart = prefix + parts[0], parts[1]
     of_its_type = prefix + parts[0][:1]
     if name == "eq":
@@ -86,6 +89,17 @@ def _span(comparison: Comparison, field: Field, prefix: bytes) -> Span | None:
     if name in ("gt", "ge"):
         return Span(layout.successor(ordered) if name == "gt" and not apart else ordered, layout.successor(of_its_type))
     return Span(of_its_type, ordered if name == "lt" and not apart else layout.successor(ordered))
+
+
+def _span_of_dates(operator: str, seconds: int | Decimal, texts: bytes) -> Span | None:
+    """The index holds datetimes as text. Whatever its zone, a text's date is within two days of its instant.
+
+    Years of five digits or more lie scattered among the others, so there is no span for `gt` and `ge`.
+    """
+    first, last = (instants.to_text(int(seconds) + days * 86_400).partition("T")[0] for days in (-2, 2))
+    if operator in ("gt", "ge") or {len(first), len(last)} != {len("2027-01-31")}:
+        return None
+    return Span(texts + first.encode() if operator == "eq" else texts, layout.successor(texts + last.encode()))
 
 
 def _narrowed(all_needed: list[Source]) -> list[Source]:
