@@ -72,7 +72,8 @@ async def bury_some(lanes: Lanes, definition: Definition, start: bytes, before_m
     """Returns where to go on from, and whether it passed over a tombstone that is too young."""
     stop = layout.successor(layout.TOMBSTONES)
     page = await lanes.instance.scan(definition.id, start, stop, reverse=False, limit=BATCH_KEYS // 2, values=False)
-    if old := [key for key, record in page.rows if record.expires <= before_ms]:
+    # A tombstone that is dated in the future counts as old, since the clock has stepped back.
+    if old := [key for key, record in page.rows if not before_ms < record.expires <= layout.now_ms() + 1000]:
         await lanes.writes.submit(Bury(definition, old))
     return page.rows[-1][0] + b"\0" if page.more else None, len(old) < len(page.rows)
 

@@ -57,7 +57,8 @@ def test_an_atomic_request_counts_resulting_rows_and_the_stored_reply(lines):
     big = {"note": "x" * (3 * MIB)}
     lines.do("put", row("a", big), row("b", big)).ok()
     assert lines.do("set", row("a", {"ms": 1}), row("b", {"ms": 1}), atomic=True).error == "LimitExceeded"
-    assert lines.do("get", row("a"), row("b"), idempotency_key="k").error == "LimitExceeded"
+    writes_and_reads = tag("put", row("c"), table="lines"), tag("get", row("a"), row("b"), table="lines")
+    assert lines.request(*writes_and_reads, idempotency_key="k").error == "LimitExceeded"
     assert list(map(columns_of, lines.do("get", row("a"), row("b"), atomic=True).ok().items)) == [big, big]
     lines.do("set", row("a", {"ms": 1}), row("b", {"ms": 1})).ok()
     lines.do("delete", row("a"), row("b"), atomic=True).ok()

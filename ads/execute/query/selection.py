@@ -19,7 +19,8 @@ class Selection:
         fields = cache(partial(field_of, definition, table))
         self.query = query
         self._holds_documents = table is None
-        self._test = test = compile_test(query.where, fields)
+        self.holds = test = compile_test(query.where, fields)
+        """Takes a row's cells or a decoded document."""
         self.sources = sources(query.where, definition.indexes.get(table or NO_TABLE, {}), fields)
         self.summary = Summary(query, fields) if query.group_by or query.aggregates else None
 
@@ -31,4 +32,4 @@ class Selection:
     def matching(self, stored: list[Any]) -> list[Any]:
         """As the fields read them."""
         items = map(decode_document, stored) if self._holds_documents else stored
-        return list(filter(self._test, items) if self.query.where.parts else items)
+        return list(filter(self.holds, items) if self.query.where.parts else items)
