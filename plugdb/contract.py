@@ -139,6 +139,13 @@ class Backend(ABC, Generic[SettingsT]):
         """
         return frozenset()
 
+    async def free_bytes(self) -> int | None:
+        """Optional. How much more the store can take, negative if it is overfull, or None if it cannot tell.
+
+        ADS shortens its change logs as this runs out.
+        """
+        return None
+
     def check_layout(self, stored: int) -> None:
         """For `open` to call with the layout version that the store carries."""
         if stored > self.layout:

@@ -16,3 +16,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
 
     backlog_bytes: Annotated[int, msgspec.Meta(gt=0)] = 2**30
     """The most that ADS lets a space's log hold."""
+
+    total_log_bytes: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    """The most that ADS lets all logs of the instance hold together; by default four times `backlog_bytes`."""
