@@ -1,7 +1,6 @@
 """What the commands that call a service share: their options, the connection, and how they fail."""
 
 import inspect
-import ipaddress
 import os
 import sys
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
-from urllib.parse import urlsplit
 
 import typer
 from typer import Argument, Option
@@ -41,18 +39,23 @@ def fail(message: str) -> NoReturn:
 
 @dataclass
 class Call:
-    url: Annotated[str | None, Option(help="Default: $ADS_URL, else http://127.0.0.1:8642.")] = None
+    url: Annotated[
+        str | None, Option(help="Or several, with commas. Default: $ADS_URL, else http://127.0.0.1:8642.")
+    ] = None
     token: Annotated[str | None, Option(help="Default: $ADS_TOKEN, else a local service's admin token.")] = None
     json: Annotated[bool, Option("--json", help="Print JSON, for scripts.")] = False
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before destroying anything.")] = False
 
     @cached_property
     def client(self) -> "Client":
-        from ads.client.client import DEFAULT_URL, Client, checked_url
+        from ads.client import Client
+        from ads.client.nodes import checked_urls
 
-        url = checked_url(self.url or os.environ.get("ADS_URL") or DEFAULT_URL)
+        urls = checked_urls(self.url)
         token = os.environ.get("ADS_TOKEN") if self.token is None else self.token
-        return Client(url, local_admin_token(url) if token is None else token, retry_seconds=RETRY_SECONDS)
+        if token is None:
+            return Client(urls, local_admin_token(urls), retry_seconds=RETRY_SECONDS, use_proxy=False)
+        return Client(urls, token, retry_seconds=RETRY_SECONDS)
 
     def confirm(self, question: str) -> None:
         try:
@@ -66,14 +69,11 @@ class Call:
         typer.echo(output.as_json(value) if self.json else for_people)
 
 
-def local_admin_token(url: str) -> str:
-    """It must never go to another machine."""
-    host = urlsplit(url).hostname or ""
-    try:
-        is_local = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        is_local = host == "localhost"
-    if is_local:
+def local_admin_token(urls: list[str]) -> str:
+    """It must never go to another machine, and so to no proxy either."""
+    from ads.client.nodes import is_loopback
+
+    if is_local := all(map(is_loopback, urls)):
         if token := os.environ.get("ADS_ADMIN_TOKEN"):
             return token
         near = [folder / "ads-data" for folder in (Path.cwd(), *Path.cwd().parents)]

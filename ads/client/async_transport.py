@@ -1,35 +1,56 @@
 """HTTP through aiohttp."""
 
 import asyncio
-import io
+import socket
 import ssl
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from functools import cached_property
 
 import aiohttp
 
-from ads.client.transport import CONNECT_SECONDS, Action, Download, Lost, NotSent, Untrusted
+from ads.client.forks import PerProcess, keep_from_children
+from ads.client.nodes import Node
+from ads.client.transport import (
+    CHECK_SECONDS,
+    CONNECT_SECONDS,
+    Action,
+    Body,
+    Download,
+    Lost,
+    NotSent,
+    TunnelRefused,
+    Untrusted,
+)
 
 FAILURES = (aiohttp.ClientError, TimeoutError)
-STREAMED_BYTES = 2**20
+PIECE_BYTES = 2**18
 
 
 def _translated(error: Exception) -> Exception:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return Untrusted(str(error))
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return TunnelRefused(error.status)
     unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
     return (NotSent if unsent else Lost)(str(error) or "no answer in time")
 
 
-async def _in_turn(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _in_turn(pieces: Iterator[bytes | memoryview]) -> AsyncIterator[bytes | memoryview]:
     for piece in pieces:
         yield piece
+
+
+def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    keep_from_children(made.fileno())
+    return made
 
 
 class _Download:
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
         self.status = response.status
+        self.headers: Mapping[str, str] = response.headers
 
     async def read(self) -> bytes:
         try:
@@ -44,39 +65,79 @@ class _Download:
 class AsyncTransport:
     blocks = False
 
-    def __init__(self, url: str, ca_file: str | None) -> None:
-        self._url = url
-        self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else None
+    def __init__(self, ca_file: str | None) -> None:
+        self._ca_file = ca_file
+        self._sessions: PerProcess[dict[asyncio.AbstractEventLoop, aiohttp.ClientSession]] = PerProcess(dict)
 
-    @cached_property
-    def _session(self) -> aiohttp.ClientSession:
-        """Made at the first call, which is inside the loop. Unlimited, or watches could use up the connections."""
-        connector = aiohttp.TCPConnector(limit=0, ssl=self._tls or True)
-        return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    async def _session(self) -> aiohttp.ClientSession:
+        """Each event loop has its own. It is unlimited, or watches could use up the connections."""
+        sessions, loop = self._sessions.get(), asyncio.get_running_loop()
+        if not (session := sessions.get(loop)):
+            tls = ssl.create_default_context(cafile=self._ca_file) if self._ca_file else True
+            connector = aiohttp.TCPConnector(limit=0, ssl=tls, socket_factory=_new_socket)
+            session = sessions[loop] = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+            await self._close_sessions(lambda each: each.is_closed())
+        return session
 
-    async def post(
-        self, path: str, body: bytes | Iterator[bytes], headers: dict[str, str], seconds: float
+    async def _close_sessions(self, is_done: Callable[[asyncio.AbstractEventLoop], bool]) -> None:
+        sessions = self._sessions.get()
+        for loop in filter(is_done, list(sessions)):
+            if session := sessions.pop(loop, None):
+                await session.close()
+
+    async def request(
+        self, node: Node, path: str, body: Body, headers: dict[str, str], seconds: float, check: Action | None
     ) -> tuple[int, Mapping[str, str], bytes]:
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
         data: object = body
-        if not isinstance(body, bytes):
+        unsent: deque[memoryview] = deque()
+        if isinstance(body, bytes):
+            if len(body) > PIECE_BYTES:
+                unsent.extend(memoryview(body)[at : at + PIECE_BYTES] for at in range(0, len(body), PIECE_BYTES))
+                data = _in_turn(unsent.popleft() for _ in range(len(unsent)))
+                headers = headers | {"Content-Length": str(len(body))}
+        elif body is not None:
             data, timeout = _in_turn(body), aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=seconds)
-        elif len(body) >= STREAMED_BYTES:
-            data = io.BytesIO(body)
         try:
-            async with self._session.post(
-                self._url + path, data=data, headers=headers, timeout=timeout, allow_redirects=False
-            ) as response:
+            response = await self._begin(node, path, data, headers, timeout, check)
+        except Lost as error:
+            if unsent:  # ADS acts only on a whole body.
+                raise NotSent(str(error)) from error
+            raise
+        try:
+            async with response:
                 return response.status, response.headers, await response.read()
         except FAILURES as error:
             raise _translated(error) from error
 
-    async def get(self, path: str, headers: dict[str, str], quiet_seconds: float) -> Download:
+    async def download(
+        self, node: Node, path: str, headers: dict[str, str], quiet_seconds: float, check: Action | None
+    ) -> Download:
         timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=quiet_seconds)
+        return _Download(await self._begin(node, path, None, headers, timeout, check))
+
+    async def _begin(
+        self,
+        node: Node,
+        path: str,
+        data: object,
+        headers: dict[str, str],
+        timeout: aiohttp.ClientTimeout,
+        check: Action | None,
+    ) -> aiohttp.ClientResponse:
+        """Returns once the reply's head has come."""
+        request = (await self._session()).request(
+            "GET" if data is None else "POST",
+            node.url + path,
+            data=data,
+            headers=headers,
+            timeout=timeout,
+            allow_redirects=False,
+            proxy=node.proxy.url if node.proxy else None,
+            proxy_headers=node.proxy.headers if node.proxy and node.is_tls else None,
+        )
         try:
-            return _Download(
-                await self._session.get(self._url + path, headers=headers, timeout=timeout, allow_redirects=False)
-            )
+            return await (_while_checking(request, check) if check else request)
         except FAILURES as error:
             raise _translated(error) from error
 
@@ -98,5 +159,27 @@ class AsyncTransport:
         return stop
 
     async def close(self) -> None:
-        if session := self.__dict__.pop("_session", None):
-            await session.close()
+        running = asyncio.get_running_loop()
+        await self._close_sessions(lambda each: each is running or each.is_closed())
+
+
+async def _while_checking(request: Awaitable[aiohttp.ClientResponse], check: Action) -> aiohttp.ClientResponse:
+    """The checks run beside the request, and a reply that comes in time starts none."""
+    loop, checks = asyncio.get_running_loop(), []
+
+    async def keep_checking() -> None:
+        try:
+            while True:
+                await check()
+                await asyncio.sleep(CHECK_SECONDS)
+        except Lost:
+            limit.reschedule(loop.time())
+
+    async with asyncio.timeout(None) as limit:
+        timer = loop.call_later(CHECK_SECONDS, lambda: checks.append(loop.create_task(keep_checking())))
+        try:
+            return await request
+        finally:
+            timer.cancel()
+            for task in checks:
+                task.cancel()

@@ -2,8 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable
 from types import EllipsisType
-from urllib.parse import urlsplit
 
 from lxml.etree import _Element as Element
 
@@ -12,34 +12,36 @@ from ads.client.admin import Admin
 from ads.client.batches import Target, root_start
 from ads.client.items import AS_TEXT, Types
 from ads.client.modes import Async, Closable, Mode, Sync, dual
+from ads.client.nodes import Node, checked_urls, proxy_for
 from ads.client.queries import Documents, Table
 from ads.client.session import Repeat, Session
 from ads.client.spaces import Entries
 from ads.client.transport import Transport
 from ads.client.xml_documents import parse_document
 
-DEFAULT_URL = "http://127.0.0.1:8642"
-
 
 class BaseClient(Closable[Mode]):
     def __init__(
         self,
-        url: str | None = None,
+        url: str | Iterable[str] | None = None,
         token: str | EllipsisType | None = ...,
         *,
         timeout: float = 60,
         retry_seconds: float = 10,
         ca_file: str | None = None,
+        use_proxy: bool = True,
     ) -> None:
-        """What is not given comes from $ADS_URL, $ADS_TOKEN and $ADS_CA_FILE."""
-        self.url = checked_url(url or os.environ.get("ADS_URL") or DEFAULT_URL)
+        """`url` may name several nodes. What is not given comes from $ADS_URL, $ADS_TOKEN and $ADS_CA_FILE."""
+        self.urls = checked_urls(url)
+        self.url = self.urls[0]
         if token is None:  # Acting under $ADS_TOKEN instead could make a service the admin.
             raise errors.Unauthenticated("the token is None; `register` shows one only once, and `issue_token` another")
         token = (os.environ.get("ADS_TOKEN", "") if isinstance(token, EllipsisType) else token).strip()
         if not re.fullmatch("[!-~]+", token):
             raise errors.Unauthenticated("a token is printable ASCII" if token else "give a token, or set ADS_TOKEN")
         transport = self._transport(ca_file or os.environ.get("ADS_CA_FILE"))
-        self._session = Session(self.url, token, transport, timeout, retry_seconds)
+        nodes = [Node(each, proxy_for(each) if use_proxy else None) for each in self.urls]
+        self._session = Session(nodes, token, transport, timeout, retry_seconds)
         self._blocks = transport.blocks
         self.admin: Admin[Mode] = Admin(self._session)
 
@@ -96,28 +98,18 @@ class BaseClient(Closable[Mode]):
 
 
 class Client(BaseClient[Sync]):
-    """Its calls block. Threads may share one."""
+    """Its calls block. Threads and forked processes may share one."""
 
     def _transport(self, ca_file: str | None) -> Transport:
         from ads.client.sync_transport import SyncTransport
 
-        return SyncTransport(self.url, ca_file)
+        return SyncTransport(ca_file)
 
 
 class AsyncClient(BaseClient[Async]):
-    """For asyncio. Its calls are awaited, all on one loop."""
+    """For asyncio. Its calls are awaited."""
 
     def _transport(self, ca_file: str | None) -> Transport:
         from ads.client.async_transport import AsyncTransport
 
-        return AsyncTransport(self.url, ca_file)
-
-
-def checked_url(url: str) -> str:
-    try:
-        parts = urlsplit(url := url.strip().rstrip("/"))
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:
-            return parts.geturl()
-    except ValueError:
-        pass
-    raise errors.InvalidRequest(f"the URL must look like {DEFAULT_URL}")
+        return AsyncTransport(ca_file)

@@ -9,13 +9,18 @@ from msgspec import Struct
 
 from ads.client import errors
 from ads.client.batches import Target
+from ads.client.forks import PerProcess
 from ads.client.items import Types, read_item
 from ads.client.modes import Closable, Mode, Stream
-from ads.client.session import NOTHING_HAPPENED, parse, pauses, with_query
+from ads.client.nodes import Node
+from ads.client.replies import parse
+from ads.client.session import NOTHING_HAPPENED, pauses, with_query
 from ads.client.transport import Download, Lost
 
 QUIET_SECONDS = 45
 """Three missed heartbeats."""
+FAILOVER_QUIET_SECONDS = 18
+"""One missed heartbeat is enough where there is another node to turn to."""
 WITHOUT_VALUES = ("delete", "expire", "get")
 
 
@@ -68,46 +73,18 @@ def parse_webhook(body: bytes, headers: Mapping[str, str], secret: str) -> Event
     return parse_event(body)
 
 
-class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
-    """Gives an event for each request that changed something, and reconnects by itself until it is closed."""
+class _Connection:
+    """One process's stream of events, if it has one open."""
 
-    def __init__(self, target: Target, prefix: str, after: str | None) -> None:
-        super().__init__(target.session.transport.blocks, self._next_change)
-        self._target = target
-        self._prefix = prefix
-        self._download: Download | None = None
-        self._is_closed = False
+    def __init__(self) -> None:
+        self.open: tuple[Node, Download] | None = None
         self._whole: deque[bytes] = deque()
         self._partial: list[bytes] = []
 
-        self.cursor = after
-        """A later watch that starts after this misses nothing that this one has not given out."""
+    def begin(self, node: Node, download: Download) -> None:
+        self.open, self._whole, self._partial = (node, download), deque(), []
 
-    async def _connect(self) -> None:
-        given = self._target.naming | {"key": self._prefix, "table": self._target.table or None, "after": self.cursor}
-        self._whole, self._partial = deque(), []
-        self._download = await self._target.session.download(with_query("/v1/watch", given), QUIET_SECONDS)
-        try:
-            await self._next_event(self._download)
-        except Lost as cause:
-            self._disconnect()
-            raise self._target.session.unreachable(cause) from cause
-
-    async def _next_change(self) -> list[Event]:
-        waits = pauses(longest=5)
-        while not self._is_closed:
-            try:
-                if not self._download:
-                    await self._connect()
-                elif (event := await self._next_event(self._download)).changes:
-                    return [event]
-            except (Lost, *NOTHING_HAPPENED):
-                self._disconnect()
-                await self._target.session.transport.sleep(next(waits))
-        self._disconnect()
-        return []
-
-    async def _next_event(self, download: Download) -> Event:
+    async def next_data(self, download: Download) -> bytes:
         while not self._whole:
             if not (chunk := await download.read()):
                 raise Lost("the stream ended")
@@ -117,15 +94,74 @@ class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
                 if line.startswith(b"data: "):
                     self._whole.append(line[6:])
             self._partial.append(rest)
-        event = parse_event(self._whole.popleft(), self._target.types)
-        self.cursor = event.cursor
-        return event
+        return self._whole.popleft()
 
-    def _disconnect(self) -> None:
-        if download := self._download:
-            self._download = None
-            download.close()
+    def close(self) -> None:
+        if opened := self.open:
+            self.open = None
+            opened[1].close()
+
+
+class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
+    """Gives an event for each request that changed something, and reconnects by itself until it is closed."""
+
+    def __init__(self, target: Target, prefix: str, after: str | None) -> None:
+        super().__init__(target.session.transport.blocks, self._next_change)
+        self._target = target
+        self._prefix = prefix
+        self._connection = PerProcess(_Connection)
+        self._is_closed = False
+
+        self.cursor = after
+        """A later watch that starts after this misses nothing that this one has not given out."""
+
+    async def _start(self) -> None:
+        """Returns once the service has said that it is ready."""
+        connection = self._connection.get()
+        try:
+            self._ready.extend(await self._read(connection, retry=True))
+        except BaseException:
+            connection.close()
+            raise
+
+    async def _next_change(self) -> list[Event]:
+        connection, waits = self._connection.get(), pauses(longest=5)
+        while not self._is_closed:
+            try:
+                if events := await self._read(connection, retry=False):
+                    return events
+            except NOTHING_HAPPENED:
+                connection.close()
+                await self._target.session.transport.sleep(next(waits))
+            except BaseException:
+                # An interrupt may have come between reading bytes and keeping them; the cursor is still right.
+                if self._blocks:
+                    connection.close()
+                raise
+        connection.close()
+        return []
+
+    async def _read(self, connection: _Connection, *, retry: bool) -> list[Event]:
+        """The next event, unless it brings only a cursor."""
+        session = self._target.session
+        if not (opened := connection.open):
+            narrowing = {"key": self._prefix, "table": self._target.table or None, "after": self.cursor}
+            path = with_query("/v1/watch", self._target.naming | narrowing)
+            quiet_seconds = FAILOVER_QUIET_SECONDS if session.nodes[1:] else QUIET_SECONDS
+            connection.begin(*(opened := await session.open_stream(path, quiet_seconds, retry=retry)))
+        node, download = opened
+        if self._is_closed:
+            return []
+        try:
+            event = parse_event(await connection.next_data(download), self._target.types)
+        except Lost as cause:
+            if self._is_closed:
+                return []
+            node.note_failure()
+            raise session.unreachable(cause, node=node) from cause
+        self.cursor = event.cursor
+        return [event] if event.changes or event.gap else []
 
     async def _close(self) -> None:
         self._is_closed = True
-        self._disconnect()
+        self._connection.get().close()

@@ -20,7 +20,14 @@ V = TypeVar("V")
 Types = Mapping[str, type]
 """By column: int, Decimal, float, bool or datetime."""
 
-AS_TEXT: Types = {}
+
+class _AsText(dict[str, type]):
+    def __reduce__(self) -> str:
+        """It is told by its identity, which pickling must keep."""
+        return "AS_TEXT"
+
+
+AS_TEXT: Types = _AsText()
 """In place of types: documents come as their JSON text."""
 
 READERS: dict[type, Callable[[str], Any]] = {bool: ("true", "1").__contains__, datetime: datetime.fromisoformat}

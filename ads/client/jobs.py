@@ -6,6 +6,7 @@ from typing import Any
 
 from ads.client import errors, op
 from ads.client.batches import Target, run_atomic, run_one
+from ads.client.forks import this_process
 from ads.client.items import Document, Item
 from ads.client.modes import finish
 
@@ -47,12 +48,14 @@ class Taking:
         document = await self._take()
         job = self._job = Job(document) if isinstance(document, Document) else None
         if job:
+            self._taker = this_process()
             pause = self._lease / RENEWALS_PER_LEASE
             self._stop_renewing = self._target.session.transport.repeat(pause, lambda: self._renew(job, self._lease))
         return job
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if not (job := self._job):
+        # A process that was forked inside the block leaves the job to its parent.
+        if not (job := self._job) or self._taker != this_process():
             return
         await self._stop_renewing()
         if kind:

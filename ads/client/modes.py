@@ -4,10 +4,12 @@ The blocking transport's coroutines never suspend, so one step runs a whole call
 """
 
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from functools import update_wrapper
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from ads.client.forks import this_process
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -84,11 +86,31 @@ class Closable(Handle[Mode]):
 class Stream(Handle[Mode], Generic[Mode, T]):
     """For `for`, or with an async client for `async for`."""
 
-    def __init__(self, blocks: bool, more: Callable[[], Coroutine[Any, Any, list[T]]]) -> None:
-        """`more` gives nothing at the end."""
+    def __init__(self, blocks: bool, more: Callable[[], Coroutine[Any, Any, Sequence[T | Exception]]]) -> None:
+        """`more` gives nothing at the end. An exception among what it gives is raised in its turn."""
         self._blocks = blocks
         self._more = more
-        self._ready: deque[T] = deque()
+        self._ready: deque[T | Exception] = deque()
+        self._fetchers: dict[tuple[int, int], object] = {}
+
+    async def _fetch(self) -> None:
+        """Two at once would get the same page twice, or each a part of one event."""
+        process, fetcher = this_process(), object()
+        try:
+            if self._fetchers.setdefault(process, fetcher) is not fetcher:
+                raise RuntimeError("another thread or task is waiting for this iterator's next item")
+            if not self._ready:
+                self._ready.extend(await self._more())
+        finally:
+            if self._fetchers.get(process) is fetcher:
+                del self._fetchers[process]
+
+    def _next(self, end: type[Exception]) -> T:
+        if not self._ready:
+            raise end
+        if isinstance(found := self._ready.popleft(), Exception):
+            raise found
+        return found
 
     def __iter__(self: "Stream[Sync, T]") -> "Stream[Sync, T]":
         if not self._blocks:
@@ -97,17 +119,13 @@ class Stream(Handle[Mode], Generic[Mode, T]):
 
     def __next__(self) -> T:
         if not self._ready:
-            self._ready.extend(finish(self._more()))
-        if not self._ready:
-            raise StopIteration
-        return self._ready.popleft()
+            finish(self._fetch())
+        return self._next(StopIteration)
 
     def __aiter__(self: "Stream[Async, T]") -> "Stream[Async, T]":
         return self
 
     async def __anext__(self) -> T:
         if not self._ready:
-            self._ready.extend(await self._more())
-        if not self._ready:
-            raise StopAsyncIteration
-        return self._ready.popleft()
+            await self._fetch()
+        return self._next(StopAsyncIteration)

@@ -1,23 +1,41 @@
-"""Sends a body, retries where that is safe, and raises what stands on the reply's root."""
+"""Sends a request, and sends it again, to the same node or another, where that is safe."""
 
 import os
 import random
 import re
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from enum import Enum
+from functools import partial
+from typing import TypeVar
 from urllib.parse import urlencode
 
-from lxml import etree
 from lxml.etree import _Element as Element
 
 from ads.client import errors
-from ads.client.transport import Download, Lost, NotSent, Transport, Untrusted
+from ads.client.nodes import Node, best_of
+from ads.client.replies import WrongUrl, proxy_refusal, read_reply, retry_after
+from ads.client.transport import (
+    CHECK_SECONDS,
+    Action,
+    Body,
+    Download,
+    Lost,
+    NotSent,
+    Transport,
+    TunnelRefused,
+    Untrusted,
+)
+from ads.model.limits import IDEMPOTENCY_MS
 from ads.render.markup import NOT_XML
 
-REPLY_TAGS = ("ADS-response", "ADS-admin")
+T = TypeVar("T")
+
 NOTHING_HAPPENED = (errors.Unavailable, errors.RateLimited)
+HEALTH_SECONDS = 3
+"""A node that leaves /healthz unanswered for this long counts as hung."""
+KEY_SECONDS = IDEMPOTENCY_MS / 1000 / 2
+"""A write is repeated only well within the time for which the service remembers its key."""
 
 
 class Repeat(Enum):
@@ -26,18 +44,6 @@ class Repeat(Enum):
     HARMLESS = 1
     UNDER_A_KEY = 2
     NEVER = 3
-
-
-class _Parser(threading.local):
-    def __init__(self) -> None:
-        self.parser = etree.XMLParser(huge_tree=True, resolve_entities=False, collect_ids=False)
-
-
-_local = _Parser()
-
-
-def parse(data: bytes) -> Element:
-    return etree.fromstring(data, _local.parser)
 
 
 def with_query(path: str, parameters: Mapping[str, object]) -> str:
@@ -53,9 +59,26 @@ def pauses(longest: float = 1) -> Iterator[float]:
         pause = min(2 * pause, longest)
 
 
+class _Attempts:
+    """What the attempts at one request have shown so far."""
+
+    __slots__ = ("failed", "in_doubt", "is_spent", "reply_headers")
+
+    def __init__(self) -> None:
+        self.failed: dict[Node, bool] = {}
+        """The nodes that failed, and for each whether its failure may pass."""
+        self.reply_headers: Mapping[str, str] = {}
+        self.in_doubt = False
+        """Whether one of them may have written."""
+        self.is_spent = False
+        """Whether the body has been read and cannot be had again."""
+
+
 class Session:
-    def __init__(self, url: str, token: str, transport: Transport, timeout: float, retry_seconds: float) -> None:
-        self.url = url
+    def __init__(
+        self, nodes: list[Node], token: str, transport: Transport, timeout: float, retry_seconds: float
+    ) -> None:
+        self.nodes = nodes
         self.transport = transport
         self.timeout = timeout
         self._retry_seconds = retry_seconds
@@ -74,57 +97,136 @@ class Session:
 
     async def send(self, path: str, body: bytes, repeat: Repeat, wait: float = 0) -> Element:
         headers = self._headers
-        if repeat is Repeat.UNDER_A_KEY and self._retry_seconds:
-            headers = headers | {"Idempotency-Key": os.urandom(16).hex()}
-        give_up, in_doubt, waits = 0.0, False, None
-        while True:
-            at_least = 0.0
-            try:
-                status, reply_headers, data = await self.transport.post(path, body, headers, self.timeout + wait)
-                root = _reply(status, data)
-                if root.get("error") is None:
-                    return root
-                if root.tag == "ADS-response" and root.get("error") == "DoesNotExist":  # Not an item: the route.
-                    raise errors.AdsError(f"ADS serves nothing at {self.url}{path}; check the URL")
-                error, at_least = errors.error_of(root), float(reply_headers.get("Retry-After", 0))
-            except (NotSent, Untrusted, Lost) as cause:
-                unknown = isinstance(cause, Lost) and repeat is not Repeat.HARMLESS
-                error = self.unreachable(cause, errors.OutcomeUnknown if unknown else errors.Unavailable)
-            unsure = isinstance(error, errors.OutcomeUnknown)
-            in_doubt = in_doubt or unsure
-            give_up, waits = give_up or time.monotonic() + self._retry_seconds, waits or pauses()
-            pause = max(next(waits), at_least)
-            may_retry = isinstance(error, NOTHING_HAPPENED) or (unsure and repeat is not Repeat.NEVER)
-            if not may_retry or isinstance(error.__cause__, Untrusted) or time.monotonic() + pause > give_up:
-                if in_doubt and not unsure:
-                    raise errors.OutcomeUnknown(f"a reply was lost, and then: {error}") from error
-                raise error
-            await self.transport.sleep(pause)
+        if repeat is Repeat.UNDER_A_KEY:
+            if self._retry_seconds:
+                headers = headers | {"Idempotency-Key": os.urandom(16).hex()}
+            else:
+                repeat = Repeat.NEVER
+        post = partial(self._post, path, body, headers, self.timeout + wait)
+        return await self._persist(post, repeat, self._retry_seconds, wait)
 
     async def upload(self, path: str, pieces: Iterator[bytes], quiet_seconds: float) -> Element:
-        """Once, since the pieces cannot be had again."""
-        headers = self._headers | {"Content-Type": "application/octet-stream"}
-        try:
-            status, _, data = await self.transport.post(path, pieces, headers, quiet_seconds)
-            if (root := _reply(status, data)).get("error"):
-                raise errors.error_of(root)
-        except (NotSent, Untrusted, Lost) as cause:
-            kind = errors.OutcomeUnknown if isinstance(cause, Lost) else errors.Unavailable
-            raise self.unreachable(cause, kind) from cause
-        return root
+        async def post(node: Node, check: Action | None, attempts: _Attempts) -> Element:
+            def spending() -> Iterator[bytes]:
+                attempts.is_spent = True
+                yield from pieces
+
+            headers = self._headers | {"Content-Type": "application/octet-stream"}
+            return await self._post(path, spending(), headers, quiet_seconds, node, check, attempts)
+
+        return await self._persist(post, Repeat.NEVER, self._retry_seconds)
 
     async def download(self, path: str, quiet_seconds: float) -> Download:
         """Raises what the service answers, unless that is a 200."""
-        try:
-            download = await self.transport.get(path, self._headers, quiet_seconds)
-            if download.status != 200:
-                raise errors.error_of(_reply(download.status, await read_all(download)))
-        except (NotSent, Untrusted, Lost) as cause:
-            raise self.unreachable(cause) from cause
-        return download
+        return (await self.open_stream(path, quiet_seconds, retry=True))[1]
 
-    def unreachable(self, cause: Exception, kind: type[errors.AdsError] = errors.Unavailable) -> errors.AdsError:
-        error = kind(f"no answer from ADS at {self.url}: {cause}")
+    async def open_stream(self, path: str, quiet_seconds: float, *, retry: bool) -> tuple[Node, Download]:
+        async def get(node: Node, check: Action | None, attempts: _Attempts) -> tuple[Node, Download]:
+            headers = self._headers | node.proxy_headers
+            download = await self.transport.download(node, path, headers, quiet_seconds, check)
+            if download.status != 200:
+                attempts.reply_headers = download.headers
+                read_reply(node, download.status, await read_all(download))
+                raise Lost(f"HTTP status {download.status}")
+            return node, download
+
+        return await self._persist(get, Repeat.HARMLESS, self._retry_seconds * retry)
+
+    async def _post(
+        self,
+        path: str,
+        body: Body,
+        headers: dict[str, str],
+        seconds: float,
+        node: Node,
+        check: Action | None,
+        attempts: _Attempts,
+    ) -> Element:
+        headers = headers | node.proxy_headers if node.proxy else headers
+        status, attempts.reply_headers, data = await self.transport.request(node, path, body, headers, seconds, check)
+        root = read_reply(node, status, data)
+        # Rights are checked before the key is looked up, so their refusal says nothing about an earlier attempt.
+        if attempts.in_doubt and len(root) and root[0].get("error") == "AccessDenied":
+            raise errors.error_of(root[0])
+        return root
+
+    async def _persist(
+        self,
+        attempt: Callable[[Node, Action | None, _Attempts], Awaitable[T]],
+        repeat: Repeat,
+        retry_seconds: float,
+        wait: float = 0,
+    ) -> T:
+        """Tries each node at once, and then goes on with pauses until `retry_seconds` have passed."""
+        attempts, give_up, waits = _Attempts(), 0.0, None
+        # The monotonic clock stands still while a machine sleeps, and the service's memory of the key does not.
+        key_ends = time.time() + wait + KEY_SECONDS
+        node = best_of(self.nodes)
+        while True:
+            try:
+                result = await attempt(node, await self._check_for(node, repeat), attempts)
+                node.answered_at = time.monotonic()
+                return result
+            except errors.AdsError as refusal:
+                error = refusal
+            except (NotSent, Lost) as cause:
+                unknown = isinstance(cause, Lost) and repeat is not Repeat.HARMLESS
+                error = self.unreachable(cause, errors.OutcomeUnknown if unknown else errors.Unavailable, node)
+            unsure = isinstance(error, errors.OutcomeUnknown)
+            attempts.in_doubt |= unsure
+            blames_node = unsure or isinstance(error, errors.Unavailable | WrongUrl)
+            may_pass = (unsure or isinstance(error, NOTHING_HAPPENED)) and not isinstance(error.__cause__, Untrusted)
+            if blames_node:
+                node.note_failure()
+                attempts.failed[node] = may_pass
+                may_pass = any(attempts.failed.values())
+            is_safe = not attempts.is_spent and not (
+                attempts.in_doubt and (repeat is Repeat.NEVER or time.time() > key_ends)
+            )
+            give_up, waits = give_up or time.monotonic() + retry_seconds, waits or pauses()
+            pause, attempts.reply_headers = max(next(waits), retry_after(attempts.reply_headers)), {}
+            if is_safe and blames_node and (untried := [each for each in self.nodes if each not in attempts.failed]):
+                node = best_of(untried)
+            elif is_safe and may_pass and time.monotonic() + pause <= give_up:
+                await self.transport.sleep(pause)
+                node = best_of(self.nodes)
+            elif attempts.in_doubt and not unsure:
+                raise errors.OutcomeUnknown(f"a reply was lost, and then: {error}") from error
+            else:
+                raise error
+
+    async def _check_for(self, node: Node, repeat: Repeat) -> Action | None:
+        """Where another node could serve, one that hangs is given up long before the timeout.
+
+        A request that cannot be repeated is not given up once it has left, so its node is checked beforehand.
+        """
+        if len(self.nodes) == 1 or all(each.is_suspect for each in self.nodes if each is not node):
+            return None
+        if repeat is not Repeat.NEVER:
+            return partial(self._check_health, node, Lost)
+        await self._check_health(node, NotSent)
+        return None
+
+    async def _check_health(self, node: Node, failure: type[Exception]) -> None:
+        if time.monotonic() - node.answered_at < CHECK_SECONDS / 2:
+            return
+        seconds = min(self.timeout, HEALTH_SECONDS)
+        try:
+            status, _, _ = await self.transport.request(node, "/healthz", None, node.proxy_headers, seconds, None)
+        except (NotSent, Lost) as cause:
+            if isinstance(cause, failure):
+                raise
+            raise failure(f"it fails its health check: {cause}") from cause
+        if status >= 500:
+            raise failure(f"it fails its health check with HTTP status {status}")
+        node.answered_at = time.monotonic()
+
+    def unreachable(
+        self, cause: Exception, kind: type[errors.AdsError] = errors.Unavailable, node: Node | None = None
+    ) -> errors.AdsError:
+        node = node or best_of(self.nodes)
+        refusal = proxy_refusal(node, cause.status) if isinstance(cause, TunnelRefused) else None
+        error = refusal or kind(f"no answer from ADS at {node}: {cause}")
         error.__cause__ = cause
         return error
 
@@ -137,15 +239,3 @@ async def read_all(download: Download) -> bytes:
     finally:
         download.close()
     return b"".join(chunks)
-
-
-def _reply(status: int, data: bytes) -> Element:
-    """Anything but ADS's own reply comes from a proxy, or from a server that is not ADS."""
-    try:
-        if (root := parse(data)).tag in REPLY_TAGS:
-            return root
-    except etree.XMLSyntaxError:
-        pass
-    if status >= 500:
-        raise Lost(f"HTTP status {status}")
-    raise errors.AdsError(f"the answer, with HTTP status {status}, is not from ADS; check the URL")

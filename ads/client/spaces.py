@@ -187,7 +187,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
     async def watch(self, prefix: str = "", *, after: str | None = None) -> Watch[Mode]:
         """Returns once the watch stands, so that it misses nothing written later. `after` is a cursor."""
         watch: Watch[Mode] = Watch(self._target, prefix, after)
-        await watch._connect()
+        await watch._start()
         return watch
 
 

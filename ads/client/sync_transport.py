@@ -1,39 +1,60 @@
-"""HTTP through urllib3. These coroutines block, and never suspend."""
+"""HTTP through urllib3. These coroutines block, and never suspend.
 
+urllib3's pools are left out, because a fork or a KeyboardInterrupt can leave their locks held.
+"""
+
+import re
+import ssl
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
+from http.client import HTTPException
+from urllib.parse import urlsplit
 
-import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError
+from urllib3 import BaseHTTPResponse
+from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
+from urllib3.exceptions import HTTPError
+from urllib3.util import parse_url, wait_for_read
 
+from ads.client.forks import PerProcess, keep_from_children
 from ads.client.modes import finish
-from ads.client.transport import CONNECT_SECONDS, CONNECTIONS, Action, Download, Lost, NotSent, Untrusted
+from ads.client.nodes import Node, address_of
+from ads.client.transport import (
+    CHECK_SECONDS,
+    CONNECT_SECONDS,
+    Action,
+    Body,
+    Download,
+    Lost,
+    NotSent,
+    TunnelRefused,
+    Untrusted,
+)
 
-
-def _translated(error: Exception) -> Exception:
-    if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return Untrusted(str(error))
-    return NotSent(str(error.__cause__ or error)) if isinstance(error, ConnectTimeoutError) else Lost(str(error))
+FAILURES = (HTTPError, HTTPException, OSError)
+IDLE_CONNECTIONS = 100
+"""For each node."""
 
 
 class _Download:
-    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
-        self._response = response
+    def __init__(self, connection: HTTPConnection, response: BaseHTTPResponse) -> None:
+        self._connection, self._response = connection, response
         self._is_reading = self._is_closed = False
         self.status = response.status
+        self.headers: Mapping[str, str] = response.headers
 
     async def read(self) -> bytes:
         self._is_reading = True
         try:
-            return self._response.read1(2**20) or b""
-        except (HTTPError, OSError) as error:
+            return b"" if self._is_closed else self._response.read1(2**20) or b""
+        except FAILURES as error:
             raise Lost(str(error)) from error
         finally:
             self._is_reading = False
             if self._is_closed:
-                self._response.close()
+                self._release()
 
     def close(self) -> None:
         """From any thread. One that is reading is woken, and does the closing itself."""
@@ -41,38 +62,81 @@ class _Download:
         with suppress(ValueError, RuntimeError, OSError):  # It has ended already.
             self._response.shutdown()
         if not self._is_reading:
-            self._response.close()
+            self._release()
+
+    def _release(self) -> None:
+        self._response.close()
+        self._connection.close()
+
+
+class _IdleConnections(deque[HTTPConnection]):
+    def take(self) -> HTTPConnection | None:
+        with suppress(IndexError):
+            while not (connection := self.pop()).is_connected:
+                connection.close()
+            return connection
+        return None
+
+    def close(self) -> None:
+        while connection := self.take():
+            connection.close()
+
+    __del__ = close
+
+
+def _no_connections() -> defaultdict[str, _IdleConnections]:
+    return defaultdict(_IdleConnections)
 
 
 class SyncTransport:
     blocks = True
 
-    def __init__(self, url: str, ca_file: str | None) -> None:
-        tls = {"ca_certs": ca_file} if url.startswith("https") else {}
-        self._pool = urllib3.connection_from_url(url, maxsize=CONNECTIONS, retries=False, **tls)
-        self._base = urllib3.util.parse_url(url).path or ""
+    def __init__(self, ca_file: str | None) -> None:
+        self._ca_file = ca_file
+        self._idle = PerProcess(_no_connections)
 
-    async def post(
-        self, path: str, body: bytes | Iterator[bytes], headers: dict[str, str], seconds: float
+    async def request(
+        self, node: Node, path: str, body: Body, headers: dict[str, str], seconds: float, check: Action | None
     ) -> tuple[int, Mapping[str, str], bytes]:
-        # The time for connecting also bounds each send.
-        timeout = urllib3.Timeout(connect=CONNECT_SECONDS if isinstance(body, bytes) else seconds, read=seconds)
-        try:
-            response = self._pool.urlopen("POST", self._base + path, body, headers, redirect=False, timeout=timeout)
-        except HTTPError as error:
-            raise _translated(error) from error
+        idle = self._idle.get()[node.url]
+        connection = idle.take() or self._connect(node, seconds)
+        response = _exchange(connection, node, path, body, headers, seconds, check, whole=True)
+        if len(idle) < IDLE_CONNECTIONS:
+            idle.append(connection)
+        else:
+            connection.close()
         return response.status, response.headers, response.data
 
-    async def get(self, path: str, headers: dict[str, str], quiet_seconds: float) -> Download:
-        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=quiet_seconds)
+    async def download(
+        self, node: Node, path: str, headers: dict[str, str], quiet_seconds: float, check: Action | None
+    ) -> Download:
+        connection = self._connect(node, quiet_seconds)
+        response = _exchange(connection, node, path, None, headers, quiet_seconds, check, whole=False)
+        return _Download(connection, response)
+
+    def _connect(self, node: Node, seconds: float) -> HTTPConnection:
+        first_hop = urlsplit(node.proxy.url) if node.proxy else node.parts
+        host, port = address_of(first_hop)
+        connection: HTTPConnection
+        if node.is_tls or first_hop.scheme == "https":
+            connection = HTTPSConnection(host, port, ca_certs=self._ca_file)
+        else:
+            connection = HTTPConnection(host, port)
+        if node.proxy and node.is_tls:
+            connection.proxy, connection.proxy_config = parse_url(node.proxy.url), ProxyConfig(None, False, None, None)
+            connection.set_tunnel(*address_of(node.parts), node.proxy.headers, first_hop.scheme)
+        connection.timeout = min(seconds, CONNECT_SECONDS)
         try:
-            return _Download(
-                self._pool.urlopen(
-                    "GET", self._base + path, None, headers, redirect=False, timeout=timeout, preload_content=False
-                )
-            )
-        except HTTPError as error:
-            raise _translated(error) from error
+            connection.connect()
+        except FAILURES as error:
+            connection.close()
+            if isinstance(error, ssl.SSLCertVerificationError):
+                raise Untrusted(str(error)) from error
+            if refused := re.match(r"Tunnel connection failed: (\d+)", str(error)):
+                raise TunnelRefused(int(refused[1])) from error
+            raise NotSent(str(error.__cause__ or error)) from error
+        keep_from_children(connection.sock.fileno())
+        return connection
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -92,4 +156,48 @@ class SyncTransport:
         return stop
 
     async def close(self) -> None:
-        self._pool.close()
+        for idle in list(self._idle.get().values()):
+            idle.close()
+
+
+def _exchange(
+    connection: HTTPConnection,
+    node: Node,
+    path: str,
+    body: Body,
+    headers: dict[str, str],
+    seconds: float,
+    check: Action | None,
+    *,
+    whole: bool,
+) -> BaseHTTPResponse:
+    """Whatever interrupts it closes the connection, since the rest of the reply may still come."""
+    target = (node.url if node.proxy and not node.is_tls else node.parts.path) + path
+    is_sent = False
+    try:
+        # A node that hangs stops reading, so where another could serve, sending gets little time.
+        connection.timeout = min(seconds, CONNECT_SECONDS) if check else seconds
+        with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):  # A refusal may have come early.
+            connection.request("GET" if body is None else "POST", target, body, headers, preload_content=whole)
+            is_sent = True
+        if check and is_sent:
+            _wait_for_reply(connection, seconds, check)
+        connection.timeout = seconds
+        response = connection.getresponse()
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, FAILURES):
+            # ADS acts only on a whole request, though it reads an upload as that comes.
+            raise (Lost if is_sent or isinstance(body, Iterator) else NotSent)(str(error)) from error
+        raise
+    if whole and not is_sent:
+        connection.close()
+    return response
+
+
+def _wait_for_reply(connection: HTTPConnection, seconds: float, check: Action) -> None:
+    give_up = time.monotonic() + seconds
+    while not wait_for_read(connection.sock, max(0, min(CHECK_SECONDS, give_up - time.monotonic()))):
+        if time.monotonic() >= give_up:
+            raise Lost("timed out")
+        finish(check())

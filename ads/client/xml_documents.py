@@ -5,7 +5,7 @@ from typing import Any
 from lxml import etree
 
 from ads.client import errors
-from ads.client.session import parse
+from ads.client.replies import parse
 
 
 def parse_document(body: bytes) -> etree._Element:

@@ -1,3 +1,5 @@
+from contextlib import AsyncExitStack
+
 import pytest
 
 from ads.client import AsyncClient, Client
@@ -34,3 +36,16 @@ def name(client):
 @pytest.fixture
 def entries(client, name):
     return client.entries(name)
+
+
+@pytest.fixture(params=[Client, AsyncClient])
+async def new_client(request, service):
+    """Makes clients of each kind in turn. `settled` gives the result of either's call."""
+    async with AsyncExitStack() as clients:
+
+        def make(url=service.url, token=service.token, **options):
+            made = request.param(url, token, **options)
+            clients.push_async_exit(made)
+            return made
+
+        yield make

@@ -1,0 +1,118 @@
+"""The nodes that a client may call: their URLs, the proxy on the way to each, and which to call next."""
+
+import base64
+import ipaddress
+import math
+import os
+import time
+from collections.abc import Iterable
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from msgspec import Struct
+
+from ads.client import errors
+
+DEFAULT_URL = "http://127.0.0.1:8642"
+DEFAULT_PORTS = {"http": 80, "https": 443}
+SUSPECT_SECONDS = 30
+"""For this long after it failed, a node is no reason to give up on a slow one."""
+
+
+class Proxy(Struct, frozen=True):
+    url: str
+    """Without the user and password, so that a message may show it."""
+
+    headers: dict[str, str]
+
+
+class Node:
+    def __init__(self, url: str, proxy: Proxy | None) -> None:
+        self.url, self.proxy = url, proxy
+        self.parts = urlsplit(url)
+        self.is_tls = self.parts.scheme == "https"
+        self.failed_at = self.answered_at = -math.inf
+
+    def __str__(self) -> str:
+        return f"{self.url} (through the proxy {self.proxy.url})" if self.proxy else self.url
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Readings of the monotonic clock mean nothing on another machine."""
+        return Node, (self.url, self.proxy)
+
+    @property
+    def proxy_headers(self) -> dict[str, str]:
+        """For each request. With TLS they go on the tunnel instead, or the node would see them."""
+        return self.proxy.headers if self.proxy and not self.is_tls else {}
+
+    @property
+    def is_suspect(self) -> bool:
+        return time.monotonic() - self.failed_at < SUSPECT_SECONDS
+
+    def note_failure(self) -> None:
+        self.failed_at = time.monotonic()
+
+
+def best_of(nodes: list[Node]) -> Node:
+    """The one that failed longest ago, so a client stays with a node until that fails too."""
+    return nodes[0] if len(nodes) == 1 else min(nodes, key=lambda node: node.failed_at)
+
+
+def checked_urls(given: str | Iterable[str] | None) -> list[str]:
+    """A text may hold several, with commas between. The default is $ADS_URL."""
+    if given is None or isinstance(given, str):
+        given = filter(str.strip, (given or os.environ.get("ADS_URL") or DEFAULT_URL).split(","))
+    if not (urls := list(dict.fromkeys(map(_checked_url, given)))):
+        raise errors.InvalidRequest("give at least one URL")
+    return urls
+
+
+def _checked_url(url: str) -> str:
+    if (parts := _http_parts(url)) and not parts.username:
+        return parts.geturl()
+    raise errors.InvalidRequest(f"the URL must look like {DEFAULT_URL}")
+
+
+def _http_parts(url: str) -> SplitResult | None:
+    try:
+        parts = urlsplit(url.strip().rstrip("/"))
+        return parts if parts.scheme in DEFAULT_PORTS and parts.hostname and parts.port != 0 else None
+    except ValueError:
+        return None
+
+
+def address_of(parts: SplitResult) -> tuple[str, int]:
+    return parts.hostname or "", parts.port or DEFAULT_PORTS[parts.scheme]
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    return host == "localhost" or _is_within(host, "127.0.0.0/8") or _is_within(host, "::1")
+
+
+def _is_within(host: str, network: str) -> bool:
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False)
+    except ValueError:
+        return False
+
+
+def proxy_for(url: str) -> Proxy | None:
+    """As $HTTP_PROXY, $HTTPS_PROXY and $NO_PROXY say, in either letter case."""
+    if not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    from urllib.request import getproxies, proxy_bypass  # It is slow to import.
+
+    node, settings = urlsplit(url), getproxies()
+    if not (setting := settings.get(node.scheme)) or proxy_bypass(node.netloc):
+        return None
+    if any(_is_within(node.hostname or "", entry) for entry in settings.get("no", "").split(",")):
+        return None
+    setting = setting if "://" in setting else f"http://{setting}"
+    parts = _http_parts(setting)
+    if is_loopback(url) and not (parts and is_loopback(setting)):  # A proxy elsewhere would reach its own machine.
+        return None
+    if not parts:
+        raise errors.InvalidRequest(f"${node.scheme.upper()}_PROXY must look like http://proxy.example.com:3128")
+    credentials = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+    headers = {"Proxy-Authorization": f"Basic {credentials}"} if parts.username else {}
+    return Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", headers)

@@ -1,0 +1,90 @@
+"""Tells ADS's own reply from what a proxy, or a server that is not ADS, answers in its place."""
+
+import math
+import threading
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from http import HTTPStatus
+
+from lxml import etree
+from lxml.etree import _Element as Element
+
+from ads.client import errors
+from ads.client.nodes import Node
+from ads.client.transport import Lost
+from ads.render.markup import DECLARATION
+
+REPLY_TAGS = ("ADS-response", "ADS-admin")
+PROXY_REFUSALS: dict[int, type[errors.AdsError]] = {
+    HTTPStatus.UNAUTHORIZED: errors.Unauthenticated,
+    HTTPStatus.FORBIDDEN: errors.AccessDenied,
+    HTTPStatus.PROXY_AUTHENTICATION_REQUIRED: errors.Unauthenticated,
+    HTTPStatus.REQUEST_TIMEOUT: errors.Unavailable,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: errors.LimitExceeded,
+    HTTPStatus.REQUEST_URI_TOO_LONG: errors.LimitExceeded,
+    HTTPStatus.MISDIRECTED_REQUEST: errors.Unavailable,
+    HTTPStatus.TOO_EARLY: errors.Unavailable,
+    HTTPStatus.TOO_MANY_REQUESTS: errors.RateLimited,
+    HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE: errors.LimitExceeded,
+}
+"""With these, the request was not passed on. A 5xx proves nothing: some proxies say 503 for a node that has died."""
+
+
+class WrongUrl(errors.AdsError):
+    """Something answers at the URL, but not with ADS's protocol."""
+
+
+class _Parser(threading.local):
+    def __init__(self) -> None:
+        self.parser = etree.XMLParser(huge_tree=True, resolve_entities=False, collect_ids=False)
+
+
+_local = _Parser()
+
+
+def parse(data: bytes) -> Element:
+    return etree.fromstring(data, _local.parser)
+
+
+def read_reply(node: Node, status: int, data: bytes) -> Element:
+    """Raises the error on the reply's root, and Lost where the answer leaves open what ADS did."""
+    try:
+        root = parse(data)
+    except etree.XMLSyntaxError:
+        if status == HTTPStatus.OK and DECLARATION.startswith(data[: len(DECLARATION)]):
+            raise Lost("the reply was cut short") from None
+        root = None
+    if root is None or root.tag not in REPLY_TAGS:
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            raise Lost(f"a proxy answered with HTTP status {_named(status)}")
+        raise proxy_refusal(node, status) or WrongUrl(
+            f"the answer of {node}, with HTTP status {_named(status)}, is not from ADS; check the URL"
+        )
+    if root.get("error") is None:
+        return root
+    if root.tag == "ADS-response" and root.get("error") == "DoesNotExist":  # This is about the route, not an item.
+        raise WrongUrl(f"ADS serves nothing under {node}; check the URL")
+    raise errors.error_of(root)
+
+
+def proxy_refusal(node: Node, status: int) -> errors.AdsError | None:
+    kind = PROXY_REFUSALS.get(status)
+    return kind(f"a proxy refused the request to {node}, with HTTP status {_named(status)}") if kind else None
+
+
+def _named(status: int) -> str:
+    try:
+        return f"{status} ({HTTPStatus(status).phrase})"
+    except ValueError:
+        return str(status)
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    """In seconds. The header holds those or a date, and counts for nothing if it holds neither."""
+    text = headers.get("Retry-After", "0")
+    try:
+        seconds = parsedate_to_datetime(text).timestamp() - time.time() if "," in text else float(text)
+    except ValueError:
+        return 0
+    return seconds if math.isfinite(seconds) else 0
