@@ -13,23 +13,31 @@ import msgspec
 
 from tests.rig.checks import violations_in
 from tests.rig.counts import markdown, row
+from tests.rig.failovers import ASYNCHRONOUS, RIG_STORES
+from tests.rig.faults import KINDS
 from tests.rig.history import History
 from tests.rig.run import Plan, record
-from tests.support.stores import STORES, running
+from tests.support.stores import running
 
 SHOWN_PER_CHECK = 5
 
 
 def options():
     parser = argparse.ArgumentParser("python -m tests.rig", description="Checks ADS's guarantees under faults.")
-    parser.add_argument("--store", choices=STORES, default="sqlite")
+    parser.add_argument("--store", choices=RIG_STORES, default="sqlite")
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--moves", action="store_true", help="keep moving the dataspaces to SQLite and back")
+    parser.add_argument("--restores", action="store_true", help="also restart the backend from older copies")
+    parser.add_argument("--only", action="append", choices=KINDS, default=[], metavar="FAULT", help="may be repeated")
+    parser.add_argument("--pause", type=float, default=Plan.pause, help="a client's mean pause, in seconds")
     parser.add_argument("--timeout", type=float, default=Plan.timeout, help="the backend's timeout, in seconds")
     parser.add_argument("--header", action="store_true", help="print the table's header too")
     parser.add_argument("--check", type=Path, metavar="FILE", help="check a saved history, and run nothing")
-    return parser.parse_args()
+    given = parser.parse_args()
+    if given.moves and (given.restores or given.store in ASYNCHRONOUS):
+        parser.error("--moves needs a store that never goes back in time")
+    return given
 
 
 def complain(violations):
@@ -47,8 +55,9 @@ def main():
         return bool(violations)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # So that the servers are ended too.
     folder = Path(tempfile.mkdtemp(prefix="ads-rig-"))
-    with running(given.store) as store:
-        history = asyncio.run(record(store, folder, Plan(given.faults, given.seed, given.moves, given.timeout)))
+    plan = Plan(given.faults, given.seed, given.moves, given.restores, tuple(given.only), given.timeout, given.pause)
+    with running(RIG_STORES[given.store]) as store:
+        history = asyncio.run(record(store, folder, plan))
     (folder / "history.json").write_bytes(msgspec.json.encode(history))
     cells = row(given.store, given.seed, history, violations := violations_in(history))
     if given.header:

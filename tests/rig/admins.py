@@ -3,16 +3,16 @@
 import asyncio
 import itertools
 import time
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 from tests.rig.cluster import INSTANCES
+from tests.rig.dataspaces import DATASPACES
 from tests.rig.followers import Watcher
-from tests.rig.gateway import NAME, OWNER, Identity, dataspace_tag
-from tests.rig.history import IN_DOUBT, PRIVATE, PUBLIC, SPACES, Ruling
+from tests.rig.gateway import Identity
+from tests.rig.history import IN_DOUBT, PUBLIC, SPACES, Ruling
 from tests.support.events import listen
 from tests.support.wire import grant, grants, service_tag, tag
 
-MEMBER = "Rig.Member"
 MAX_BYTES = 2**30
 
 
@@ -43,17 +43,20 @@ class Admin:
                 return await self.once(function, content)
 
     async def definition(self, space):
-        return await self.insist("get-dataspace-schema", dataspace_tag(space))
+        return await self.insist("get-dataspace-schema", DATASPACES[space].tag())
 
     async def set_up(self, receiver):
         """Gives the identity that works in each space."""
         identities = {}
-        for space, service in ((PUBLIC, MEMBER), (PRIVATE, OWNER)):
+        for space, dataspace in DATASPACES.items():
+            service, is_private = dataspace.service, dataspace.is_private
             await self.insist("register-service", service_tag(service, endpoint=receiver.endpoint_for(service)))
             identities[space] = Identity(service, (await self.insist("issue-token", service_tag(service))).get("token"))
-            content = [grants(grant(service, "CRUD"))] * (space == PUBLIC) + [tag("listeners", listen(service))]
-            options = {"private": space == PRIVATE, "encrypted": space == PRIVATE, "max_bytes": MAX_BYTES}
-            await self.insist("create", dataspace_tag(space, *content, data_type="key-value", **options))
+            content = [grants(grant(service, "CRUD"))] * (not is_private) + [tag("listeners", listen(service))]
+            options = {"private": is_private, "encrypted": is_private, "max_bytes": MAX_BYTES}
+            await self.insist(
+                "create", dataspace.tag(dataspace.schema, *content, data_type=dataspace.data_type, **options)
+            )
         return identities
 
     async def keep_moving(self):
@@ -65,7 +68,7 @@ class Admin:
                 if not found.get("progress"):
                     history.moves_asked[space] = history.moves_asked.get(space, 0) + 1
                     with suppress(InDoubt):
-                        await self.once("move", dataspace_tag(space, instance_id=target))
+                        await self.once("move", DATASPACES[space].tag(instance_id=target))
                 await asyncio.sleep(0.2)
                 found = await self.definition(space)
             history.moves_done += 1
@@ -81,36 +84,65 @@ class Warden:
         self._admin, self._receiver = admin, receiver
         self._rulings = admin.gateway.history.rulings
         self._watching = None
+        self._numbers = itertools.count()
+        self._turn = asyncio.Lock()
+        self._is_admitted = False
+        """Whether the guest has its right and its token, with no call in doubt."""
         self.guest = None
 
     async def run(self):
         try:
-            for number in itertools.count():
-                with suppress(InDoubt):
-                    await self._host(f"Rig.Guest{number}")
+            for shut_out_for_a_while in itertools.cycle((self._suspend_right, self._replace_token)):
+                async with self._turn:
+                    await self._admit()
+                    try:
+                        await self._rule("right", allows=True)
+                        await shut_out_for_a_while()
+                    except InDoubt:
+                        self._is_admitted = False
         finally:
             if self._watching:
                 self._watching.cancel()
 
-    async def _host(self, service):
-        once = self._admin.once
-        endpoint = self._receiver.endpoint_for(service, is_guest=True)
-        issued = await once("register-service", service_tag(service, endpoint=endpoint))
-        await self._authorize(service, "CRUD")
-        await once("add-listener", listen(service, listener_id="guest", dataspace=NAME))
-        self._become(service, issued)
-        while True:
-            await self._rule("right", allows=True)
-            await self._authorize(service, "0000")
-            await self._rule("right", allows=False)
-            await self._authorize(service, "CRUD")
-            await self._rule("right", allows=True)
-            await once("revoke-token", service_tag(service, all=True))
-            await self._rule("token", allows=False)
-            self._become(service, await once("issue-token", service_tag(service)))
+    @asynccontextmanager
+    async def waiting(self):
+        """Makes no admin call meanwhile, and begins with a guest who is let in."""
+        async with self._turn:
+            await self._admit()
+            yield
 
-    async def _authorize(self, service, rights):
-        await self._admin.once("authorize", dataspace_tag(PUBLIC, grants(grant(service, rights))))
+    async def banish(self, about):
+        """Revokes the guest's "right" or "token" for good. It goes on trying until a new guest takes over."""
+        await self._admin.insist(*(self._authorization("0000") if about == "right" else self._revocation()))
+        self._rulings.append(Ruling(*self.guest, about, False, time.monotonic()))
+        self._is_admitted = False
+
+    async def _admit(self):
+        while not self._is_admitted:
+            with suppress(InDoubt):
+                service, once = f"Rig.Guest{next(self._numbers)}", self._admin.once
+                endpoint = self._receiver.endpoint_for(service, is_guest=True)
+                issued = await once("register-service", service_tag(service, endpoint=endpoint))
+                await once(*self._authorization("CRUD", service))
+                await once("add-listener", listen(service, listener_id="guest", dataspace=DATASPACES[PUBLIC].name))
+                self._become(service, issued)
+                self._is_admitted = True
+
+    async def _suspend_right(self):
+        await self._admin.once(*self._authorization("0000"))
+        await self._rule("right", allows=False)
+        await self._admin.once(*self._authorization("CRUD"))
+
+    async def _replace_token(self):
+        await self._admin.once(*self._revocation())
+        await self._rule("token", allows=False)
+        self._become(self.guest.service, await self._admin.once("issue-token", service_tag(self.guest.service)))
+
+    def _authorization(self, rights, service=None):
+        return "authorize", DATASPACES[PUBLIC].tag(grants(grant(service or self.guest.service, rights)))
+
+    def _revocation(self):
+        return "revoke-token", service_tag(self.guest.service, all=True)
 
     def _become(self, service, issued):
         self.guest = Identity(service, issued.get("token"))

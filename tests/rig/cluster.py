@@ -1,11 +1,13 @@
 """Two nodes on one store, with a proxy in front of each and, where the store allows it, behind each."""
 
 import asyncio
+import json
 import random
 import subprocess
 from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import urlsplit
 
+from tests.rig.clocks import Clock
 from tests.rig.proxy import Proxy
 from tests.support.processes import WITH_KEY, Ads, instance_tag
 from tests.support.wire import unique
@@ -14,8 +16,8 @@ INSTANCES = ("main", "spare")
 
 
 class Node:
-    def __init__(self, ads, front, back):
-        self.ads, self.front, self.back = ads, front, back
+    def __init__(self, ads, front, back, clock):
+        self.ads, self.front, self.back, self.clock = ads, front, back, clock
         self.url = f"http://127.0.0.1:{front.port}"
         self.log = ""
         """Of the processes that have ended."""
@@ -34,6 +36,17 @@ class Node:
             self.ads.kill()
             self.log += self.ads.output()
 
+    async def stop(self):
+        self.front.target = None
+        await asyncio.to_thread(self.ads.stop)
+        self.log += self.ads.output()
+
+    def audited(self, function):
+        """How often its audit record names the function."""
+        record = self.ads.data_dir / "audit.log"
+        lines = record.read_text().splitlines() if record.exists() else ()
+        return sum(json.loads(line).get("function") == function for line in lines)
+
     def workers(self):
         """The ids of its worker processes, if it has several."""
         return [each for each in self.ads.children() if "spawn_main" in _command_of(each)]
@@ -45,7 +58,7 @@ def _command_of(process_id):
 
 
 @asynccontextmanager
-async def two_nodes(store, folder, plan):
+async def two_nodes(store, folder, plan, history):
     chance, shared = random.Random(plan.seed), {"namespace": unique("t"), "timeout": str(plan.timeout)}
     spare = instance_tag("spare", "sqlite", {"path": str(folder / "spare.db")} | shared) if plan.moves else ""
     nodes = []
@@ -55,8 +68,10 @@ async def two_nodes(store, folder, plan):
             back = store.port and await stack.enter_async_context(Proxy(chance, store.port))
             config = store.instance(port=back and back.port, **shared) + spare
             env = WITH_KEY | {"TMPDIR": str(folder)}  # A node that is killed leaves its temporary folder behind.
+            clock = Clock(folder / f"clock{number}", number, history)
+            env |= clock.environment
             ads = Ads(folder / f"node{number}", "--workers", workers, config=config, env=env, program=plan.program)
-            nodes.append(Node(ads, front, back))
+            nodes.append(Node(ads, front, back, clock))
             stack.callback(nodes[-1].kill)
         await asyncio.gather(*(node.start() for node in nodes))
         yield nodes

@@ -2,26 +2,31 @@
 
 from collections import Counter
 
+from tests.rig.checks.failover import outages
 from tests.rig.faults import KINDS
-from tests.rig.history import NO_REPLY
+from tests.rig.history import NO_REPLY, SPACES
 
 
 def counts(history):
     errors = Counter(call.error for call in history.calls)
-    written = {
-        (call.space, call.number)
-        for call in history.calls
-        if any(it.operation != "get" and not result.error for it, result in zip(call.steps, call.results, strict=False))
-    }
+    written = {(call.space, call.number) for call in history.calls if call.wrote}
+    takes = {call.number for call in history.calls if call.wrote and call.steps[0].operation == "take"}
+    changes = [change for stream in history.streams for each in stream.deliveries for change in each.changes]
+    by_space = [[call for call in history.calls if call.space == space] for space in SPACES]
+    slowest = max((each for calls in by_space for each in outages(calls, history.promotions)), default=None)
     return {
         "moves": history.moves_done,
         "revocations": sum(not ruling.allows for ruling in history.rulings),
         "requests": len(history.calls),
         "acknowledged writes": len(written),
+        "takes": len(takes),
+        "expiries": len({change.key for change in changes if change.operation == "expire"}),
         "Unavailable": errors["Unavailable"],
         "OutcomeUnknown": errors["OutcomeUnknown"],
         "no reply": errors[NO_REPLY],
-        "events": sum(len(each.changes) for stream in history.streams for each in stream.deliveries),
+        "events": len(changes),
+        "rewinds noticed": history.audited_rewinds,
+        "longest outage": slowest,
     }
 
 
@@ -32,8 +37,12 @@ def row(store, seed, history, violations):
         by_verb.setdefault(kind.split()[0], []).append(str(faults[kind]))
     cells = {"store": store, "seed": seed, "faults": len(history.faults)}
     cells |= {verb: "/".join(numbers) for verb, numbers in by_verb.items()}
-    cells |= {name: f"{count:,}" for name, count in counts(history).items()}
+    cells |= {name: _written(count) for name, count in counts(history).items()}
     return cells | {"violations": len(violations)}
+
+
+def _written(number):
+    return "" if number is None else f"{number:,}" if isinstance(number, int) else f"{number:.1f} s"
 
 
 def markdown(cells):

@@ -10,18 +10,22 @@ from contextlib import closing, suppress
 import apsw
 
 from ads.upkeep.leadership import TAKEOVER_SECONDS
-from tests.rig.history import PUBLIC
+from tests.rig.failovers import PROMOTIONS, RESTORES
+from tests.rig.history import PRIVATE, SPACES
 
 HARMS = ("delay", "cut", "drop")
 PROCESS_FAULTS = [f"{verb} {victim}" for verb in ("kill", "pause") for victim in ("node", "worker", "backend")]
 NETWORK_FAULTS = [f"{harm} {side}" for harm in HARMS for side in ("client", "backend")]
-KINDS = [*PROCESS_FAULTS, *NETWORK_FAULTS, "refuse delivery"]
-A_WRITE = f"{PUBLIC}-".encode()
+COMMON_FAULTS = [*PROCESS_FAULTS, *NETWORK_FAULTS, "refuse delivery", "step forward", "step back"]
+KINDS = [*COMMON_FAULTS, *PROMOTIONS, *RESTORES]
+CLOCK_STEP_SECONDS = (1, 5, 30, 120)
+WRITES = [f"{space}-".encode() for space in SPACES if space != PRIVATE]
 """How values begin. Harm that starts at a random moment mostly stops requests before they reach their commit."""
 
 
 class Faults:
-    def __init__(self, store, nodes, receiver, history, plan):
+    def __init__(self, store, nodes, receiver, failovers, history, plan):
+        self._failovers = failovers
         self._store, self._nodes, self._receiver, self._history, self._plan = store, nodes, receiver, history, plan
 
     def _is_possible(self, kind):
@@ -29,13 +33,20 @@ class Faults:
             return max(self._plan.workers) > 1
         if kind in NETWORK_FAULTS:
             return kind.endswith("client") or self._store.port
+        if kind.endswith("backend") and self._failovers.is_asynchronous:
+            return self._store.plugin != "redis"  # Sentinel could fail over, and lose writes at a time not recorded.
         return not kind.endswith("backend") or self._store.servers or self._store.plugin == "sqlite"
 
+    def _round(self):
+        """Each kind once, and those that replace the backend so often that they make about a third."""
+        failovers = self._failovers.kinds(self._plan.restores)
+        return self._plan.only or [*filter(self._is_possible, COMMON_FAULTS), *(failovers * 6)[:6]]
+
     async def run(self):
-        """Every kind comes once before any comes again. A network fault may run on into the next fault."""
+        """A network fault may run on into the next fault, and a clock that was stepped may stay wrong for several."""
         chance, kinds = random.Random(self._plan.seed), []
         while len(kinds) < self._plan.faults:
-            kinds += chance.sample(possible := list(filter(self._is_possible, KINDS)), len(possible))
+            kinds += chance.sample(possible := self._round(), len(possible))
         del kinds[self._plan.faults :]
         async with asyncio.TaskGroup() as group:
             for kind, following in zip(kinds, [*kinds[1:], None], strict=False):
@@ -43,6 +54,9 @@ class Faults:
                 if not (kind in NETWORK_FAULTS and following in PROCESS_FAULTS and chance.random() < 0.5):
                     await fault
                     await asyncio.sleep(chance.uniform(0.2, 0.7))
+                if chance.random() < 0.4:
+                    for node in self._nodes:
+                        node.clock.set_offset(0)
 
     async def _inject(self, kind, chance):
         # After one timeout ADS begins to settle a commit, and after two it gives up.
@@ -62,9 +76,19 @@ class Faults:
             case ["refuse", "delivery"]:
                 with self._receiver.refusing():
                     await asyncio.sleep(seconds)
+            case ["step", way]:
+                step = chance.choice(CLOCK_STEP_SECONDS) * (1 if way == "forward" else -1)
+                for each in chance.choice(([node], self._nodes)):
+                    each.clock.set_offset(each.clock.offset + step)
+                await asyncio.sleep(seconds)
+            case ["promote", how]:
+                await self._failovers.promote(how, seconds, chance)
+            case ["restore", how]:
+                await self._failovers.restore(how, seconds, chance)
             case [harm, side]:
                 proxy = node.front if side == "client" else node.back
-                async with proxy.harming(harm, chance.choice((0.1, 0.4, 1, 1)), 3 * self._plan.timeout, A_WRITE):
+                share, cue = chance.choice((0.1, 0.4, 1, 1)), chance.choice(WRITES)
+                async with proxy.harming(harm, share, 3 * self._plan.timeout, cue):
                     await asyncio.sleep(seconds)
         self._history.faults.append((kind, started, time.monotonic()))
 

@@ -8,17 +8,18 @@ import aiohttp
 from aiohttp import web
 from lxml import etree
 
-from tests.rig.gateway import BROKEN, NAME, OWNER
-from tests.rig.history import DENIALS, PRIVATE, PUBLIC, Change, Delivery, Stream
+from tests.rig.dataspaces import DATASPACES
+from tests.rig.gateway import BROKEN
+from tests.rig.history import DENIALS, PUBLIC, Change, Delivery, Stream
 
 QUIET_SECONDS = 2
 """After which a watcher suspects its node, and resumes."""
 
 
-def delivery_of(data):
+def delivery_of(space, data):
     event = etree.fromstring(data)
     changes = [
-        Change(operation.tag, item.get("key"), int(item.get("version")), item.get("value"))
+        Change(operation.tag, item.get("key"), int(item.get("version")), DATASPACES[space].value_of(item))
         for operation in event
         for item in operation
     ]
@@ -26,7 +27,8 @@ def delivery_of(data):
 
 
 def _space_of(service):
-    return PRIVATE if service == OWNER else PUBLIC
+    """Guests are in the public dataspace."""
+    return next((space for space, dataspace in DATASPACES.items() if dataspace.service == service), PUBLIC)
 
 
 class Receiver:
@@ -49,8 +51,9 @@ class Receiver:
             await runner.cleanup()
 
     def endpoint_for(self, service, is_guest=False):
-        self._streams[service] = Stream("listener", _space_of(service), service, is_guest=is_guest)
-        self._history.streams.append(self._streams[service])
+        stream = Stream("listener", _space_of(service), service, began=time.monotonic(), is_guest=is_guest)
+        self._streams[service] = stream
+        self._history.streams.append(stream)
         return f"http://127.0.0.1:{self._port}/{service}"
 
     @contextmanager
@@ -65,7 +68,8 @@ class Receiver:
         with suppress(*BROKEN):
             body = await request.read()
             if not self._refuses:
-                self._streams[request.path[1:]].deliveries.append(delivery_of(body))
+                stream = self._streams[request.path[1:]]
+                stream.deliveries.append(delivery_of(stream.space, body))
                 return web.Response(status=204)
         return web.Response(status=503)
 
@@ -75,6 +79,7 @@ class Watcher:
 
     def __init__(self, gateway, identity, chance, is_guest=False):
         self._gateway, self._identity, self._chance, self._is_guest = gateway, identity, chance, is_guest
+        self._space = _space_of(identity.service)
         self._stream = self._cursor = None
         self.is_ready = asyncio.Event()
 
@@ -88,7 +93,7 @@ class Watcher:
         node = self._gateway.nodes[await self._gateway.node_near(self._chance.randrange(2))]
         headers = self._identity.headers | ({"Last-Event-ID": self._cursor} if self._cursor else {})
         timeout = aiohttp.ClientTimeout(sock_read=QUIET_SECONDS)
-        url = f"{node.url}/v1/watch?dataspace={NAME}"
+        url = f"{node.url}/v1/watch?dataspace={DATASPACES[self._space].name}"
         async with self._gateway.session.get(url, headers=headers, timeout=timeout) as response:
             if response.status != 200:
                 return self._refused(etree.fromstring(await response.read()).get("error"))
@@ -96,7 +101,7 @@ class Watcher:
             async for data in response.content.iter_any():
                 *events, unread = (unread + data).split(b"\n\n")
                 for event in events:
-                    self._hear(delivery_of(event.partition(b"\ndata: ")[2]))
+                    self._hear(delivery_of(self._space, event.partition(b"\ndata: ")[2]))
         return None
 
     def _refused(self, error):
@@ -108,7 +113,7 @@ class Watcher:
     def _hear(self, delivery):
         if not self._cursor:
             service, token = self._identity
-            self._stream = Stream("watch", _space_of(service), service, token, delivery.at, is_guest=self._is_guest)
+            self._stream = Stream("watch", self._space, service, token, delivery.at, is_guest=self._is_guest)
             self._gateway.history.streams.append(self._stream)
             self.is_ready.set()
         self._cursor = delivery.cursor

@@ -8,12 +8,12 @@ import aiohttp
 from lxml import etree
 from msgspec.structs import replace
 
-from tests.rig.history import NO_REPLY, PRIVATE, Result, Step
+from tests.rig.dataspaces import DATASPACES
+from tests.rig.history import NO_REPLY, NOT_SHOWN, Result, Step
 from tests.support.processes import ADMIN_TOKEN
-from tests.support.wire import entry, tag
+from tests.support.wire import tag
 
-NAME = "Rig"
-OWNER = "Rig.Owner"
+TAKE_WAIT_SECONDS = 0.2
 BROKEN = (aiohttp.ClientError, OSError, TimeoutError)
 
 
@@ -27,10 +27,6 @@ class Identity(NamedTuple):
 
 
 ADMIN = Identity("admin", ADMIN_TOKEN)
-
-
-def dataspace_tag(space, *content, **values):
-    return tag("dataspace", *content, name=NAME, owner=OWNER if space == PRIVATE else None, **values)
 
 
 class Gateway:
@@ -69,28 +65,54 @@ class Gateway:
             call.end = time.monotonic()
         if not call.error:
             call.steps, call.results = _range_results(call, root) if call.prefix is not None else _results(call, root)
+            call.examined = int(root[0].get("examined", 0)) if call.color else None
+        return call
+
+    async def insist(self, identity, make_request, choose_node):
+        """Sends new requests until one is answered."""
+        while (call := await self.send(choose_node(), identity, make_request())).error:
+            await asyncio.sleep(0.1)
         return call
 
 
 def _body(call):
-    if call.prefix is not None:
-        operations = [tag("get", tag("entry-range", key=call.prefix))]
+    dataspace = DATASPACES[call.space]
+    if call.color:
+        where = tag("where", tag("eq", dataspace.literal(call.color), field="color"))
+        operations = [tag("query", where, key=call.prefix, table=dataspace.table)]
+    elif call.prefix is not None:
+        operations = [tag("get", tag(f"{dataspace.item_tag}-range", key=call.prefix), table=dataspace.table)]
     else:
-        operations = [tag(it.operation, entry(it.key, it.value, version=it.version, by=it.by)) for it in call.steps]
-    return tag("ADS-request", *operations, dataspace=NAME, atomic=call.atomic or None, **call.trespass)
+        operations = [_operation(dataspace, step) for step in call.steps]
+    return tag("ADS-request", *operations, dataspace=dataspace.name, atomic=call.atomic or None, **call.trespass)
 
 
-def _result(item):
-    return Result(item.get("error"), int(item.get("version", 0)) or None, item.get("value"))
+def _operation(dataspace, step):
+    if step.operation == "take":
+        return tag("take", key=step.key, lease=step.lease, wait=TAKE_WAIT_SECONDS)
+    item = dataspace.item(step, version=step.version, ttl=step.ttl, lease=step.lease, lease_id=step.lease_id)
+    return tag(step.operation, item, table=dataspace.table)
+
+
+def _result(call, item):
+    version, attempts = (int(item.get(name, 0)) or None for name in ("version", "attempts"))
+    return Result(item.get("error"), version, DATASPACES[call.space].value_of(item), attempts, item.get("lease-id"))
 
 
 def _results(call, root):
-    return call.steps, [_result(operation if operation.get("error") else operation[0]) for operation in root]
+    """A take's step gets the key of the document that it was given, and one that found none gets DoesNotExist."""
+    steps = call.steps
+    if steps[0].operation == "take" and not root[0].get("error"):
+        if not len(root[0]):
+            return steps, [Result("DoesNotExist")]
+        steps = [replace(steps[0], key=root[0][0].get("key"))]
+    return steps, [_result(call, operation if operation.get("error") else operation[0]) for operation in root]
 
 
 def _range_results(call, root):
     if errors := root.xpath("//@error"):
         return call.steps, [Result(str(errors[0])) for _ in call.steps]
-    shown = {item.get("key"): _result(item) for item in root[0][0]}
+    shown = {item.get("key"): _result(call, item) for item in (root[0] if call.color else root[0][0])}
     keys = sorted(shown.keys() | {step.key for step in call.steps})
-    return [Step("get", key) for key in keys], [shown.get(key, Result("DoesNotExist")) for key in keys]
+    left_out = Result(NOT_SHOWN if call.color else "DoesNotExist")
+    return [Step("get", key) for key in keys], [shown.get(key, left_out) for key in keys]

@@ -2,8 +2,14 @@
 
 from msgspec import Struct
 
-PUBLIC, PRIVATE = SPACES = ("public", "private")
-"""Two dataspaces with one name and the same keys."""
+PUBLIC, PRIVATE, ROWS, DOCUMENTS, JOBS = SPACES = ("public", "private", "rows", "documents", "jobs")
+"""The first two are key-value dataspaces with one name and the same keys."""
+
+JOB = "job/"
+"""Begins the keys of the documents that are taken."""
+
+NOT_SHOWN = "NotShown"
+"""Stands as the result for a key that a query left out."""
 
 NO_REPLY = "NoReply"
 IN_DOUBT = ("OutcomeUnknown", NO_REPLY)
@@ -22,6 +28,10 @@ class Step(Struct, omit_defaults=True):
     by: int | None = None
     """A power of ten that no other increment of the key has, so each digit counts how often one was applied."""
 
+    ttl: float | None = None
+    lease: float | None = None
+    lease_id: str | None = None
+
     @property
     def is_lasting(self):
         """Nothing overwrites its trace, so the last read shows whether it happened."""
@@ -32,6 +42,8 @@ class Result(Struct, omit_defaults=True):
     error: str | None = None
     version: int | None = None
     value: str | None = None
+    attempts: int | None = None
+    lease_id: str | None = None
 
 
 class Call(Struct, omit_defaults=True):
@@ -46,6 +58,11 @@ class Call(Struct, omit_defaults=True):
     prefix: str | None = None
     """If given, a range was read, and the steps are the keys that it could have shown."""
 
+    color: str | None = None
+    """If given, the range was read by a query for the items of this color."""
+
+    examined: int | None = None
+
     trespass: dict[str, str] = {}
     """Attributes that aim it at a dataspace which is not the caller's."""
 
@@ -56,6 +73,10 @@ class Call(Struct, omit_defaults=True):
     end: float = 0
     error: str | None = None
     results: list[Result] = []
+
+    @property
+    def wrote(self):
+        return any(it.operation != "get" and not got.error for it, got in zip(self.steps, self.results, strict=False))
 
 
 class Change(Struct):
@@ -99,11 +120,33 @@ class Ruling(Struct):
     end: float | None = None
 
 
+class ClockStep(Struct):
+    node: int
+    at: float
+
+    offset: float
+    """From then on, the node's wall clock is so many seconds ahead."""
+
+
+class Rewind(Struct):
+    """The backend went back in time. What it committed from `start` to `end` may be lost, and nothing else."""
+
+    start: float
+    end: float
+
+
 class History(Struct):
     calls: list[Call] = []
     streams: list[Stream] = []
     rulings: list[Ruling] = []
     faults: list[tuple[str, float, float]] = []
+    clock_steps: list[ClockStep] = []
+    promotions: list[float] = []
+    rewinds: list[Rewind] = []
+
+    audited_rewinds: int = 0
+    """How many the nodes' audit records tell of."""
+
     moves_asked: dict[str, int] = {}
     moves_done: int = 0
 

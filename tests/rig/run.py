@@ -10,13 +10,14 @@ from tests.rig import clients
 from tests.rig.admins import Admin, Warden
 from tests.rig.cluster import two_nodes
 from tests.rig.ending import RECOVERY_SECONDS, Ending
+from tests.rig.failovers import Failovers
 from tests.rig.faults import Faults
 from tests.rig.followers import Receiver, Watcher
 from tests.rig.gateway import Gateway
-from tests.rig.history import PRIVATE, PUBLIC, SPACES, History
+from tests.rig.history import DOCUMENTS, JOBS, PRIVATE, PUBLIC, ROWS, SPACES, History
 from tests.rig.workload import Workload
 
-CLIENTS_PER_NODE = {PUBLIC: 3, PRIVATE: 1}
+CLIENTS_PER_NODE = {PUBLIC: 3, PRIVATE: 1, ROWS: 1, DOCUMENTS: 1}
 
 
 @dataclass
@@ -25,10 +26,16 @@ class Plan:
     seed: int
     moves: bool = False
 
+    restores: bool = False
+    """Whether the backend is also restarted from older copies."""
+
+    only: tuple[str, ...] = ()
+    """The kinds of fault to draw from, if not all that the store allows."""
+
     timeout: float = 0.5
     """The backend's setting, which the faults' lengths follow."""
 
-    pause: float = 0.07
+    pause: float = 0.1
     """A client's mean pause between requests."""
 
     calm_seconds: float = 0.5
@@ -44,7 +51,7 @@ async def record(store, folder, plan):
     history = History()
     async with (
         Receiver(history).serving() as receiver,
-        two_nodes(store, folder, plan) as nodes,
+        two_nodes(store, folder, plan, history) as nodes,
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
     ):
         try:
@@ -54,6 +61,7 @@ async def record(store, folder, plan):
     for number, node in enumerate(nodes):
         (folder / f"node{number}.log").write_text(node.log)
         history.mishaps += [f"node {number} logged {line}" for line in node.log.splitlines() if "Traceback" in line]
+        history.audited_rewinds += node.audited("rewind")
     return history
 
 
@@ -72,22 +80,33 @@ async def _drive(gateway, receiver, store, plan):
             await asyncio.gather(*(watcher.is_ready.wait() for watcher in watchers))
 
         warden = Warden(Admin(gateway, chance()), receiver)
-        jobs = [warden.run(), *(clients.visit(gateway, node, warden, workloads[PUBLIC], chance()) for node in (0, 1))]
-        for space, identity in identities.items():
-            jobs.append(clients.trespass(gateway, identity, workloads[space], chance()))
-            for node in (0, 1) * CLIENTS_PER_NODE[space]:
-                jobs.append(clients.work(gateway, node, identity, workloads[space], chance(), plan.pause))
+        jobs = [warden.run(), *_clients(gateway, warden, identities, workloads, chance, plan.pause)]
         if plan.moves:
             jobs.append(admin.keep_moving())
 
         patience, gateway.patience = gateway.patience, 5 * plan.timeout
         busy = list(map(group.create_task, jobs))
         await asyncio.sleep(plan.calm_seconds)
-        await Faults(store, gateway.nodes, receiver, gateway.history, plan).run()
+        failovers = Failovers(store, gateway, warden, identities, workloads)
+        await Faults(store, gateway.nodes, receiver, failovers, gateway.history, plan).run()
         await _stop(busy)
         gateway.patience = patience
         await Ending(admin, identities, workloads).run()
         await _stop(watching)
+
+
+def _clients(gateway, warden, identities, workloads, chance, pause):
+    def in_space(space):
+        return identities[space], workloads[space], chance(), pause
+
+    for node in (0, 1):
+        yield clients.visit(gateway, node, warden, workloads[PUBLIC], chance(), pause)
+        yield clients.take_jobs(gateway, node, *in_space(JOBS))
+        for space, count in CLIENTS_PER_NODE.items():
+            yield from (clients.work(gateway, node, *in_space(space)) for _ in range(count))
+    yield from (clients.trespass(gateway, *in_space(space)) for space in (PUBLIC, PRIVATE))
+    yield clients.add_jobs(gateway, *in_space(JOBS))
+    yield clients.outlive(gateway, *in_space(JOBS))
 
 
 async def _stop(tasks):

@@ -2,7 +2,8 @@
 
 import itertools
 
-from tests.rig.history import Call, Step
+from tests.rig.dataspaces import COLORS
+from tests.rig.history import DOCUMENTS, ROWS, Call, Step
 
 REGISTERS = 5
 REQUESTS_PER_GENERATION = 400
@@ -13,6 +14,8 @@ COUNTER_DIGITS = 18
 class Workload:
     def __init__(self, space):
         self.space = space
+        self.is_indexed = space in (ROWS, DOCUMENTS)
+        """Then it is queried. Otherwise it has counters, which only entries can be."""
         self._numbers, self._values, self._increments = itertools.count(1), itertools.count(1), itertools.count()
         self._generation = 0
         self._versions = {}
@@ -33,24 +36,35 @@ class Workload:
     def write(self, operation, key, version=None):
         return Step(operation, key, f"{self.space}-{next(self._values)}", version)
 
+    def add(self, prefix, **options):
+        """Of a key that nothing else has."""
+        number = next(self._values)
+        return Step("add", f"{prefix}{number}", f"{self.space}-{number}", **options)
+
     def draw(self, chance):
         keys, kind = chance.sample(self.registers(), 3), chance.random()
         idempotent = chance.random() < 0.25
         if kind < 0.2:
             return self.call(Step("get", keys[0]))
         if kind < 0.25:
-            return self.call(*(Step("get", key) for key in self.registers()), prefix=f"register/{self._generation}/")
+            return self._range()
         if kind < 0.35:
             return self.call(*(Step("get", key) for key in keys), atomic=True)
         if kind < 0.6:
             return self.call(self._change(chance, keys[0]), idempotent=idempotent)
+        if kind < 0.75 and self.is_indexed:
+            return self._range(color=chance.choice(COLORS))
         if kind < 0.75:
             return self.call(self._increment(), idempotent=idempotent)
         # Reading one key and writing another is what write skew needs.
         read = Step("get", keys[0], version=self._versions.get(keys[0]) if chance.random() < 0.3 else None)
-        receipt = self.write("add", f"receipt/{next(self._values)}")
-        last = self._increment() if chance.random() < 0.5 else self._change(chance, keys[2])
+        receipt = self.add("receipt/")
+        last = self._change(chance, keys[2]) if self.is_indexed or chance.random() < 0.5 else self._increment()
         return self.call(receipt, read, self.write("put", keys[1]), last, atomic=True, idempotent=idempotent)
+
+    def _range(self, color=None):
+        steps = (Step("get", key) for key in self.registers())
+        return self.call(*steps, prefix=f"register/{self._generation}/", color=color)
 
     def _change(self, chance, key):
         kind, version = chance.random(), self._versions.get(key)

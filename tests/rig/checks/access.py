@@ -15,7 +15,7 @@ def an_admin_change_is_in_force_for_every_later_request(facts):
     by_token = defaultdict(list)
     for ruling in facts.history.rulings:
         by_token[ruling.token].append(ruling)
-    for call in facts.calls:
+    for call in facts.whole.calls:
         for ruling in by_token[call.token]:
             if _covers(ruling, call.start, call.end) and (call.error in DENIALS if ruling.allows else not call.error):
                 outcome = f"{call.error} after the grant" if ruling.allows else "served after the revocation"
@@ -45,7 +45,7 @@ def two_dataspaces_never_meet(facts):
     for seen in (*facts.sightings, *facts.heard):
         if seen.value and seen.value.startswith(foreign):
             yield f"{seen} holding {seen.value}"
-    for call in facts.calls:
+    for call in facts.whole.calls:
         if call.trespass and not call.error:
             yield f"request {call.number} of {call.service} was served with {call.trespass}"
 

@@ -28,7 +28,7 @@ def _missed(facts, stream):
     if stream.expired:
         until = max((facts.earliest(change) for _, change in heard.values()), default=-math.inf)
     is_from_the_start = stream.began <= min(call.start for call in facts.calls)
-    for (key, state), (earliest, latest) in facts.commits.items():
+    for (key, state), (earliest, latest) in facts.logged.items():
         if (is_from_the_start or earliest > stream.began) and latest < until and (key, state) not in heard:
             yield f"the {stream.kind} never told of {key} at {state}"
     if is_from_the_start and not stream.expired:
@@ -37,7 +37,8 @@ def _missed(facts, stream):
         for key, value in facts.contents.items():
             if key.startswith("counter/") and told[key] < len(facts.traces_in(key, value)):
                 yield f"the {stream.kind} told of only {told[key]} increments of {key}, which holds {value}"
-    if any(delivery.gap for delivery in stream.deliveries):
+    first_rewind = min((rewind.start for rewind in facts.history.rewinds), default=math.inf)
+    if any(delivery.gap and delivery.at < first_rewind for delivery in stream.deliveries):
         yield f"the {stream.kind} told of a gap"
 
 
@@ -59,8 +60,7 @@ def only_what_was_committed_makes_an_event(facts):
         timeline = facts.timelines[told.key]
         authors = [author for author, _ in facts.traces_in(told.key, told.value)]
         if told.state.deleted:
-            authors = [request for state, request in facts.deletes[told.key] if state == told.state]
-            authors = sorted(authors, key=lambda request: request.start)[:1]
+            authors = sorted(facts.deleters(told.key, told.state, told.state), key=lambda request: request.start)[:1]
         if not authors or not all(each and each.may_have_written and each.start < told.end for each in authors):
             yield f"{told} holding {told.value}, which no request can have written by then"
         elif any(seen.value not in (None, told.value) for seen in timeline.by_state.get(told.state, ())):
@@ -88,8 +88,9 @@ def a_watch_resumes_with_nothing_missed_or_repeated(facts):
         yield from _out_of_order(facts, stream)
         told = Counter((change.key, state_of(change)) for each in stream.deliveries for change in each.changes)
         yield from (f"the watch told of {key} at {state} again" for (key, state), times in told.items() if times > 1)
-    if sum(stream.expired for stream in watches) > facts.history.moves_asked.get(facts.space, 0):
-        yield "a cursor expired with no move to explain it"
+    causes = facts.history.moves_asked.get(facts.space, 0) + len(facts.history.rewinds)
+    if sum(stream.expired for stream in watches) > causes:
+        yield "a cursor expired with no move or rewind to explain it"
 
 
 def an_atomic_requests_events_travel_together(facts):
@@ -111,7 +112,7 @@ def a_listener_is_told_of_what_it_lost_by_a_gap(facts):
         arrivals = [delivery.at for delivery, _ in heard.values()]
         reached = list(accumulate((facts.earliest(change) for _, change in heard.values()), max))
         gaps = [*(delivery.at for delivery in stream.deliveries if delivery.gap), math.inf]
-        for (key, state), (earliest, latest) in facts.commits.items():
+        for (key, state), (earliest, latest) in facts.logged.items():
             if earliest > arrivals[0] and latest < reached[-1] and (key, state) not in heard:
                 passed_over_at = arrivals[bisect_right(reached, latest)]
                 if gaps[bisect_right(gaps, earliest)] > passed_over_at:

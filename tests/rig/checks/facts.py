@@ -3,9 +3,16 @@
 import math
 from collections import defaultdict
 from functools import cached_property
+from itertools import pairwise
+
+from msgspec.structs import replace
 
 from tests.rig.checks.timeline import Sighting, State, Timeline
-from tests.rig.history import IN_DOUBT
+from tests.rig.clocks import readings
+from tests.rig.history import IN_DOUBT, JOB, NO_REPLY
+
+FLOOR_JUMP = 10_000
+"""No key of the rig is written nearly so often, so a jump of this size is ADS raising the versions."""
 
 
 class Request:
@@ -29,12 +36,28 @@ class Request:
 
 
 def state_of(change):
-    return State(change.version, change.operation == "delete")
+    return State(change.version, change.operation in ("delete", "expire"))
+
+
+def surviving_facts(history, space):
+    """Where the backend went back in time, what it answered since the older copy is in doubt. The rest must hold."""
+
+    def as_it_stands(call):
+        if not call.error and any(call.end > it.start and call.start < it.end for it in history.rewinds):
+            return replace(call, error=NO_REPLY, results=[])
+        return call
+
+    whole = Facts(history, space)
+    if not history.rewinds:
+        return whole
+    return Facts(replace(history, calls=list(map(as_it_stands, whole.calls))), space, whole)
 
 
 class Facts:
-    def __init__(self, history, space):
+    def __init__(self, history, space, whole=None):
         self.history, self.space = history, space
+        self.whole = whole or self
+        """With all that was answered, even if the backend lost it later."""
         self.calls = [call for call in history.calls if call.space == space]
         self.streams = [stream for stream in history.streams if stream.space == space]
         by_number = defaultdict(list)
@@ -42,25 +65,52 @@ class Facts:
             by_number[call.number].append(call)
         self.requests = [Request(calls) for calls in by_number.values()]
 
-        self.authors, self.deletes = {}, defaultdict(list)
+        self.authors, self._deletes = {}, defaultdict(list)
         for request in self.requests:
             for step in request.writes:
-                if step.operation != "delete":
+                if step.by or step.value:
                     self.authors[step.key, step.by or step.value] = request
-                elif request.may_have_written:
-                    self.deletes[step.key].append((State(step.version, deleted=True), request))
+                if request.may_have_written and (step.operation == "delete" or step.ttl):
+                    self._deletes[step.key].append((step.version, request))
 
         self.sightings = [each for request in self.requests for each in _shown_to(request)]
+        self._floors = whole._floors if whole else self._find_floors()
         self.sightings += self._writes_in_doubt_that_were_read()
         by_key = defaultdict(list)
         for each in self.sightings:
             by_key[each.key].append(each)
         self.timelines = defaultdict(lambda: Timeline([]), {key: Timeline(found) for key, found in by_key.items()})
 
+    def _find_floors(self):
+        if not self.history.rewinds:
+            return set()
+        versions = sorted({0} | {result.version for call in self.calls for result in call.results if result.version})
+        jumps = {later for earlier, later in pairwise(versions) if later - earlier > FLOOR_JUMP}
+        return jumps - {seen.state.version for seen in self.sightings if seen.wrote and not seen.state.deleted}
+
+    def is_raised(self, state):
+        """Whether the item got this version because the backend went back in time, and not by a write."""
+        return state.version in self._floors and not state.deleted
+
+    def author_of(self, seen):
+        """The request that made this very state, if its value tells. A job keeps its value through later writes."""
+        if not self.is_raised(seen.state) and not seen.key.startswith(JOB):
+            return self.authors.get((seen.key, seen.value))
+        return None
+
+    def deleters(self, key, oldest, newest):
+        """The requests that can have left the key absent, by a delete or a ttl, in a state within these bounds."""
+        found = self._deletes[key]
+        return [request for version, request in found if not version or oldest <= State(version, True) <= newest]
+
+    def clocks_during(self, request):
+        """The lowest and the highest time that the nodes which it went to can have read for it."""
+        return readings(self.history, request.start, request.end, {call.node for call in request.calls})
+
     def _writes_in_doubt_that_were_read(self):
         found = {}
         for seen in self.sightings:
-            if (author := self.authors.get((seen.key, seen.value))) and author.is_in_doubt:
+            if (author := self.author_of(seen)) and author.is_in_doubt:
                 found[author, seen.key] = Sighting(
                     seen.key, seen.state, seen.value, author.start, math.inf, author, True
                 )
@@ -84,9 +134,17 @@ class Facts:
             for delivery in stream.deliveries:
                 for change in delivery.changes:
                     identity = change.key, state_of(change), change.value
+                    if self._may_be_lost(change, delivery.at):
+                        continue
                     if identity not in found or delivery.at < found[identity].end:
                         found[identity] = Sighting(*identity, -math.inf, delivery.at, f"a {stream.kind}")
         return list(found.values())
+
+    def _may_be_lost(self, change, heard_at):
+        """Whether it may have been committed, and told of, before the backend went back in time."""
+        until = max((it.end for it in self.history.rewinds if it.start < heard_at), default=None)
+        authors = [author for author, _ in self.traces_in(change.key, change.value) if author] if until else ()
+        return any(call.error in IN_DOUBT and call.start < until for author in authors for call in author.calls)
 
     @cached_property
     def evidence(self):
@@ -122,6 +180,11 @@ class Facts:
                 found[key, state] = writer.start if writer else -math.inf, min(each.end for each in sightings)
         return found
 
+    @cached_property
+    def logged(self):
+        """The commits that must have made an event."""
+        return {(key, state): times for (key, state), times in self.commits.items() if not self.is_raised(state)}
+
     def earliest(self, change):
         """A time before which the change cannot have been committed."""
         starts = [author.start for author, _ in self.traces_in(change.key, change.value) if author]
@@ -133,7 +196,7 @@ def _shown_to(request):
         if result.version:
             wrote = step.operation != "get" and not result.error
             state = State(result.version, wrote and step.operation == "delete")
-            value = step.value if wrote and not step.by else result.value
+            value = step.value if wrote and step.value else result.value
             yield Sighting(step.key, state, value, request.start, request.end, request, wrote)
     if request.succeeded:
         yield from _conditions_met_by(request)

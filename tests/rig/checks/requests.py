@@ -3,9 +3,9 @@
 from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 
-from tests.rig.history import DENIALS, IN_DOUBT
+from tests.rig.history import DENIALS, IN_DOUBT, NOT_SHOWN
 
-ITEM_ERRORS = (None, "DoesNotExist", "AlreadyExists", "NewerVersion", "NotExecuted")
+ITEM_ERRORS = (None, "DoesNotExist", "AlreadyExists", "NewerVersion", "NotExecuted", NOT_SHOWN)
 
 
 def unavailable_means_that_nothing_was_written(facts):
@@ -21,7 +21,7 @@ def a_write_lands_at_most_once(facts):
         for author, times in facts.traces_in(seen.key, seen.value):
             if author and times > 1:
                 yield f"{seen} holding {seen.value}, which counts {author} {times} times"
-        if author := facts.authors.get((seen.key, seen.value)):
+        if author := facts.author_of(seen):
             states[author, seen.key].add(seen.state.version)
     for (author, key), versions in states.items():
         if len(versions) > 1:
@@ -67,7 +67,7 @@ def atomic_requests_are_serializable(facts):
 
 def a_fault_shows_only_as_unavailable_or_outcome_unknown(facts):
     guests = {stream.service for stream in facts.streams if stream.is_guest}
-    for call in facts.calls:
+    for call in facts.whole.calls:
         excused = DENIALS if call.trespass or call.service in guests else ()
         if call.error not in (None, "Unavailable", *IN_DOUBT, *excused):
             yield f"request {call.number} was answered {call.error}"
