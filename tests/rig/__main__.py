@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from tests.rig.checks import violations_in
-from tests.rig.counts import markdown, row
+from tests.rig.counts import markdown, rows
 from tests.rig.failovers import ASYNCHRONOUS, RIG_STORES
 from tests.rig.faults import KINDS
 from tests.rig.history import History
@@ -32,7 +32,7 @@ def options():
     parser.add_argument("--only", action="append", choices=KINDS, default=[], metavar="FAULT", help="may be repeated")
     parser.add_argument("--pause", type=float, default=Plan.pause, help="a client's mean pause, in seconds")
     parser.add_argument("--timeout", type=float, default=Plan.timeout, help="the backend's timeout, in seconds")
-    parser.add_argument("--header", action="store_true", help="print the table's header too")
+    parser.add_argument("--header", action="store_true", help="print the tables' headers too")
     parser.add_argument("--check", type=Path, metavar="FILE", help="check a saved history, and run nothing")
     given = parser.parse_args()
     if given.moves and (given.restores or given.store in ASYNCHRONOUS):
@@ -59,10 +59,11 @@ def main():
     with running(RIG_STORES[given.store]) as store:
         history = asyncio.run(record(store, folder, plan))
     (folder / "history.json").write_bytes(msgspec.json.encode(history))
-    cells = row(given.store, given.seed, history, violations := violations_in(history))
-    if given.header:
-        print(markdown(cells), markdown(["---"] * len(cells)), sep="\n")
-    print(markdown(cells.values()))
+    run = f"{given.store}{' with restores' * given.restores}, seed {given.seed}"
+    for cells in rows(run, history, violations := violations_in(history)):
+        if given.header:
+            print(markdown(cells), markdown(["---"] * len(cells)), sep="\n")
+        print(markdown(cells.values()))
     if violations:
         complain(violations)
         print(f"The history and the nodes' logs are in {folder}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""A run's counts, as a row of a Markdown table."""
+"""A run's counts, as rows of two Markdown tables."""
 
 from collections import Counter
 
@@ -15,8 +15,6 @@ def counts(history):
     by_space = [[call for call in history.calls if call.space == space] for space in SPACES]
     slowest = max((each for calls in by_space for each in outages(calls, history.promotions)), default=None)
     return {
-        "moves": history.moves_done,
-        "revocations": sum(not ruling.allows for ruling in history.rulings),
         "requests": len(history.calls),
         "acknowledged writes": len(written),
         "takes": len(takes),
@@ -25,20 +23,22 @@ def counts(history):
         "OutcomeUnknown": errors["OutcomeUnknown"],
         "no reply": errors[NO_REPLY],
         "events": len(changes),
-        "rewinds noticed": history.audited_rewinds,
+        "rewinds": len(history.rewinds),
         "longest outage": slowest,
     }
 
 
-def row(store, seed, history, violations):
+def rows(run, history, violations):
+    """One for the faults, and one for what came of them."""
     faults = Counter(kind for kind, _, _ in history.faults)
     by_verb = {}
     for kind in KINDS:
-        by_verb.setdefault(kind.split()[0], []).append(str(faults[kind]))
-    cells = {"store": store, "seed": seed, "faults": len(history.faults)}
-    cells |= {verb: "/".join(numbers) for verb, numbers in by_verb.items()}
-    cells |= {name: _written(count) for name, count in counts(history).items()}
-    return cells | {"violations": len(violations)}
+        by_verb.setdefault(kind.split()[0], []).append(faults[kind])
+    done = {"run": run, "faults": len(history.faults)}
+    done |= {verb: "/".join(map(str, numbers)) if any(numbers) else "" for verb, numbers in by_verb.items()}
+    done |= {"moves": history.moves_done, "revocations": sum(not ruling.allows for ruling in history.rulings)}
+    seen = {name: _written(count) for name, count in counts(history).items()}
+    return done, {"run": run} | seen | {"violations": len(violations)}
 
 
 def _written(number):

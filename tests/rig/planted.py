@@ -4,8 +4,10 @@ import itertools
 import sys
 
 from ads.cli import app
+from ads.commit import layout
 from ads.commit.writer import Writer
-from ads.execute import batch
+from ads.execute import batch, candidates, take
+from ads.execute.ledger import Ledger
 from ads.resolve import lease
 from ads.resolve.catalog import Catalog
 from plugdb import Conflict, OutcomeUnknown
@@ -62,6 +64,22 @@ def rights_are_cached_too_long():
     # Background work would otherwise keep the copy fresh.
     catch_up = Catalog.catch_up
     Catalog.catch_up = lambda self, home, max_age: catch_up(self, home, 5 * max_age)
+
+
+def index_misses_a_change():
+    """Only an item's first write reaches the index."""
+    enter = Ledger.enter
+
+    def enter_once(self, overlay, key, new):
+        if not new or not overlay.stored(layout.LEDGER + key):
+            enter(self, overlay, key, new)
+
+    Ledger.enter = enter_once
+
+
+def take_ignores_leases():
+    free_at = candidates.free_at
+    candidates.free_at = take.free_at = lambda *arguments: free_at(*arguments) and 0
 
 
 if __name__ == "__main__":

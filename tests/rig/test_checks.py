@@ -1,95 +1,13 @@
-"""A small history that keeps every guarantee, and ways to corrupt it, each of which a named check must catch."""
+"""Ways to corrupt a history that keeps every guarantee, each of which a named check must catch."""
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
 from tests.rig.checks import CHECKS, violations_in
-from tests.rig.history import NO_REPLY, PUBLIC, Call, Change, Delivery, History, Result, Ruling, Step, Stream
+from tests.rig.history import JOB, NOT_SHOWN, PUBLIC, Change, Delivery, History, Result, Step
+from tests.rig.stories import ABSENT, COUNTER, FLOOR, Entries, Jobs, LossyFailover, Queries
 from tests.support.wire import ROOT
-
-ABSENT, SKIPPED = Result("DoesNotExist"), Result("NotExecuted")
-COUNTER, RECEIPT = "counter/0", "receipt/1"
-
-
-def get(key, version, value):
-    return Step("get", key), Result(None, version, value and f"public-{value}")
-
-
-def put(key, value, version, operation="put", on=None):
-    return Step(operation, key, f"public-{value}", on), Result(None, version)
-
-
-def increment(by, version=None, total=None):
-    return Step("put", COUNTER, by=by), Result(None, version, total)
-
-
-class Story:
-    """Each call takes half a second, and the next begins half a second later. Events come as their calls end."""
-
-    def __init__(self):
-        self.history = History(settled_at=50)
-        self.listener, self.watch = Stream("listener", PUBLIC, "member"), Stream("watch", PUBLIC, "member", "m")
-        self.guest_listener = Stream("listener", PUBLIC, "guest", is_guest=True)
-        self.guest_watch = Stream("watch", PUBLIC, "guest", "g", is_guest=True)
-        self.history.streams = [self.listener, self.watch, self.guest_listener, self.guest_watch]
-        guest = {"service": "guest", "token": "g"}
-
-        self.first = self.write(put("a", 1, 1))
-        self.second = self.write(put("a", 2, 2, "set", on=1))
-        self.read = self.call(get("a", 2, 2))
-        self.refused = self.call(put("a", 3, None), error="Unavailable")
-        self.doubted = self.write(put("b", 4, 1), error="OutcomeUnknown")
-        self.read_of_doubted = self.call(get("b", 1, 4))
-        self.counted = self.write(increment(1, 1, "1"), idempotent=True)
-        self.repeat = self.call(increment(1, 1, "1"), idempotent=True, number=self.counted.number)
-        self.unheard = self.write(increment(10, 2, "11"), error=NO_REPLY)
-        self.dropped = self.call(increment(100), error=NO_REPLY)
-        self.last_count = self.write(increment(1000, 3, "1011"))
-        self.atomic = self.write(put(RECEIPT, 5, 1, "add"), get("b", 1, 4), put("a", 6, 3), atomic=True)
-        self.rival = self.write(get("a", 3, 6), put("b", 7, 2), atomic=True)
-        self.failed = self.call((Step("add", "a", "public-8"), Result("AlreadyExists")))
-        self.undone = self.call((Step("put", "b", "public-9"), SKIPPED), (Step("get", "c"), ABSENT), atomic=True)
-        self.delete = self.write((Step("delete", "a", version=3), Result(None, 3)))
-        self.miss = self.call((Step("get", "a"), ABSENT))
-        self.range = self.call((Step("get", "a"), ABSENT), get("b", 2, 7), prefix="")
-        self.trespass = self.call(get("a", None, None), trespass={"private": "true"}, error="NoSuchDataspace")
-
-        self.history.rulings.append(Ruling("guest", "g", "right", False, self.now() - 0.1, self.now() + 1.9))
-        self.denied = self.call(get("b", None, None), error="AccessDenied", **guest)
-        self.hidden = self.write(put("b", 10, 3), to=(self.listener, self.watch))
-        self.history.rulings.append(Ruling("guest", "g", "right", True, self.now() - 0.05))
-        self.guest_listener.deliveries.append(Delivery(self.now(), "", [], gap=True))
-        self.admitted = self.call(get("b", 3, 10), **guest)
-        self.again = self.write(put("a", 11, 7, "add"))
-
-        counter = Step("get", COUNTER), Result(None, 3, "1011")
-        self.last = self.call(get("a", 7, 11), get("b", 3, 10), counter, get(RECEIPT, 1, 5), prefix="")
-        self.history.last_reads[PUBLIC] = self.last.number
-        self.history.used_bytes[PUBLIC] = len(f"apublic-11bpublic-10{COUNTER}1011{RECEIPT}public-5")
-
-    def now(self):
-        return len(self.history.calls) + 1
-
-    def call(self, *outcomes, **options):
-        steps, results = map(list, zip(*outcomes, strict=True))
-        call = Call(self.now(), PUBLIC, steps, start=self.now(), end=self.now() + 0.5)
-        self.history.calls.append(replace(call, results=[] if "error" in options else results, **options))
-        return self.history.calls[-1]
-
-    def write(self, *outcomes, to=None, **options):
-        call = self.call(*outcomes, **options)
-        for stream in to or self.history.streams:
-            changes = [
-                Change(step.operation, step.key, result.version, step.value or result.value)
-                for step, result in outcomes
-                if step.operation != "get"
-            ]
-            stream.deliveries.append(Delivery(call.end, f"{call.number:03}", changes))
-        return call
-
-    def fired(self):
-        return {check for check, _ in violations_in(self.history)}
 
 
 def told(stream, call):
@@ -139,7 +57,23 @@ def expire_after_a_hole(story):
     forget(story.watch, story.second)
 
 
-CORRUPTIONS = {
+def take_twice(story):
+    story.idle.steps, story.idle.error = [Step("take", JOB, lease=1)], "NoReply"
+    for version in (5, 6):
+        tell(story.watch, 40, "take", f"{JOB}1", version, "jobs-1")
+
+
+def miss_a_job(story):
+    change(story.idle, steps=story.too_early.steps)
+
+
+def never_expire(story):
+    story.watch.expired, story.history.streams[2].began = False, 99
+    story.watch.deliveries.append(told(story.listener, story.after))
+
+
+CORRUPTIONS = {}
+CORRUPTIONS[Entries] = {
     "an_acknowledged_write_is_seen_by_every_later_read": {
         "stale read": lambda it: answer(it.read, Result(None, 1, "public-1")),
         "lost item": lambda it: it.last.results.__setitem__(1, ABSENT),
@@ -227,33 +161,87 @@ CORRUPTIONS = {
         "trespass": lambda it: answer(it.trespass, ABSENT),
     },
 }
+CORRUPTIONS[Queries] = {
+    "a_query_shows_what_matches_and_nothing_else": {
+        "left out": lambda it: answer(it.query, Result(NOT_SHOWN)),
+        "no match": lambda it: answer(it.other_query, Result(None, 1, it.value)),
+    },
+    "an_index_names_only_the_items_that_match": {"stale entry": lambda it: change(it.last_query, examined=2)},
+}
+CORRUPTIONS[Jobs] = {
+    "a_document_is_under_one_lease_at_a_time": {
+        "renewed": lambda it: change(it.renewal.steps[0], lease=6),
+        "attempt not counted": lambda it: change(it.second_take.results[0], attempts=1),
+    },
+    "a_lease_id_holds_exactly_as_long_as_its_lease": {
+        "after another take": lambda it: answer(it.too_late, Result(None, 5)),
+        "after its end": lambda it: change(it.second_take.steps[0], lease=0.5),
+        "refused": lambda it: answer(it.finish, Result("NewerVersion", 4)),
+    },
+    "a_take_leases_one_document_at_most": {"twice": take_twice},
+    "a_taker_is_given_a_job_that_is_free": {"missed": miss_a_job},
+    "an_item_lasts_until_it_expires_and_no_longer": {
+        "early": lambda it: answer(it.present, ABSENT),
+        "late": lambda it: answer(it.gone, Result(None, 1, "jobs-2")),
+        "early event": lambda it: change(it.watch.deliveries[-1], at=it.present.end),
+    },
+    "every_expiry_makes_an_event": {"none": lambda it: it.listener.deliveries.pop()},
+    "an_acknowledged_write_is_seen_by_every_later_read": {
+        "job gone unfinished": lambda it: answer(it.finish, Result("DoesNotExist"))
+    },
+}
+CORRUPTIONS[LossyFailover] = {
+    "ads_serves_again_within_10_s_of_a_promotion": {"slow": lambda it: change(it.other_node, end=30)},
+    "a_loss_is_never_silent": {
+        "no gap": lambda it: it.listener.deliveries.remove(it.gap),
+        "watch goes on": never_expire,
+        "not audited": lambda it: change(it.history, audited_rewinds=0),
+    },
+    "versions_only_grow_across_a_rewind": {"not raised": lambda it: answer(it.raised, Result(None, 2, "public-2"))},
+    "a_rewind_keeps_what_the_older_copy_held": {
+        "older value": lambda it: answer(it.raised, Result(None, FLOOR, "public-1"))
+    },
+    "a_version_is_never_used_twice": {"that of a lost write": lambda it: answer(it.after, Result(None, 3))},
+    "an_acknowledged_write_is_seen_by_every_later_read": {
+        "from before the copy": lambda it: it.last.results.__setitem__(1, ABSENT),
+        "from after the rewind": lambda it: it.last.results.__setitem__(3, ABSENT),
+        "with no rewind to excuse it": lambda it: it.history.rewinds.clear(),
+    },
+    "every_write_is_delivered_at_least_once": {"after the gap": lambda it: forget(it.listener, it.after)},
+    "an_admin_change_is_in_force_for_every_later_request": {
+        "token is back": lambda it: answer(it.denied, Result(None, FLOOR, "public-2"))
+    },
+}
 
 
 @pytest.mark.parametrize(
-    ("check", "corrupt"),
+    ("story_type", "check", "corrupt"),
     [
-        pytest.param(check, way, id=f"{check}-{name}")
-        for check, ways in CORRUPTIONS.items()
+        pytest.param(story_type, check, way, id=f"{check}-{name}")
+        for story_type, checks in CORRUPTIONS.items()
+        for check, ways in checks.items()
         for name, way in ways.items()
     ],
 )
-def test_a_corrupted_history_is_caught(check, corrupt):
-    corrupt(story := Story())
+def test_a_corrupted_history_is_caught(story_type, check, corrupt):
+    corrupt(story := story_type())
     assert check in story.fired()
 
 
 def test_every_check_has_a_corruption_and_is_documented():
     manual = (ROOT / "docs" / "faults.md").read_text()
-    assert list(CORRUPTIONS) == [check.__name__ for check in CHECKS if f"`{check.__name__}`" in manual]
-    assert len(CORRUPTIONS) == len(CHECKS)
+    names = {check.__name__ for check in CHECKS}
+    assert {check for checks in CORRUPTIONS.values() for check in checks} == names
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
-def test_a_good_history_passes_also_once_saved():
-    assert violations_in(msgspec.json.decode(msgspec.json.encode(Story().history), type=History)) == []
+@pytest.mark.parametrize("story_type", CORRUPTIONS)
+def test_a_good_history_passes_also_once_saved(story_type):
+    assert violations_in(msgspec.json.decode(msgspec.json.encode(story_type().history), type=History)) == []
 
 
 def test_what_the_guarantees_allow_raises_no_alarm():
-    story = Story()
+    story = Entries()
     story.listener.deliveries += story.listener.deliveries[:3]
     story.watch.expired, story.history.moves_asked = True, {PUBLIC: 1}
     forget(story.watch, story.again)

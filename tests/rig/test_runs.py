@@ -15,6 +15,8 @@ PLANTED = {
     "commit_is_repeated_after_a_lost_reply": "a_write_lands_at_most_once",
     "log_entry_is_left_out": "every_write_is_delivered_at_least_once",
     "rights_are_cached_too_long": "an_admin_change_is_in_force_for_every_later_request",
+    "index_misses_a_change": "a_query_shows_what_matches_and_nothing_else",
+    "take_ignores_leases": "a_document_is_under_one_lease_at_a_time",
 }
 SEEDS = {"sqlite": 36, "redis": 24, "postgresql": 18}
 """Between them, their first four faults are of most kinds."""

@@ -24,7 +24,7 @@ def ads_serves_again_within_10_s_of_a_promotion(facts):
                 yield f"a node acknowledged no write for {seconds:.1f} s after promotion {number}"
 
 
-def lost_writes(facts):
+def _lost_writes(facts):
     """By the index of each rewind that provably lost acknowledged writes, the requests that made them."""
     found = {}
     for request in (each for each in facts.whole.requests if each.succeeded):
@@ -37,7 +37,7 @@ def lost_writes(facts):
 
 def a_loss_is_never_silent(facts):
     """Between a lost write and the first one after the rewind, a listener hears of a gap and a watch expires."""
-    for index, lost in (losses := lost_writes(facts)).items():
+    for index, lost in (losses := _lost_writes(facts)).items():
         rewind, lost_at = facts.history.rewinds[index], min(request.end for request in lost)
         for stream in (each for each in facts.streams if each.began < lost_at):
             for delivery in (each for each in stream.deliveries if each.at > lost_at):
