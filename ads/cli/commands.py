@@ -54,7 +54,7 @@ class Call:
         urls = checked_urls(self.url)
         token = os.environ.get("ADS_TOKEN") if self.token is None else self.token
         if token is None:
-            return Client(urls, local_admin_token(urls), retry_seconds=RETRY_SECONDS, use_proxy=False)
+            return Client(urls, local_admin_token(*urls), retry_seconds=RETRY_SECONDS, use_proxy=False)
         return Client(urls, token, retry_seconds=RETRY_SECONDS)
 
     def confirm(self, question: str) -> None:
@@ -69,7 +69,7 @@ class Call:
         typer.echo(output.as_json(value) if self.json else for_people)
 
 
-def local_admin_token(urls: list[str]) -> str:
+def local_admin_token(*urls: str) -> str:
     """It must never go to another machine, and so to no proxy either."""
     from ads.client.nodes import is_loopback
 

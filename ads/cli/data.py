@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 app = group()
 Version = Annotated[int | None, Option(min=1, help="Only if the item is at this version.")]
+LeaseId = Annotated[str | None, Option(metavar="ID", help="Only while this lease, from `ads take`, lasts.")]
 DESTRUCTIVE = (
     "/ADS-request/delete | //@drop-data[. = 'true' or . = '1']"
     " | /ADS-admin[contains(@function, 'remove') or @function = 'revoke-token' or @function = 'rotate-secret']"
@@ -72,6 +73,7 @@ def put(
     by: Annotated[int | None, Option(help="Add this to a counter.")] = None,
     lease: Annotated[float | None, Option(metavar="SECONDS", help="With --set, renew a lease; 0 ends it.")] = None,
     version: Version = None,
+    lease_id: LeaseId = None,
     ttl: Annotated[float | None, Option(metavar="SECONDS", help="Let the item expire.")] = None,
     owner: Owner = None,
     private: Private = None,
@@ -81,6 +83,8 @@ def put(
 
     if add and (update or version or by is not None):
         fail("--add cannot go with --set, --version or --by")
+    if lease_id is not None and not update:
+        fail("--lease-id goes with --set")
     if table and (file or by is not None):
         fail("a row is written as COLUMN=VALUE, without --file or --by")
     if lease is not None and not values and not file:
@@ -100,7 +104,7 @@ def put(
         if file
         else values and values[0]
     )
-    given = {"by": by, "version": version, "ttl": ttl, "lease": lease}
+    given = {"by": by, "version": version, "ttl": ttl, "lease": lease, "lease-id": lease_id}
     options = {name: each for name, each in given.items() if each is not None}
     step = op.Op("add" if add else "set" if update else "put", key, value, None, dict(options))
     if not (items := successes(space.batch([step]))):
@@ -127,19 +131,20 @@ def delete(
     prefix: Prefix = "",
     everything: Annotated[bool, Option("--all", help="Every item.")] = False,
     version: Version = None,
+    lease_id: LeaseId = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
     """Delete items, by key or by prefix."""
     from ads.client import op
 
-    if bool(keys) + bool(prefix) + everything != 1 or (version and not keys):
-        fail("give keys, or --prefix, or --all; --version goes with keys")
+    if bool(keys) + bool(prefix) + everything != 1 or ((version or lease_id is not None) and not keys):
+        fail("give keys, or --prefix, or --all; --version and --lease-id go with keys")
     space = open_space(call, dataspace, table, owner, private)
     what = ", ".join(keys) if keys else f"every key that begins with {prefix}" if prefix else "everything"
     call.confirm(f"Delete {what} in {f'table {table} of ' if table else ''}{dataspace}?")
     if keys:
-        count = len(successes(space.batch(op.delete(key, version=version) for key in keys)))
+        count = len(successes(space.batch(op.delete(key, version=version, lease_id=lease_id) for key in keys)))
     else:
         with output.progress("Deleting") as report:
             count = space.delete_range(prefix, everything=everything, on_progress=report)
@@ -182,6 +187,8 @@ def watch(
     with space.watch(prefix, after=after) as events:
         print(f"Watching {dataspace} after {events.cursor}", file=sys.stderr)
         for event in events:
+            if event.gap:
+                output.complain("changes were lost here; read the data afresh")
             for change in event.changes:
                 if call.json:
                     change.value = output.tagged(change.value)

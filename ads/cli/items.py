@@ -22,17 +22,25 @@ def open_space(call: Call, name: str, table: str | None, owner: str | None, priv
     return call.client.entries(name, owner=owner, private=private)
 
 
-def print_items(call: Call, items: "Iterable[Item[Any]]") -> None:
+def print_items(call: Call, items: "Iterable[Item[Any]]", **more_columns: str) -> None:
+    """`more_columns` gives the heading of each further attribute to show."""
+
     def for_script(item: "Item[Any]") -> "Item[Any]":
         item.value = output.tagged(item.value)
         return item
 
-    header = "KEY", "VERSION", "EXPIRES", "VALUE"
+    header = "KEY", "VERSION", "EXPIRES", *more_columns.values(), "VALUE"
     output.print_list(
         call.json,
         map(for_script, items) if call.json else items,
         header,
-        lambda item: (item.key, item.version, item.expires, item.value),
+        lambda item: (
+            item.key,
+            item.version,
+            item.expires,
+            *(getattr(item, name) for name in more_columns),
+            item.value,
+        ),
     )
 
 

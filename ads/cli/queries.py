@@ -36,17 +36,23 @@ WHERE_HELP = "Such as 'ms>20', with = != < <= > >= or ^= (begins with); 'note?' 
 
 Where = Annotated[list[str] | None, Option("--where", "-w", metavar="CONDITION", help=WHERE_HELP)]
 Match = Annotated[str | None, Option(metavar="JSON", help="Fields that must be equal to these.")]
+DATETIME_HELP = "Compare this field of documents as an instant, not as text. May be repeated."
+AsDatetime = Annotated[list[str] | None, Option("--as-datetime", metavar="FIELD", help=DATETIME_HELP)]
 Wait = Annotated[float | None, Option(metavar="SECONDS", min=0, help="Hold on until something matches.")]
 Fields = Annotated[list[str] | None, Option(metavar="FIELD", show_default=False)]
 
 
-def _conditions(texts: list[str] | None, match: str | None, *, for_documents: bool) -> "list[Pattern]":
+def _conditions(
+    texts: list[str] | None, match: str | None, instants: list[str], *, for_documents: bool
+) -> "list[Pattern]":
+    from msgspec.structs import replace
+
     from ads.client import where
     from ads.model.errors import Refusal
     from ads.model.json_values import checked_object, decode
     from ads.model.limits import Limits
 
-    found: list[Pattern] = []
+    found: list[where.Condition] = []
     for text in texts or ():
         parts = COMPARISON.fullmatch(text)
         if UNCLEAR.search(parts[1] + " " if parts else text.strip()):
@@ -58,9 +64,13 @@ def _conditions(texts: list[str] | None, match: str | None, *, for_documents: bo
         else:
             fail(f"write a condition as 'ms>20' or 'note?', in quotes so that the shell leaves it alone: {text}")
     try:
-        return found if match is None else [*found, decode(checked_object(match, Limits().request_depth))]
+        equal = {} if match is None else decode(checked_object(match, Limits().request_depth))
     except Refusal as refusal:
         fail(f"--match: {refusal.message}")
+    found += [where.eq(field, equal.pop(field)) for field in instants if field in equal]
+    if unused := set(instants).difference(each.field for each in found if each.operator != "exists"):
+        fail(f"--as-datetime names a field that no condition compares: {min(unused)}")
+    return [*(replace(each, as_datetime=each.field in instants) for each in found), equal]
 
 
 def _refuse_unclear(text: str) -> NoReturn:
@@ -87,6 +97,7 @@ def query(
     table: TableName = None,
     where: Where = None,
     match: Match = None,
+    as_datetime: AsDatetime = None,
     prefix: Prefix = "",
     group_by: Fields = None,
     count: Annotated[bool, Option("--count", help="Count the items, as --sum and the rest do a field.")] = False,
@@ -105,7 +116,7 @@ def query(
 
     if not isinstance(space := open_space(call, dataspace, table, owner, private), Queryable):
         fail(f"{dataspace} is a key-value dataspace, which has no fields; `ads list` finds keys")
-    conditions = _conditions(where, match, for_documents=not table)
+    conditions = _conditions(where, match, as_datetime or [], for_documents=not table)
     figures = {"by": group_by or [], "sum": sum or [], "min": min or [], "max": max or [], "avg": avg or []}
     if not count and not any(figures.values()):
         print_items(call, found := space.query(*conditions, prefix=prefix, reverse=reverse, limit=limit, wait=wait))
@@ -138,6 +149,7 @@ def take(
     dataspace: DataspaceName,
     where: Where = None,
     match: Match = None,
+    as_datetime: AsDatetime = None,
     prefix: Prefix = "",
     wait: Wait = None,
     lease: Annotated[float, Option(metavar="SECONDS", help="After this, it is offered again.")] = 60,
@@ -145,9 +157,9 @@ def take(
     owner: Owner = None,
     private: Private = None,
 ) -> None:
-    """Lease the first free document that matches; `ads delete --version` finishes it. Fails if there is none."""
+    """Lease the first free document that matches; `ads delete --lease-id` finishes it. Fails if there is none."""
     space = call.client.documents(dataspace, owner=owner, private=private, as_text=True)
-    conditions = _conditions(where, match, for_documents=True)
+    conditions = _conditions(where, match, as_datetime or [], for_documents=True)
     taken = space.lease(*conditions, prefix=prefix, wait=wait, lease=lease, max_attempts=max_attempts)
-    print_items(call, [taken] if taken else [])
+    print_items(call, [taken] if taken else [], lease_id="LEASE-ID")
     raise typer.Exit(not taken)

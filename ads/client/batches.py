@@ -11,6 +11,7 @@ from ads.client import errors
 from ads.client.items import Item, Types, read_item, write_item
 from ads.client.op import Op
 from ads.client.session import Repeat, Session
+from ads.client.values import plain_text
 from ads.model.limits import ATOMIC_ITEMS, ATOMIC_KEY_BYTES, MIB
 from ads.render.markup import attributes, escape
 
@@ -31,7 +32,7 @@ class Target(Struct, frozen=True):
         return await self.session.call("/v1/request", f"{self.start}{options}>{content}</ADS-request>", repeat, wait)
 
     def operation(self, name: str, content: str, table: str | None = None, options: str = "") -> str:
-        named = f' table="{escape(table)}"' if (table := table or self.table) else ""
+        named = f' table="{escape(plain_text(table, "a table"))}"' if (table := table or self.table) else ""
         return f"<{name}{named}{options}>{content}</{name}>"
 
 
@@ -43,6 +44,10 @@ def checked(element: Element) -> Element:
     if element.get("error"):
         raise errors.error_of(element)
     return element
+
+
+def read_result(element: Element, types: Types | None, *, written: bool = False) -> Result:
+    return errors.error_of(element) if element.get("error") else read_item(element, types, written=written)
 
 
 async def run_one(target: Target, op: Op) -> Item[Any]:
@@ -115,8 +120,5 @@ async def _run(target: Target, steps: list[tuple[Op, str]], *, atomic: bool) -> 
             results += [errors.error_of(operation)] * len(texts)
             continue
         types, written = target.types if table in (None, target.table) else None, name != "get"
-        results += [
-            errors.error_of(item) if item.get("error") else read_item(item, types, written=written)
-            for item in operation
-        ]
+        results += [read_result(item, types, written=written) for item in operation]
     return results

@@ -17,6 +17,7 @@ from ads.client.queries import Documents, Table
 from ads.client.session import Repeat, Session
 from ads.client.spaces import Entries
 from ads.client.transport import Transport
+from ads.client.values import plain_attributes
 from ads.client.xml_documents import parse_document
 
 
@@ -78,7 +79,7 @@ class BaseClient(Closable[Mode]):
         table: str | None = None,
         types: Types | None = None,
     ) -> Target:
-        naming: dict[str, object] = {"dataspace": dataspace, "owner": owner, "private": private}
+        naming = plain_attributes({"dataspace": dataspace, "owner": owner, "private": private})
         return Target(self._session, naming, root_start(naming), tag, table, types)
 
     @dual

@@ -16,6 +16,7 @@ from ads.client.nodes import Node
 from ads.client.replies import parse
 from ads.client.session import NOTHING_HAPPENED, pauses, with_query
 from ads.client.transport import Download, Lost
+from ads.client.values import plain_attributes
 
 QUIET_SECONDS = 45
 """Three missed heartbeats."""
@@ -146,7 +147,7 @@ class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
         session = self._target.session
         if not (opened := connection.open):
             narrowing = {"key": self._prefix, "table": self._target.table or None, "after": self.cursor}
-            path = with_query("/v1/watch", self._target.naming | narrowing)
+            path = with_query("/v1/watch", self._target.naming | plain_attributes(narrowing))
             quiet_seconds = FAILOVER_QUIET_SECONDS if session.nodes[1:] else QUIET_SECONDS
             connection.begin(*(opened := await session.open_stream(path, quiet_seconds, retry=retry)))
         node, download = opened

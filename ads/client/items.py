@@ -1,21 +1,23 @@
 """Items: from Python's values to XML, and back."""
 
 import base64
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
-from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
 from lxml.etree import _Element as Element
 from msgspec import Struct
 
 from ads.client.op import Op
+from ads.client.values import plain_text, read_cell, spelt
+from ads.client.values import write_json as write_json
 from ads.model import json_values
 from ads.model.json_values import JsonText
 from ads.render.markup import attributes, escape, escape_text
 
 V = TypeVar("V")
+
+A_COLUMN = "the name of a column"
 
 Types = Mapping[str, type]
 """By column: int, Decimal, float, bool or datetime."""
@@ -29,8 +31,6 @@ class _AsText(dict[str, type]):
 
 AS_TEXT: Types = _AsText()
 """In place of types: documents come as their JSON text."""
-
-READERS: dict[type, Callable[[str], Any]] = {bool: ("true", "1").__contains__, datetime: datetime.fromisoformat}
 
 
 class Item(Struct, Generic[V], gc=False):
@@ -49,20 +49,8 @@ class Document(Item[Any], gc=False):
 
     leased_until: datetime | None = None
 
-
-def write_json(value: object) -> str:
-    text = json_values.encode(value)
-    if "null" in text:
-        _check_finite(value)
-    return text
-
-
-def _check_finite(value: object) -> None:
-    """The encoder would turn such a number into null."""
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError(f"JSON cannot hold {value}")
-    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        _check_finite(each)
+    lease_id: str | None = None
+    """Only the taker is told it. `set` and `delete` take it in place of a version."""
 
 
 def read_json(text: str, types: Types | None) -> Any:
@@ -70,21 +58,20 @@ def read_json(text: str, types: Types | None) -> Any:
 
 
 def write_item(op: Op, tag: str) -> str:
-    if not isinstance(op.key, str):
-        raise TypeError(f"a key is a str, not {type(op.key).__name__}")
-    start, value = f'<{tag} key="{escape(op.key)}"{attributes(op.options) if op.options else ""}', op.value
+    key, value = op.key if type(op.key) is str else plain_text(op.key, "a key"), op.value
+    start = f'<{tag} key="{escape(key)}"{attributes(op.options) if op.options else ""}'
     if op.name in ("get", "delete") or (op.options and "by" in op.options):
         return f"{start}>{write_picks(op.columns)}</{tag}>" if op.columns else start + "/>"
     if tag == "entry":
         if isinstance(value, str):
-            return f'{start} value="{escape(value)}"/>'
+            return f'{start} value="{escape(str.__str__(value))}"/>'
         if isinstance(value, bytes):
             return f'{start} value="{base64.b64encode(value).decode()}" encoding="base64"/>'
         raise TypeError(f"an entry's value is str or bytes, not {type(value).__name__}")
     if tag == "document":
         if not isinstance(value, str | Mapping):
             raise TypeError(f"a document is a mapping or JSON text, not {type(value).__name__}")
-        return f"{start}>{escape_text(value if isinstance(value, str) else write_json(dict(value)))}</document>"
+        return f"{start}>{escape_text(str.__str__(value) if isinstance(value, str) else write_json(value))}</document>"
     if not isinstance(value, Mapping):
         raise TypeError(f"a row is a mapping of column names to values, not {type(value).__name__}")
     columns = [_write_column(name, cell) for name, cell in value.items() if cell is not None or op.name == "set"]
@@ -92,28 +79,16 @@ def write_item(op: Op, tag: str) -> str:
 
 
 def write_picks(columns: Any) -> str:
-    return "".join(f'<col cn="{escape(name)}"/>' for name in columns)
+    return "".join(f'<col cn="{escape(plain_text(name, A_COLUMN))}"/>' for name in columns)
 
 
 def _write_column(name: str, cell: object) -> str:
+    name = name if type(name) is str else plain_text(name, A_COLUMN)
     if cell is None:
         return f'<col cn="{escape(name)}" remove="true"/>'
     if isinstance(cell, bytes):
         return f'<col cn="{escape(name)}" encoding="base64">{base64.b64encode(cell).decode()}</col>'
     return f'<col cn="{escape(name)}">{escape(spelt(cell))}</col>'
-
-
-def spelt(cell: object) -> str:
-    """In the XSD's spelling."""
-    if isinstance(cell, str):
-        return cell
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    if isinstance(cell, int | float | Decimal):
-        return f"{Decimal(str(cell)):f}"
-    if isinstance(cell, datetime):
-        return cell.isoformat()
-    raise TypeError(f"a column takes str, bytes, a number, bool or datetime, not {type(cell).__name__}")
 
 
 def read_item(element: Element, types: Types | None = None, *, written: bool = False) -> Item[Any]:
@@ -133,7 +108,7 @@ def read_item(element: Element, types: Types | None = None, *, written: bool = F
     if element.tag == "document" and element.text:
         lease_end = datetime.fromisoformat(found["leased-until"]) if "leased-until" in found else None
         value, attempts = read_json(element.text, types), int(found.get("attempts", 0))
-        return Document(found["key"], value, int(found["version"]), expires, attempts, lease_end)
+        return Document(found["key"], value, int(found["version"]), expires, attempts, lease_end, found.get("lease-id"))
     return Item(found["key"], value, int(found["version"]), expires)
 
 
@@ -141,4 +116,4 @@ def read_column(column: Element, name: str, types: Types | None) -> Any:
     text = column.text or ""
     if column.get("encoding"):
         return base64.b64decode(text)
-    return READERS.get(kind, kind)(text) if types and (kind := types.get(name)) else text
+    return read_cell(text, kind) if types and (kind := types.get(name)) else text

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ads.client import errors, op
@@ -16,7 +17,7 @@ RENEWALS_PER_LEASE = 3
 class Job:
     def __init__(self, document: Document) -> None:
         self.key, self.value, self.attempts = document.key, document.value, document.attempts
-        self.version = document.version
+        self.version, self.lease_id = document.version, document.lease_id
         self.is_lost = False
         """Whether a renewal has found that the lease is gone. Long work can look at this and stop."""
         self._steps: list[op.Op] = []
@@ -30,7 +31,7 @@ class Taking:
     """Raises NewerVersion or DoesNotExist at the end if the lease was lost, since another may then do the job too."""
 
     def __init__(
-        self, target: Target, take: Callable[[], Awaitable[Item[Any] | None]], lease: float, retry_after: float
+        self, target: Target, take: Callable[[], Awaitable[Document | None]], lease: float, retry_after: float
     ) -> None:
         self._target, self._take = target, take
         self._lease, self._retry_after = lease, retry_after
@@ -46,7 +47,7 @@ class Taking:
 
     async def __aenter__(self) -> Job | None:
         document = await self._take()
-        job = self._job = Job(document) if isinstance(document, Document) else None
+        job = self._job = Job(document) if document else None
         if job:
             self._taker = this_process()
             pause = self._lease / RENEWALS_PER_LEASE
@@ -60,16 +61,25 @@ class Taking:
         await self._stop_renewing()
         if kind:
             await self._renew(job, self._retry_after)
-        elif job._steps:
-            await run_atomic(self._target, [op.delete(job.key, version=job.version), *job._steps])
         else:
-            await run_one(self._target, op.delete(job.key, version=job.version))
+            await self._as_holder(job, op.delete, *job._steps)
 
     async def _renew(self, job: Job, seconds: float) -> None:
         """If this fails, the lease runs out by itself."""
         with suppress(errors.AdsError):
             try:
-                renewed = await run_one(self._target, op.set(job.key, "{}", version=job.version, lease=seconds))
-                job.version = renewed.version
+                job.version = (await self._as_holder(job, partial(op.set, value="{}", lease=seconds))).version
             except (errors.NewerVersion, errors.DoesNotExist):
                 job.is_lost = True
+
+    async def _as_holder(self, job: Job, change: Callable[..., op.Op], *steps: op.Op) -> Item[Any]:
+        async def run(first: op.Op) -> Item[Any]:
+            return (await run_atomic(self._target, [first, *steps]))[0] if steps else await run_one(self._target, first)
+
+        try:
+            return await run(change(job.key, lease_id=job.lease_id))
+        except errors.NewerVersion as error:
+            if error.key != job.key:
+                raise
+        # The lease has run out. But if the document is unchanged, nobody else has taken the job.
+        return await run(change(job.key, version=job.version))

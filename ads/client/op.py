@@ -18,11 +18,11 @@ class Op(Struct, gc=False):
 
 
 def _options(**values: object) -> dict[str, object] | None:
-    return {name: value for name, value in values.items() if value is not None} or None
+    return {name.replace("_", "-"): value for name, value in values.items() if value is not None} or None
 
 
 def add(key: str, value: Any, *, ttl: float | None = None, auto_key: bool = False, table: str | None = None) -> Op:
-    return Op("add", key, value, table, _options(ttl=ttl, **{"auto-key": auto_key or None}))
+    return Op("add", key, value, table, _options(ttl=ttl, auto_key=auto_key or None))
 
 
 def put(key: str, value: Any, *, version: int | None = None, ttl: float | None = None, table: str | None = None) -> Op:
@@ -36,10 +36,11 @@ def set(
     version: int | None = None,
     ttl: float | None = None,
     lease: float | None = None,
+    lease_id: str | None = None,
     table: str | None = None,
 ) -> Op:
-    """For a document, `lease` renews its lease, or with 0 ends it."""
-    return Op("set", key, value, table, _options(version=version, ttl=ttl, lease=lease))
+    """For a document, `lease` renews its lease, or with 0 ends it, and `lease_id` stands in for a version."""
+    return Op("set", key, value, table, _options(version=version, ttl=ttl, lease=lease, lease_id=lease_id))
 
 
 def count(
@@ -54,5 +55,5 @@ def get(key: str, *, version: int | None = None, columns: Iterable[str] = (), ta
     return Op("get", key, None, table, _options(version=version), tuple(columns))
 
 
-def delete(key: str, *, version: int | None = None, table: str | None = None) -> Op:
-    return Op("delete", key, None, table, _options(version=version))
+def delete(key: str, *, version: int | None = None, lease_id: str | None = None, table: str | None = None) -> Op:
+    return Op("delete", key, None, table, _options(version=version, lease_id=lease_id))

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 from lxml.etree import _Element as Element
 from msgspec import Struct
 
 from ads.client.batches import checked
-from ads.client.items import Item, V, read_column, read_item, read_json, spelt, write_json, write_picks
+from ads.client.items import Document, Item, V, read_column, read_item, read_json, write_picks
 from ads.client.jobs import Taking
 from ads.client.modes import Mode, Stream, dual
 from ads.client.session import Repeat
 from ads.client.spaces import Space
+from ads.client.values import plain_attributes, plain_text, read_number, spelt, write_json
 from ads.client.where import Pattern, write_where
 from ads.model import json_values
 from ads.render.markup import attributes, element
@@ -44,16 +45,17 @@ class Groups(list[Group]):
 
 
 class Queryable(Space[Mode, V], Generic[Mode, V]):
-    def _spell(self, value: object) -> str:
+    def _where(self, conditions: Iterable[Pattern]) -> str:
         raise NotImplementedError
 
     def _read_figure(self, figure: Element) -> Any:
         raise NotImplementedError
 
     async def _ask(self, name: str, content: str, values: Mapping[str, Any]) -> Element:
-        request = self._target.operation(name, content, options=attributes(values))
+        request = self._target.operation(name, content, options=attributes(plain_attributes(values)))
         wait = (values.get("wait") or 0) + SCAN_SECONDS * (name == "query")
-        return checked((await self._target.call(request, Repeat.HARMLESS, wait=wait))[0])
+        repeat = Repeat.BETTER_UNDER_A_KEY if name == "take" else Repeat.HARMLESS
+        return checked((await self._target.call(request, repeat, wait=wait))[0])
 
     def query(
         self,
@@ -67,7 +69,7 @@ class Queryable(Space[Mode, V], Generic[Mode, V]):
         wait: float | None = None,
     ) -> Found[Mode, V]:
         """The items that meet every condition, in the order of their keys. `wait` holds on for the first."""
-        content = write_where(conditions, self._spell) + write_picks(columns)
+        content = self._where(conditions) + write_picks(columns)
         bounds = {"key": prefix, "after": after, "before": before, "reverse": reverse or None, "wait": wait}
 
         async def fetch(values: dict[str, Any]) -> Element:
@@ -93,9 +95,10 @@ class Queryable(Space[Mode, V], Generic[Mode, V]):
         limit: int | None = None,
     ) -> Groups:
         """One group for each value of the `by` fields, in their order; without any, just one."""
-        content = write_where(conditions, self._spell) + "<count/>" * count
+        content = self._where(conditions) + "<count/>" * count
         for tag, fields in {"group-by": by, "sum": sum, "min": min, "max": max, "avg": avg}.items():
-            content += "".join(element(tag, {"field": it}) for it in ([fields] if isinstance(fields, str) else fields))
+            for field in [fields] if isinstance(fields, str) else fields:
+                content += element(tag, {"field": plain_text(field, "a field")})
         reply = await self._ask("query", content, {"key": prefix, "reverse": reverse or None, "limit": limit})
         groups = Groups(map(self._read_group, reply.iterchildren("group")))
         groups.examined = int(reply.attrib["examined"])
@@ -108,28 +111,32 @@ class Queryable(Space[Mode, V], Generic[Mode, V]):
                 group.count = int(figure.text or 0)
             elif not figure.get("missing"):
                 is_total = figure.tag in ("sum", "avg")
-                value = json_values.decode(figure.text or "") if is_total else self._read_figure(figure)
+                value = read_number(figure.text or "") if is_total else self._read_figure(figure)
                 getattr(group, str(figure.tag))[figure.attrib["field"]] = value
         return group
 
 
 class Table(Queryable[Mode, Row], Generic[Mode]):
-    _spell = staticmethod(spelt)  # type: ignore[assignment]
+    def _where(self, conditions: Iterable[Pattern]) -> str:
+        return write_where(conditions, spelt, for_documents=False)
 
     def _read_figure(self, figure: Element) -> Any:
         return read_column(figure, figure.attrib["field"], self._target.types)
 
     def _parts(self, value: Row) -> Any:
-        return list(value)
+        return dict(value)
 
     def _patch(self, before: Any, value: Row) -> Any:
-        return dict.fromkeys(before) | dict(value)
+        """A column that the function left alone is not written, and so keeps its spelling."""
+        changed = {name: cell for name, cell in value.items() if cell is not before.get(name)}
+        return dict.fromkeys(before.keys() - value.keys()) | changed
 
 
 class Documents(Queryable[Mode, Any], Generic[Mode]):
     """A value is a dict, whose fractions come back as Decimal. JSON text can be written too."""
 
-    _spell = staticmethod(write_json)
+    def _where(self, conditions: Iterable[Pattern]) -> str:
+        return write_where(conditions, write_json, for_documents=True)
 
     def _read_figure(self, figure: Element) -> Any:
         return read_json(figure.text or "", self._target.types)
@@ -148,16 +155,16 @@ class Documents(Queryable[Mode, Any], Generic[Mode]):
         wait: float | None = None,
         lease: float = 60,
         max_attempts: int | None = None,
-    ) -> Item[Any] | None:
+    ) -> Document | None:
         """The protocol's bare `take`: renewing the lease and deleting the document are left to the caller."""
         return await self._lease(conditions, prefix, wait, lease, max_attempts)
 
     async def _lease(
         self, conditions: Iterable[Pattern], prefix: str, wait: float | None, lease: float, max_attempts: int | None
-    ) -> Item[Any] | None:
+    ) -> Document | None:
         values = {"key": prefix or None, "wait": wait, "lease": lease, "max-attempts": max_attempts}
-        reply = await self._ask("take", write_where(conditions, self._spell), values)
-        return read_item(reply[0], self._target.types) if len(reply) else None
+        reply = await self._ask("take", self._where(conditions), values)
+        return cast(Document, read_item(checked(reply[0]), self._target.types)) if len(reply) else None
 
     def take(
         self,
@@ -182,10 +189,12 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """As a merge patch."""
     patch: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
     for name, value in new.items():
+        if name in old and json_values.encode(old[name]) == json_values.encode(value):
+            continue  # It keeps its spelling.
         if isinstance(value, dict):
             patch[name] = _difference(old[name] if isinstance(old.get(name), dict) else {}, value)
         elif value is not None:
             patch[name] = value
-        elif old.get(name, patch) is not None:
+        else:
             raise ValueError(f"a merge patch cannot make {name} null; remove the field, or use put with a version")
     return patch

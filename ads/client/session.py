@@ -26,7 +26,6 @@ from ads.client.transport import (
     TunnelRefused,
     Untrusted,
 )
-from ads.model.limits import IDEMPOTENCY_MS
 from ads.render.markup import NOT_XML
 
 T = TypeVar("T")
@@ -34,8 +33,8 @@ T = TypeVar("T")
 NOTHING_HAPPENED = (errors.Unavailable, errors.RateLimited)
 HEALTH_SECONDS = 3
 """A node that leaves /healthz unanswered for this long counts as hung."""
-KEY_SECONDS = IDEMPOTENCY_MS / 1000 / 2
-"""A write is repeated only well within the time for which the service remembers its key."""
+KEY_SECONDS = 100
+"""A write in doubt is repeated only this long after it was sent, since the service may forget its key after 120 s."""
 
 
 class Repeat(Enum):
@@ -44,6 +43,9 @@ class Repeat(Enum):
     HARMLESS = 1
     UNDER_A_KEY = 2
     NEVER = 3
+
+    BETTER_UNDER_A_KEY = 4
+    """Repeating a take loses nothing, but without its key uses up one of a job's attempts."""
 
 
 def with_query(path: str, parameters: Mapping[str, object]) -> str:
@@ -97,13 +99,12 @@ class Session:
 
     async def send(self, path: str, body: bytes, repeat: Repeat, wait: float = 0) -> Element:
         headers = self._headers
-        if repeat is Repeat.UNDER_A_KEY:
-            if self._retry_seconds:
-                headers = headers | {"Idempotency-Key": os.urandom(16).hex()}
-            else:
-                repeat = Repeat.NEVER
+        if repeat in (Repeat.UNDER_A_KEY, Repeat.BETTER_UNDER_A_KEY) and self._retry_seconds:
+            headers = headers | {"Idempotency-Key": os.urandom(16).hex()}
+        elif repeat is Repeat.UNDER_A_KEY:
+            repeat = Repeat.NEVER
         post = partial(self._post, path, body, headers, self.timeout + wait)
-        return await self._persist(post, repeat, self._retry_seconds, wait)
+        return await self._persist(post, repeat, self._retry_seconds)
 
     async def upload(self, path: str, pieces: Iterator[bytes], quiet_seconds: float) -> Element:
         async def post(node: Node, check: Action | None, attempts: _Attempts) -> Element:
@@ -155,14 +156,14 @@ class Session:
         attempt: Callable[[Node, Action | None, _Attempts], Awaitable[T]],
         repeat: Repeat,
         retry_seconds: float,
-        wait: float = 0,
     ) -> T:
         """Tries each node at once, and then goes on with pauses until `retry_seconds` have passed."""
         attempts, give_up, waits = _Attempts(), 0.0, None
-        # The monotonic clock stands still while a machine sleeps, and the service's memory of the key does not.
-        key_ends = time.time() + wait + KEY_SECONDS
         node = best_of(self.nodes)
         while True:
+            if not attempts.in_doubt:
+                # The monotonic clock stands still while a machine sleeps, and the service's clock does not.
+                key_ends = time.time() + KEY_SECONDS
             try:
                 result = await attempt(node, await self._check_for(node, repeat), attempts)
                 node.answered_at = time.monotonic()
@@ -170,7 +171,7 @@ class Session:
             except errors.AdsError as refusal:
                 error = refusal
             except (NotSent, Lost) as cause:
-                unknown = isinstance(cause, Lost) and repeat is not Repeat.HARMLESS
+                unknown = isinstance(cause, Lost) and repeat in (Repeat.UNDER_A_KEY, Repeat.NEVER)
                 error = self.unreachable(cause, errors.OutcomeUnknown if unknown else errors.Unavailable, node)
             unsure = isinstance(error, errors.OutcomeUnknown)
             attempts.in_doubt |= unsure
@@ -180,11 +181,10 @@ class Session:
                 node.note_failure()
                 attempts.failed[node] = may_pass
                 may_pass = any(attempts.failed.values())
-            is_safe = not attempts.is_spent and not (
-                attempts.in_doubt and (repeat is Repeat.NEVER or time.time() > key_ends)
-            )
             give_up, waits = give_up or time.monotonic() + retry_seconds, waits or pauses()
             pause, attempts.reply_headers = max(next(waits), retry_after(attempts.reply_headers)), {}
+            has_key = repeat is not Repeat.NEVER and time.time() + pause < key_ends
+            is_safe = not attempts.is_spent and (has_key or not attempts.in_doubt)
             if is_safe and blames_node and (untried := [each for each in self.nodes if each not in attempts.failed]):
                 node = best_of(untried)
             elif is_safe and may_pass and time.monotonic() + pause <= give_up:

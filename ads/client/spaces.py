@@ -8,11 +8,12 @@ from typing import Any, Generic
 from lxml.etree import _Element as Element
 
 from ads.client import errors, op
-from ads.client.batches import Result, Target, checked, run_atomic, run_batch, run_one
+from ads.client.batches import Result, Target, checked, read_result, run_atomic, run_batch, run_one
 from ads.client.events import Watch
-from ads.client.items import Item, V, read_item, write_picks
+from ads.client.items import Item, V, write_picks
 from ads.client.modes import Handle, Mode, Stream, dual
 from ads.client.session import Repeat, pauses
+from ads.client.values import plain_attributes
 from ads.render.markup import element
 
 PAGE_ITEMS = 1000
@@ -51,13 +52,25 @@ class Space(Handle[Mode], Generic[Mode, V]):
         return await run_one(self._target, op.put(key, value, version=version, ttl=ttl))
 
     @dual
-    async def set(self, key: str, value: V, *, version: int | None = None, ttl: float | None = None) -> Item[None]:
-        """Changes an item that exists. Of a row or document, only the fields given; None removes one."""
-        return await run_one(self._target, op.set(key, value, version=version, ttl=ttl))
+    async def set(
+        self,
+        key: str,
+        value: V,
+        *,
+        version: int | None = None,
+        ttl: float | None = None,
+        lease: float | None = None,
+        lease_id: str | None = None,
+    ) -> Item[None]:
+        """Changes an item that exists. Of a row or document, only the fields given; None removes one.
+
+        `lease` renews a document's lease, or with 0 ends it.
+        """
+        return await run_one(self._target, op.set(key, value, version=version, ttl=ttl, lease=lease, lease_id=lease_id))
 
     @dual
-    async def delete(self, key: str, *, version: int | None = None) -> Item[None]:
-        return await run_one(self._target, op.delete(key, version=version))
+    async def delete(self, key: str, *, version: int | None = None, lease_id: str | None = None) -> Item[None]:
+        return await run_one(self._target, op.delete(key, version=version, lease_id=lease_id))
 
     @dual
     async def update(self, key: str, change: Callable[[V], V], *, default: V | None = None) -> Item[V]:
@@ -146,15 +159,15 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
     def _pager(
         self, fetch: Callable[[dict[str, Any]], Awaitable[Element]], bounds: dict[str, Any], limit: int | None
-    ) -> Callable[[], Coroutine[Any, Any, list[Item[V]]]]:
+    ) -> Callable[[], Coroutine[Any, Any, list[Result]]]:
         left = math.inf if limit is None else limit
 
-        async def next_page() -> list[Item[V]]:
+        async def next_page() -> list[Result]:
             nonlocal left
             if not left:
                 return []
-            page = await fetch(bounds | {"limit": min(left, PAGE_ITEMS)})
-            items = [read_item(each, self._target.types) for each in page]
+            page = await fetch(plain_attributes(bounds) | {"limit": min(left, PAGE_ITEMS)})
+            items = [read_result(each, self._target.types) for each in page]
             left = left - len(items) if page.get("more") else 0
             if items:
                 bounds["before" if bounds["reverse"] else "after"] = items[-1].key
@@ -174,7 +187,8 @@ class Space(Handle[Mode], Generic[Mode, V]):
     ) -> int:
         """Gives how many it deleted. With no prefix or bound, it must be told that `everything` is meant."""
         bounds = {"key": prefix, "after": after, "before": before, "all": everything or None, "limit": 10 * PAGE_ITEMS}
-        request, count = self._target.operation("delete", element(f"{self._target.tag}-range", bounds)), 0
+        request = self._target.operation("delete", element(f"{self._target.tag}-range", plain_attributes(bounds)))
+        count = 0
         while True:
             page = checked(checked((await self._target.call(request, Repeat.NEVER))[0])[0])
             count += int(page.attrib["count"])

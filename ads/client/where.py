@@ -1,10 +1,12 @@
 """The conditions of a query: `where.gt("ms", 20) & ~where.exists("note")`. A mapping asks for equal fields."""
 
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
+from ads.client.values import plain_attributes
 from ads.render.markup import element, escape_text
 
 __all__ = ["Condition", "eq", "exists", "ge", "gt", "le", "lt", "ne", "prefix"]
@@ -15,6 +17,9 @@ class Condition(Struct, frozen=True):
     field: str | None = None
     value: Any = None
     parts: "tuple[Condition, ...]" = ()
+
+    as_datetime: bool = False
+    """Whether to compare instants although the value is text. A datetime is always compared so."""
 
     def __and__(self, other: "Condition") -> "Condition":
         return self._joined("and", other)
@@ -35,25 +40,35 @@ class Condition(Struct, frozen=True):
 Pattern = Condition | Mapping[str, Any]
 
 
-def _comparing(operator: str) -> Callable[[str, Any], Condition]:
-    return lambda field, value: Condition(operator, field, value)
+class _Comparing(Struct, frozen=True):
+    operator: str
+
+    def __call__(self, field: str, value: Any, *, as_datetime: bool = False) -> Condition:
+        return Condition(self.operator, field, value, as_datetime=as_datetime)
 
 
-eq, ne, lt, le, gt, ge, prefix = map(_comparing, ("eq", "ne", "lt", "le", "gt", "ge", "prefix"))
+eq, ne, lt, le, gt, ge, prefix = map(_Comparing, ("eq", "ne", "lt", "le", "gt", "ge", "prefix"))
 
 
 def exists(field: str) -> Condition:
     return Condition("exists", field)
 
 
-def write_where(patterns: Iterable[Pattern], spell: Callable[[Any], str]) -> str:
+def write_where(patterns: Iterable[Pattern], spell: Callable[[Any], str], *, for_documents: bool) -> str:
     def write(each: Pattern) -> str:
         if isinstance(each, Mapping):
-            return "".join(write(eq(*field)) for field in each.items())
+            # A row holds no null, so None asks for the rows that lack the column, as in the protocol's `match`.
+            return "".join(
+                write(eq(field, value) if for_documents or value is not None else ~exists(field))
+                for field, value in each.items()
+            )
         if not isinstance(each, Condition):
             raise TypeError(f"a condition is a mapping or comes from `where`, not {type(each).__name__}")
+        values = plain_attributes({"field": each.field})
         if each.parts or each.operator == "exists":
-            return element(each.operator, {"field": each.field}, "".join(map(write, each.parts)))
-        return element(each.operator, {"field": each.field}, escape_text(spell(each.value)))
+            return element(each.operator, values, "".join(map(write, each.parts)))
+        if each.as_datetime or (for_documents and isinstance(each.value, datetime)):
+            values["as"] = "datetime"
+        return element(each.operator, values, escape_text(spell(each.value)))
 
     return element("where", {}, "".join(map(write, patterns)))

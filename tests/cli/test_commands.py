@@ -146,3 +146,21 @@ def test_completion_offers_dataspaces(ads):
 def test_help_loads_neither_client_nor_server():
     loaded = subprocess.check_output([sys.executable, "-c", "import sys, ads.cli; print(*sys.modules)"], text=True)
     assert not {"lxml", "aiohttp", "urllib3", "msgspec"} & set(loaded.split())
+
+
+def test_a_job_is_found_by_its_instant_and_finished_by_its_lease_id(ads):
+    ads("dataspace", "create", "J", "--type", "document")
+    ads("put", "J", "j", '{"due": "2027-01-31T10:00:00+01:00"}')
+    early = "--where", "due<2027-01-31T09:00:00.5Z"
+    assert ads.json("query", "J", *early) == []
+    assert ads.json("query", "J", "--match", '{"due": "2027-01-31T09:00:00Z"}', "--as-datetime", "due")
+    assert "no condition" in ads.failure("query", "J", *early, "--as-datetime", "dew")
+    header, row = ads("take", "J", *early, "--as-datetime", "due").splitlines()
+    lease_id = row[header.index("LEASE-ID") :].split()[0]
+    ads("put", "J", "j", '{"pct": 50}', "--set", "--lease", 30, "--lease-id", lease_id)
+    assert "NewerVersion" in ads.failure("delete", "J", "j", "--lease-id", "other", "--yes")
+    assert ads("delete", "J", "j", "--lease-id", lease_id, "--yes") == "Deleted 1.\n"
+
+
+def test_several_urls(ads, server):
+    assert ads.json("list", "D", "--url", f"http://127.0.0.1:{free_port()},{server.url}") == []

@@ -40,6 +40,9 @@ class HttpProxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.seen, self.body_limit = [], [], 2**30
 
+    def handle_error(self, *_):
+        """Clients hang up on purpose."""
+
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
         return self

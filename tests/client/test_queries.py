@@ -1,11 +1,14 @@
 """Documents, queries and jobs through the client."""
 
 import io
+import time
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
 
-from ads.client import InvalidRequest, NewerVersion, SchemaViolation, op, where
+from ads.client import Client, InvalidRequest, NewerVersion, SchemaViolation, op, where
+from tests.client.helpers import Answer, HttpProxy, settled
 from tests.support.processes import eventually
 from tests.support.wire import unique
 
@@ -71,3 +74,52 @@ async def test_the_async_client_takes_backs_up_and_restores(async_client):
         await admin.restore(io.BytesIO(file.getvalue()[:-1]), replace=True)
     assert [each.name for each in await admin.restore(io.BytesIO(file.getvalue()), replace=True)] == [name]
     assert (await docs.get("j")).attempts == 0
+
+
+def test_a_job_may_note_its_progress(docs):
+    docs.put("j", {"kind": "a"})
+    with pytest.raises(KeyError), docs.take() as job:
+        docs.set(job.key, {"pct": 10})
+        raise KeyError
+    with docs.take(lease=0.9) as job:
+        version = docs.set(job.key, {"pct": 50}).version
+        eventually(lambda: job.version > version)
+        docs.set(job.key, {"pct": 90}, lease_id=job.lease_id)
+        assert (job.attempts, job.value["pct"], job.is_lost) == (2, 10, False)
+    assert docs.find("j") is None
+
+
+def test_a_job_that_outlasts_its_lease_is_finished_unless_another_took_it(service, client, docs):
+    name, token = docs._target.naming["dataspace"], client.admin.register("Cannot.Renew").token
+    client.admin.authorize(name, {"Cannot.Renew": "RD"})
+    docs.put_many({key: {"kind": key} for key in "ab"})
+    with Client(service.url, token) as worker:
+        with worker.documents(name).take(lease=0.05):
+            time.sleep(0.1)
+        with pytest.raises(NewerVersion), worker.documents(name).take(lease=0.05):
+            taken = docs.lease(wait=30)
+    assert [item.key for item in docs.range()] == ["b"] and docs.delete("b", lease_id=taken.lease_id)
+
+
+async def test_a_take_whose_reply_is_lost_uses_no_attempt(new_client, service, docs):
+    docs.put_many({key: {"kind": key} for key in "ab"})
+    with HttpProxy(service.url) as proxy:
+        proxy.script = [Answer(502, after_forwarding=True)] * 2
+        taken = await settled(new_client(proxy.url).documents(docs._target.naming["dataspace"]).lease())
+    assert (taken.key, taken.attempts, docs.get("b").attempts) == ("a", 1, 0)
+
+
+def test_datetimes_in_documents_compare_as_instants(docs):
+    nine = datetime(2027, 1, 31, 9, tzinfo=UTC)
+    in_paris = nine.astimezone(timezone(timedelta(hours=1)))
+    dues = {"a": nine, "b": in_paris, "c": nine + timedelta(seconds=1)}
+    docs.put_many({key: {"kind": "k", "due": due} for key, due in dues.items()})
+    for condition in (
+        where.lt("due", nine + timedelta(seconds=0.5)),
+        {"due": in_paris},
+        ~where.gt("due", nine.replace(tzinfo=None)),
+        where.le("due", "2027-01-31T09:00:00.000000001Z", as_datetime=True),
+    ):
+        assert [item.key for item in docs.query(condition)] == ["a", "b"]
+    assert [item.key for item in docs.query({"due": "2027-01-31T09:00:00Z"})] == ["a"]
+    assert docs.lease(where.gt("due", in_paris)).key == "c"
