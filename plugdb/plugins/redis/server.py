@@ -1,0 +1,155 @@
+"""The connections to one server.
+
+The driver's own clients are not used. They choose a connection for each command, while WAIT must follow its write
+on the same one, and they look for a new primary only after errors that a cancelled call never sees.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from redis import exceptions
+from redis.asyncio.connection import Connection, parse_url
+
+from plugdb import Misconfigured, Unavailable
+from plugdb.plugins.redis.failures import FAILURES, explain
+
+T = TypeVar("T")
+Address = tuple[str, int]
+Command = Sequence[bytes | str | int]
+Options = dict[str, Any]
+
+CROWDED_SECONDS = 1
+FIXED_OPTIONS = {
+    "protocol": 2,
+    "decode_responses": False,
+    "driver_info": None,
+    "socket_timeout": None,
+    "socket_connect_timeout": None,
+}
+
+
+def options_from(url: str, setting: str) -> Options:
+    try:
+        options: Options = {"connection_class": Connection, **parse_url(url), **FIXED_OPTIONS}
+        options.pop("max_connections", None)
+        _new_connection(options)
+    except (ValueError, TypeError, exceptions.RedisError) as error:
+        raise Misconfigured(f"the setting {setting} must look like redis://host:6379/0") from error
+    return options
+
+
+def address_in(options: Options) -> Address:
+    return options.get("host", "localhost"), options.get("port", 6379)
+
+
+def moved_to(options: Options, address: Address) -> Options:
+    return options | {"host": address[0], "port": address[1]}
+
+
+def _new_connection(options: Options) -> Any:
+    arguments = dict(options)
+    return arguments.pop("connection_class")(**arguments)
+
+
+async def send(connection: Connection, *command: bytes | str | int) -> Any:
+    await connection.send_packed_command(connection.pack_command(*command), check_health=False)
+    return await connection.read_response()
+
+
+async def ping(connection: Connection) -> None:
+    with suppress(exceptions.NoPermissionError):
+        await send(connection, "PING")
+
+
+class Server:
+    def __init__(self, options: Options, greet: Callable[[Connection], Awaitable[None]] = ping) -> None:
+        """`greet` is run on each new connection. It needs a reply, since that is where a full server says so."""
+        self.options = options
+        self.name: str = options.get("path") or "{}:{}".format(*address_in(options))
+        self._greet = greet
+        self._idle: list[Connection] = []
+        self._calls: set[asyncio.Timeout] = set()
+        self._lent = 0
+        self._returned = asyncio.Event()
+        self._crowded_until = 0.0
+        self._is_closed = False
+
+    async def use(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        """Lends a connection. The driver's errors become the contract's, as if nothing had been written."""
+        try:
+            async with asyncio.timeout(0 if self._is_closed else None) as call:
+                self._calls.add(call)
+                try:
+                    return await self._lend(work)
+                finally:
+                    self._calls.discard(call)
+        except FAILURES as error:
+            raise explain(error, self.name) from error
+
+    async def ask(self, *command: bytes | str | int) -> Any:
+        return await self.use(lambda connection: send(connection, *command))
+
+    async def _lend(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        connection = await self._take()
+        self._lent += 1
+        try:
+            result = await work(connection)
+        except BaseException:
+            # Replies may be left unread on it, or it may lead to a server that is no longer the primary.
+            await connection.disconnect(nowait=True)
+            raise
+        finally:
+            self._lent -= 1
+            self._returned.set()
+        self._idle.append(connection)
+        return result
+
+    async def _take(self) -> Connection:
+        """Where the server takes no more clients, waits for a connection that is in use."""
+        while True:
+            while self._idle:
+                connection = self._idle.pop()
+                with suppress(*FAILURES):
+                    if not await connection.can_read():
+                        return connection
+                await connection.disconnect(nowait=True)
+            if self._lent and time.monotonic() < self._crowded_until:
+                self._returned.clear()
+                await self._returned.wait()
+                continue
+            try:
+                return await self._connect()
+            except exceptions.ConnectionError:
+                if not self._lent and not self._idle:
+                    raise
+                self._crowded_until = time.monotonic() + CROWDED_SECONDS
+
+    async def _connect(self) -> Connection:
+        connection: Connection = _new_connection(self.options)
+        try:
+            await connection.connect()  # type: ignore[no-untyped-call]
+            await self._greet(connection)
+        except BaseException:
+            await connection.disconnect(nowait=True)
+            raise
+        return connection
+
+    def silence(self) -> Unavailable:
+        return Unavailable(f"Redis at {self.name} gave no answer in time")
+
+    async def drop_idle(self) -> None:
+        while self._idle:
+            await self._idle.pop().disconnect(nowait=True)
+
+    async def aclose(self) -> None:
+        """Also ends the calls under way, which may be waiting for a server that hangs."""
+        self._is_closed = True
+        for call in self._calls:
+            if not call.expired():
+                call.reschedule(0)
+        while self._calls:
+            await asyncio.sleep(0)
+        await self.drop_idle()
