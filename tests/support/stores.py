@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -231,7 +231,14 @@ class PostgreSQLServer(Process):
             # Its own way to crash: unlike kill -9, this leaves no shared memory behind.
             self.process.send_signal(signal.SIGQUIT)
             self.signal(signal.SIGCONT)
-            self.process.wait()
+            eventually(self._has_ended)
+
+    def _has_ended(self):
+        # The server would wait a minute for a child whose client has connected but says nothing.
+        for child in self.children():
+            with suppress(ProcessLookupError):
+                os.kill(child, signal.SIGKILL)
+        return self.process.poll() is not None
 
 
 class PostgreSQL(Store):

@@ -1,108 +1,25 @@
 """PostgreSQL. The namespace is a schema, and every call is one statement, so a stalled node holds no lock."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import asyncpg
-
-from plugdb import (
-    Backend,
-    Commit,
-    Conflict,
-    Full,
-    LogPage,
-    Misconfigured,
-    OutcomeUnknown,
-    Page,
-    Record,
-    Settings,
-    Unavailable,
-    pack,
-    unpack,
+from plugdb import Backend, Commit, Conflict, LogPage, Page, Record, Unavailable, pack, unpack
+from plugdb.plugins.postgresql.database import Database
+from plugdb.plugins.postgresql.sessions import PostgreSQLSettings, Session, not_durable
+from plugdb.plugins.postgresql.statements import (
+    COMMIT,
+    DURABLE_COMMIT,
+    HEADS,
+    READ,
+    READ_LOG,
+    READ_STAMPS,
+    TABLES,
+    TRIM,
+    within_budget,
 )
 
-log = logging.getLogger(__name__)
-
-CONNECTIONS = 8
 DROP_ROWS = 2000
 DROP_BYTES = 64 * 2**20
-
-TRIMMED = "coalesce((SELECT through FROM trims WHERE space = $1), 0)"
-HEAD = f"coalesce((SELECT max(position) FROM log WHERE space = $1), {TRIMMED})"
-# LIMIT keeps the planner to one index look-up for each key, whatever its statistics say.
-HELD = "LEFT JOIN LATERAL (SELECT ctid, * FROM records WHERE space = $1 AND key = wanted.key LIMIT 1) AS held ON true"
-
-# Keys are bytea, so that no collation has a say in their order. The lock makes log positions follow commit
-# order, which a sequence would not.
-TABLES = f"""
-CREATE TABLE records (
-    space text COLLATE "C", key bytea, stamp bigint NOT NULL, expires bigint NOT NULL, value bytea NOT NULL,
-    PRIMARY KEY (space, key)) WITH (fillfactor = 70);
-CREATE TABLE log (space text COLLATE "C", position bigint, entry bytea NOT NULL, PRIMARY KEY (space, position));
-CREATE TABLE trims (space text COLLATE "C" PRIMARY KEY, through bigint NOT NULL);
-CREATE TABLE layout (version integer NOT NULL);
-ALTER TABLE records ALTER value SET STORAGE EXTERNAL;
-ALTER TABLE log ALTER entry SET STORAGE EXTERNAL;
-CREATE FUNCTION checked_commit(text, bytea[], bigint[], bytea[], bigint[], bigint[], bytea[], bytea[], bytea)
-RETURNS boolean LANGUAGE plpgsql AS $body$
-BEGIN
-    IF current_setting('synchronous_commit') = 'off' THEN SET LOCAL synchronous_commit = on; END IF;
-    PERFORM pg_advisory_xact_lock(hashtextextended(current_schema() || '/' || $1, 0));
-    IF EXISTS (SELECT FROM unnest($2, $3) AS wanted (key, stamp) {HELD}
-               WHERE coalesce(held.stamp, 0) <> wanted.stamp) THEN
-        RETURN false;
-    END IF;
-    INSERT INTO records SELECT $1, * FROM unnest($4, $5, $6, $7) ON CONFLICT (space, key)
-        DO UPDATE SET stamp = excluded.stamp, expires = excluded.expires, value = excluded.value;
-    IF cardinality($8) > 0 THEN
-        DELETE FROM records WHERE ctid = ANY (ARRAY(SELECT held.ctid FROM unnest($8) AS wanted (key) {HELD}));
-    END IF;
-    IF $9 IS NOT NULL THEN INSERT INTO log VALUES ($1, {HEAD} + 1, $9); END IF;
-    RETURN true;
-END $body$;
-"""
-COMMIT = "SELECT checked_commit($1, $2, $3, $4, $5, $6, $7, $8, $9)"
-
-
-def within_budget(query: str, column: str, order: str, budget: str) -> str:
-    """The query's rows, in order, until the column's sizes have reached the budget."""
-    spent = f"sum(octet_length({column})) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) - octet_length({column})"
-    return (
-        f"SELECT * FROM (SELECT *, {spent} AS spent FROM ({query}) AS q) AS q WHERE spent < {budget} ORDER BY {order}"
-    )
-
-
-WANTED = f"FROM unnest($2::bytea[]) WITH ORDINALITY AS wanted (key, n) {HELD}"
-READ_STAMPS = f"SELECT stamp, expires {WANTED} ORDER BY n"
-READ = within_budget(f"SELECT stamp, expires, coalesce(value, '') AS value, n {WANTED}", "value", "n", "$3")
-ENTRIES = "SELECT position, entry FROM log WHERE space = $1 AND position > $2 ORDER BY position LIMIT $3"
-READ_LOG = f"""SELECT {HEAD}, {TRIMMED}, array_agg(position), array_agg(entry)
-    FROM ({within_budget(ENTRIES, "entry", "position", "$4")}) AS q"""
-HEADS = f"SELECT {HEAD.replace('$1', 'name')} FROM unnest($1::text[]) WITH ORDINALITY AS wanted (name, n) ORDER BY n"
-TRIM = """WITH gone AS (DELETE FROM log WHERE space = $1 AND position <= $2)
-    INSERT INTO trims VALUES ($1, $2) ON CONFLICT (space) DO UPDATE SET through = greatest(trims.through, $2)"""
-
-# Recovery from a crash keeps the start time, but resets the statistics.
-INCARNATION = """SELECT pg_postmaster_start_time(), (pg_control_system()).system_identifier, stats_reset,
-    CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END FROM pg_stat_archiver"""
-
-FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
-REFUSALS = (asyncpg.InsufficientResourcesError, asyncpg.ReadOnlySQLTransactionError)
-MISTAKES = (
-    asyncpg.InvalidAuthorizationSpecificationError,
-    asyncpg.InvalidCatalogNameError,
-    asyncpg.SyntaxOrAccessError,
-)
-
-
-class PostgreSQLSettings(Settings, frozen=True, kw_only=True):
-    url: str
-
-
-async def _keep_session(connection: object) -> None:
-    """The pool's own reset would cost a round trip for each call."""
 
 
 class PostgreSQLBackend(Backend[PostgreSQLSettings]):
@@ -110,87 +27,38 @@ class PostgreSQLBackend(Backend[PostgreSQLSettings]):
 
     def __init__(self, settings: PostgreSQLSettings, data_dir: Path) -> None:
         super().__init__(settings, data_dir)
-        self._pool: Any = None
-        self._incarnation: object = None
+        self._database = Database(settings, data_dir, prepare=self._prepare, on_restart=self._count_restart)
 
-    async def _identify(self, connection: Any) -> None:
-        incarnation = tuple(await connection.fetchrow(INCARNATION))
-        if self._incarnation not in (None, incarnation):
-            self.restarts += 1
-        self._incarnation = incarnation
+    def _count_restart(self) -> None:
+        self.restarts += 1
 
     async def open(self) -> None:
-        schema = f'"{self.settings.namespace}"'
-        session = {
-            "application_name": "ads",
-            "search_path": schema,
-            "default_transaction_isolation": "read committed",
-            "statement_timeout": str(round(self.settings.timeout * 1000)),
-            "idle_in_transaction_session_timeout": str(round(self.settings.timeout * 1000)),
-            # Every statement follows an index, and a plan made while a table was small must not outlive that.
-            "plan_cache_mode": "force_generic_plan",
-            "enable_seqscan": "off",
-            "enable_bitmapscan": "off",
-            "jit": "off",
-        }
-        try:
-            self._pool = asyncpg.create_pool(
-                self.settings.url,
-                min_size=0,
-                max_size=CONNECTIONS,
-                init=self._identify,
-                reset=_keep_session,
-                server_settings=session,
-            )
-            await self._pool
-            async with self._pool.acquire() as connection, connection.transaction():
-                await self._prepare(connection, schema)
-        except ValueError as error:
-            raise Misconfigured("the setting url must look like postgresql://user:password@host:5432/name") from error
-        except MISTAKES as error:
-            raise Misconfigured(str(error)) from error
-        except FAILURES as error:
-            raise Unavailable(str(error)) from error
+        await self._database.open()
 
-    async def _prepare(self, connection: Any, schema: str) -> None:
-        await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", schema)
+    async def _prepare(self, session: Session) -> None:
+        connection, name = session.connection, self.settings.namespace
+        await connection.execute("BEGIN")
+        await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f'"{name}"')
         # The catalogue is queried, since a name look-up could use what was cached before the lock.
         tables = "SELECT count(*) FROM pg_tables WHERE schemaname = $1 AND tablename = 'layout'"
-        schemas = "SELECT count(*) FROM pg_namespace WHERE nspname = $1"
-        if not await connection.fetchval(schemas, self.settings.namespace):
-            await connection.execute(f"CREATE SCHEMA {schema}")
-        if not await connection.fetchval(tables, self.settings.namespace):
+        if not await connection.fetchval("SELECT count(*) FROM pg_namespace WHERE nspname = $1", name):
+            await connection.execute(f'CREATE SCHEMA "{name}"')
+        if not await connection.fetchval(tables, name):
             await connection.execute(f"{TABLES} INSERT INTO layout VALUES ({self.layout})")
-        self.check_layout(await connection.fetchval(f"SELECT version FROM {schema}.layout"))
-        if await connection.fetchval("SHOW fsync") == "off":
-            log.warning("PostgreSQL runs with fsync off, so a power loss can take acknowledged writes with it")
+        self.check_layout(await connection.fetchval(f'SELECT version FROM "{name}".layout'))
+        await connection.execute("COMMIT")
 
     async def close(self) -> None:
-        if pool := self._pool:
-            self._pool = None
-            pool.terminate()
+        await self._database.close()
 
-    async def _fetch(self, sql: str, *arguments: object) -> list[Any]:
-        sent = False
-        try:
-            async with self._pool.acquire() as connection:
-                sent = True
-                try:
-                    rows: list[Any] = await connection.fetch(sql, *arguments)
-                except BaseException:
-                    connection.terminate()  # Or the pool would wait for a hung server to confirm the cancel.
-                    raise
-                return rows
-        except FAILURES as error:
-            if isinstance(error, asyncpg.DiskFullError):
-                raise Full(str(error)) from error
-            in_doubt = sent and sql is COMMIT and not isinstance(error, REFUSALS)
-            raise (OutcomeUnknown if in_doubt else Unavailable)(str(error)) from error
+    async def promotions(self) -> frozenset[str]:
+        status = await self._database.status()
+        return frozenset([f"{status.system}/{status.timeline}"] if status.timeline > 1 else [])
 
     async def read(self, space: str, keys: Sequence[bytes], *, values: bool, budget: int) -> list[Record | None]:
         if not values:
-            return [Record(*row) if row[0] else None for row in await self._fetch(READ_STAMPS, space, keys)]
-        rows = await self._fetch(READ, space, keys, budget)
+            return [Record(*row) if row[0] else None for row in await self._database.read(READ_STAMPS, space, keys)]
+        rows = await self._database.read(READ, space, keys, budget)
         return [Record(row[0], row[1], unpack(row[2])) if row[0] else None for row in rows]
 
     async def scan(
@@ -200,16 +68,16 @@ class PostgreSQLBackend(Backend[PostgreSQLSettings]):
         sql = f"""SELECT key, stamp, expires{", value" if values else ""} FROM records
             WHERE space = $1 AND key >= $2 AND key < $3 ORDER BY {order} LIMIT $4"""
         if not values:
-            rows = await self._fetch(sql, space, start, stop, limit)
+            rows = await self._database.read(sql, space, start, stop, limit)
             return Page([(key, Record(stamp, expires)) for key, stamp, expires in rows], more=len(rows) == limit)
-        rows = await self._fetch(within_budget(sql, "value", order, "$5"), space, start, stop, limit, budget)
+        rows = await self._database.read(within_budget(sql, "value", order, "$5"), space, start, stop, limit, budget)
         more = len(rows) == limit or (bool(rows) and rows[-1]["spent"] + len(rows[-1]["value"]) >= budget)
         return Page([(key, Record(stamp, expires, unpack(value))) for key, stamp, expires, value, _ in rows], more)
 
     async def commit(self, space: str, commit: Commit) -> None:
         puts = {key: record for key, record in commit.writes.items() if record}
-        ((landed,),) = await self._fetch(
-            COMMIT,
+        rows = await self._database.write(
+            DURABLE_COMMIT if self.settings.durable else COMMIT,
             space,
             list(commit.checks),
             list(commit.checks.values()),
@@ -220,24 +88,26 @@ class PostgreSQLBackend(Backend[PostgreSQLSettings]):
             [key for key in commit.writes if key not in puts],
             commit.log,
         )
-        if not landed:
+        if not rows:
+            raise Unavailable(not_durable("fsync or full_page_writes is off"))
+        if not rows[0][0]:
             raise Conflict
 
     async def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:
-        ((head, trimmed, positions, entries),) = await self._fetch(READ_LOG, space, after, limit, budget)
+        ((head, trimmed, positions, entries),) = await self._database.read(READ_LOG, space, after, limit, budget)
         return LogPage(sorted(zip(positions or (), entries or (), strict=True)), head, trimmed)
 
     async def log_heads(self, spaces: Sequence[str]) -> list[int]:
-        return [head for (head,) in await self._fetch(HEADS, spaces)]
+        return [head for (head,) in await self._database.read(HEADS, spaces)]
 
     async def trim_log(self, space: str, through: int) -> None:
-        await self._fetch(TRIM, space, through)
+        await self._database.write(TRIM, space, through)
 
     async def drop(self, space: str) -> bool:
         for table, column in (("records", "value"), ("log", "entry")):
             some = f"SELECT ctid AS id, {column} FROM {table} WHERE space = $1 LIMIT {DROP_ROWS}"
             ids = f"SELECT id FROM ({within_budget(some, column, 'id', str(DROP_BYTES))}) AS q"
-            if await self._fetch(f"DELETE FROM {table} WHERE ctid = ANY (ARRAY({ids})) RETURNING 1", space):
+            if await self._database.write(f"DELETE FROM {table} WHERE ctid = ANY (ARRAY({ids})) RETURNING 1", space):
                 return False
-        await self._fetch("DELETE FROM trims WHERE space = $1", space)
+        await self._database.write("DELETE FROM trims WHERE space = $1", space)
         return True
