@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from ads.execute.query.fields import ranked
 from ads.model.dataspaces import NO_TABLE, Definition, Index, Schema
 from ads.model.errors import Error, Refusal
-from ads.model.json_values import decode
+from ads.model.json_values import JsonText, count_values, decode
+from ads.model.limits import MIB
 from ads.model.rights import C, D, U
 
 
@@ -26,6 +27,7 @@ class Difference(Struct, frozen=True):
 
 RIGHT_FOR = {"add": C, "index": U, "unindex": U, "retype": U, "change": U, "remove": U, "drop": D}
 ONLY_ADDS = ("add", "index")
+COMPARED_VALUES = 20_000
 LOSES_DATA = ("drop", "retype")
 
 
@@ -48,9 +50,16 @@ def differences(old: Schema | None, new: Schema) -> list[Difference]:
     fields, rules = (old.indexed_fields, old.json_schema) if old else (frozenset(), None)
     found += [Difference("index", NO_TABLE, field) for field in sorted(new.indexed_fields - fields)]
     found += [Difference("unindex", NO_TABLE, field) for field in sorted(fields - new.indexed_fields)]
-    if (rules and ranked(decode(rules))) != (new.json_schema and ranked(decode(new.json_schema))):
+    if rules != new.json_schema and not (rules and new.json_schema and _are_alike(rules, new.json_schema)):
         found.append(Difference("change" if new.json_schema else "remove", NO_TABLE))
     return found
+
+
+def _are_alike(one: str, other: str) -> bool:
+    """Of two JSON Schemas that would take long to decode, only the white space may differ."""
+    if count_values(one) + count_values(other) > COMPARED_VALUES or len(one) + len(other) > MIB:
+        return JsonText(one).on_one_line() == JsonText(other).on_one_line()
+    return ranked(decode(one)) == ranked(decode(other))
 
 
 def is_upgrade(old: Schema | None, new: Schema) -> bool:

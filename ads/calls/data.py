@@ -3,10 +3,12 @@
 import hashlib
 import types
 from collections.abc import Generator
+from functools import partial
 
 from ads.authorize import policy
 from ads.calls.replies import Reply, counted, refuse
 from ads.execute.engine import Engine
+from ads.execute.offload.work import offloader_of
 from ads.execute.turns import next_turn
 from ads.identify.identities import Identities
 from ads.model.errors import Error
@@ -16,6 +18,7 @@ from ads.model.rights import Caller
 from ads.observe.acts import Act
 from ads.observe.tally import Tally
 from ads.parse.heads import head_of, read_head, root_of
+from ads.parse.json_texts import read_costly_object
 from ads.parse.large_requests import LargeRequest
 from ads.parse.requests import read_request
 from ads.parse.trees import is_brief
@@ -78,6 +81,9 @@ class DataCalls:
             else:
                 request = await self._read_large(body, idempotency, root)
                 caller = await self._identify(visit.token)
+            if request.unchecked:
+                await self._check_documents(caller, request, visit)
+                caller = await self._identify(visit.token)
             definition, results = await self._engine.execute(caller, request, visit)
             reply = Reply(await joined(render_response(definition, results, root.get("conversation-id"))))
             for result in results:
@@ -103,6 +109,11 @@ class DataCalls:
             await next_turn()
         assert reading.request
         return reading.request
+
+    async def _check_documents(self, caller: Caller, request: Request, visit: Visit) -> None:
+        for item, line in request.unchecked:
+            check = partial(read_costly_object, item.value, self._limits.request_depth, "document", line)
+            item.value = await offloader_of(caller.name).run_for(visit, check)
 
     def _gates_and_deadline(self, caller: Caller, body: bytes) -> tuple[list[Gate], int | None]:
         if self._heads_as_of != self._claims.changes or len(self._heads) > HEADS_KEPT:

@@ -1,6 +1,7 @@
 """Jobs that share one read and one commit."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ads.commit import layout
@@ -8,6 +9,7 @@ from ads.commit.changes import Changes, encode_entry
 from ads.commit.instance import READ_BYTES
 from ads.commit.writer import Writer, stamp_of
 from ads.execute.job import Job, NoRoom, Outdated
+from ads.execute.offload.work import Offloader, offloader_of
 from ads.execute.overlay import Overlay, has_value
 from ads.model.limits import MIB
 from plugdb import Record
@@ -16,6 +18,8 @@ Records = dict[bytes, Record | None]
 
 BATCH_BYTES = MIB
 """Checked before each item, so with the largest one on top a commit still fits the contract."""
+STALL_SECONDS = 0.05
+"""Once a batch has waited so long for a service's costly jobs, that service's other jobs wait for a later one."""
 
 
 class Batch:
@@ -30,6 +34,8 @@ class Batch:
         self._results: list[tuple[Job[Any], Any]] = []
         self._must_validate = False
         self._writers: list[tuple[Job[Any], Records]] = []
+        self.costly_services: set[str] = set()
+        self._stalled_at = 0.0
 
     async def read(self) -> None:
         """Reads values as far as one budget goes, or as far as the first job needs if that cannot be split."""
@@ -68,20 +74,41 @@ class Batch:
         found = await self._writer.instance.read(self._writer.space, keys, values=values)
         self.records.update(zip(keys, found, strict=False))
 
-    def run(self) -> list[Job[Any]]:
-        """Returns the jobs for which there was no room."""
+    async def run(self, on_stall: Callable[[], None]) -> list[Job[Any]]:
+        """Returns the jobs for which there was no room or time. `on_stall` is called before it waits for a job."""
         records = dict(self.records)
         if floor := max([job.version_floor for job in self._jobs]):
             _raise_versions(records, floor)
         later = []
         now = self._now = layout.now_ms()
         room = BATCH_BYTES
+        offloaders: dict[str, Offloader] = {}
+
+        def before_wait() -> None:
+            self._stalled_at = self._stalled_at or time.monotonic()
+            self.costly_services.add(job.service)
+            on_stall()
+
+        def run_job() -> tuple[Overlay, Any]:
+            fresh = Overlay(records, now, job.ledger)
+            return fresh, job.run(fresh, room, job is self._jobs[0])
+
         for job in self._jobs:
-            overlay, guard = Overlay(records, now, job.ledger), records[layout.GUARD]
+            guard = records[layout.GUARD]
             try:
                 if not guard or guard.stamp > job.generation:
                     raise Outdated
-                self._results.append((job, job.run(overlay, room, job is self._jobs[0])))
+                if not job.may_be_costly:
+                    overlay = Overlay(records, now, job.ledger)
+                    result = job.run(overlay, room, job is self._jobs[0])
+                elif job.service in self.costly_services and time.monotonic() > self._stalled_at + STALL_SECONDS:
+                    raise NoRoom
+                else:
+                    offloader = offloaders.get(job.service) or offloaders.setdefault(
+                        job.service, offloader_of(job.service)
+                    )
+                    overlay, result = await offloader.run(run_job, job.visit.cost if job.visit else 0, before_wait)
+                self._results.append((job, result))
             except NoRoom:
                 later.append(job)
                 continue

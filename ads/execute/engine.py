@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from ads.authorize import policy
 from ads.execute.context import Context, Target
@@ -9,7 +10,8 @@ from ads.execute.execution import Execution
 from ads.execute.job import Outdated
 from ads.execute.lanes import AllLanes
 from ads.execute.ledger import Ledger
-from ads.execute.plan import AutoKeys, Step, plan
+from ads.execute.offload.work import offloader_of
+from ads.execute.plan import AutoKeys, Step, may_take_long, plan
 from ads.execute.reply_room import ReplyRoom
 from ads.execute.slices import OneItem, only_item
 from ads.execute.stored_replies import Allowance, ReplySlot
@@ -59,7 +61,11 @@ class Engine:
                     self._resolved, self._resolved_at = {}, self._catalog.system.polled_at
                 target = self._resolved.get((caller.name, request.dataspace)) or await self._resolve(caller, request)
                 definition, request.served_by = target.definition, target.served_by
-                steps = plan(request, definition, target.rights)
+                if may_take_long(request):
+                    planning = partial(plan, request, definition, target.rights)
+                    steps = await offloader_of(caller.name).run_for(visit, planning)
+                else:
+                    steps = plan(request, definition, target.rights)
             except Refusal as refusal:
                 if not begun:
                     raise

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from ads.execute.documents import merge_patch, violation
 from ads.execute.ledger import FULL
 from ads.execute.overlay import Overlay
 from ads.execute.plan import Step
 from ads.model.column_types import IS_VALID
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Failure, Refusal
-from ads.model.json_schemas import violation
-from ads.model.json_values import StoredDocument, lease_id_of, merge_patch, parts_of
+from ads.model.json_values import StoredDocument, lease_id_of, parts_of
 from ads.model.limits import VALUE_BYTES
 from ads.model.requests import Counter, Item, size_of
 from ads.model.results import Outcome

@@ -6,8 +6,9 @@ from typing import Generic, TypeVar
 
 from ads.execute.ledger import Ledger
 from ads.execute.overlay import Overlay
-from ads.model.dataspaces import Definition
+from ads.model.dataspaces import DOCUMENT, Definition
 from ads.model.errors import Error, Refusal
+from ads.model.requests import Visit
 
 T = TypeVar("T")
 
@@ -35,12 +36,16 @@ class Job(ABC, Generic[T]):
     whole_bytes = 0
     """If it cannot run in parts: how much it may read."""
 
+    visit: Visit | None = None
+    """Given where a request holds its place in the scheduler while it waits for the job."""
+
     def __init__(self, service: str, definition: Definition, deadline: float | None, ledger: Ledger | None) -> None:
         self.service = service
         self.generation = definition.generation
         self.version_floor = definition.version_floor
         self.deadline = deadline
         self.ledger = ledger
+        self.may_be_costly = definition.data_type == DOCUMENT
         self.value_keys: list[bytes] = []
         self.stamp_keys: list[bytes] = []
         """Keys whose values it does not need."""

@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections import deque
+from functools import partial
 from typing import Any, TypeVar
 
 from ads.commit.instance import Instance
 from ads.commit.writer import CONTENTION_SECONDS, Writer, back_off, too_contended
 from ads.execute.batch import Batch
 from ads.execute.job import Job
+from ads.execute.offload.work import offloader_of
 from ads.model.errors import Damaged, NoSpace, Refusal, too_late
 from plugdb import MAX_KEYS, Conflict
 
@@ -34,10 +36,16 @@ class Lane:
         self._loop = asyncio.get_running_loop()  # Each such call costs a system call.
         self._queue: deque[Job[Any]] = deque()
         self._runner: asyncio.Task[None] | None = None
+        self._is_stalled = False
+        """Whether its latest batch had to wait for a costly job."""
         self.brake_seconds = 0.0
         """A pause after each batch, for a move that cannot keep up."""
 
     def submit(self, job: Job[T]) -> asyncio.Future[T]:
+        if self._is_stalled and job.visit:
+            offloader = offloader_of(job.service)
+            offloader.check_room(job.visit)
+            offloader.set_aside(job.visit)
         job.done = self._loop.create_future()
         self._queue.append(job)
         self._runner = self._runner or self._loop.create_task(self._run())
@@ -57,7 +65,7 @@ class Lane:
                 if self._queue or self.brake_seconds:
                     await asyncio.sleep(self.brake_seconds)  # An embedded backend reads without yielding.
         finally:
-            self._runner = None
+            self._runner, self._is_stalled = None, False
 
     async def _take(self) -> list[Job[Any]]:
         for _ in range(GATHER_PASSES):  # That is far quicker than a second commit.
@@ -90,7 +98,11 @@ class Lane:
             if lost and self._set_aside(jobs, batch.touching_changes_since(lost) or list(jobs)):
                 lost = None
                 continue
-            self._put_back(jobs, batch.run())
+            self._put_back(jobs, await batch.run(partial(self._stall, jobs)))
+            if costly := batch.costly_services:
+                self._queue = deque(sorted(self._queue, key=lambda job: job.service in costly))
+            else:
+                self._is_stalled = False
             try:
                 await batch.commit()
             except Conflict:
@@ -102,6 +114,14 @@ class Lane:
             else:
                 batch.answer()
                 return
+
+    def _stall(self, jobs: list[Job[Any]]) -> None:
+        """Requests that wait behind a costly job must not keep other dataspaces' requests from starting."""
+        if not self._is_stalled:
+            self._is_stalled = True
+            for job in (*jobs, *self._queue):
+                if job.visit:
+                    offloader_of(job.service).set_aside(job.visit)
 
     def _put_back(self, jobs: list[Job[Any]], later: list[Job[Any]]) -> None:
         if later:

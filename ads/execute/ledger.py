@@ -10,9 +10,9 @@ from ads.commit import layout
 from ads.commit.writer import stamp_of
 from ads.execute.query.fields import field_of
 from ads.execute.query.indexes import head, index_prefix
-from ads.model.dataspaces import Definition
+from ads.execute.query.outlines import outline
+from ads.model.dataspaces import NO_TABLE, Definition
 from ads.model.errors import Error, Failure
-from ads.model.json_values import decode_document
 from ads.model.requests import size_of
 from plugdb import Record
 
@@ -29,6 +29,7 @@ class Ledger:
         """A `thorough` one also clears what earlier definitions kept for items that now need nothing."""
         self._max_bytes = definition.max_bytes
         self._covers_all = thorough or bool(definition.max_bytes)
+        self._document_fields = definition.indexes.get(NO_TABLE, {})
         self._indexes = {
             layout.table_prefix(table): [
                 (index_prefix(index), field_of(definition, table, name).read) for name, index in indexes.items()
@@ -63,7 +64,7 @@ class Ledger:
         if new and self._max_bytes:
             size = len(client_key) + size_of(new.value)
         if new and (indexes := self._indexes.get(prefix)):
-            item = decode_document(new.value) if prefix == layout.ENTRIES else new.value
+            item = outline(self._document_fields, new.value) if prefix == layout.ENTRIES else new.value
             heads = [start + parts[0] + parts[1] for start, read in indexes if (parts := head(read(item)))]
         before = overlay.stored(layout.LEDGER + key) or NOTHING
         old_size, old_heads = before.value

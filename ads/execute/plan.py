@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ads.authorize import policy
 from ads.commit import layout
+from ads.execute.offload.work import with_checkpoints
 from ads.execute.query.fields import Unfit
 from ads.execute.query.selection import Selection
 from ads.execute.tables import Table
@@ -16,6 +17,7 @@ from ads.model.requests import Operation, Request
 from ads.model.rights import Rights
 
 TYPES_WITH = {"query": (COLUMN, DOCUMENT), "take": (DOCUMENT,)}
+FEW_OPERATIONS = 8
 
 
 class Step(Struct, gc=False):
@@ -39,10 +41,22 @@ class Step(Struct, gc=False):
 def plan(request: Request, definition: Definition, rights: Rights) -> list[Step]:
     for item_type in request.item_types:
         policy.check_type(item_type, definition)
-    return [_step(index, operation, definition, rights) for index, operation in enumerate(request.operations)]
+    if len(request.operations) == 1:
+        return [_step(0, request.operations[0], definition, rights, {})]
+    tables: dict[str, Table] = {}
+    operations = with_checkpoints(request.operations)
+    return [_step(index, operation, definition, rights, tables) for index, operation in enumerate(operations)]
 
 
-def _step(index: int, operation: Operation, definition: Definition, rights: Rights) -> Step:
+def may_take_long(request: Request) -> bool:
+    """Whether planning it may."""
+    operations = request.operations
+    if len(operations) == 1:
+        return operations[0].query is not None
+    return len(operations) > FEW_OPERATIONS or any(operation.query for operation in operations)
+
+
+def _step(index: int, operation: Operation, definition: Definition, rights: Rights, tables: dict[str, Table]) -> Step:
     name, table, data_type = operation.name, operation.table, definition.data_type
     step = Step(index, operation, ITEM_TAGS[data_type])
     if operation.query and data_type not in TYPES_WITH[name]:
@@ -60,7 +74,7 @@ def _step(index: int, operation: Operation, definition: Definition, rights: Righ
         items = (item for part in operation.parts if isinstance(part, list) for item in part)
         step.needs_values = any(item.lease_id for item in items)
     if table is not None:
-        step.table = Table(definition, table)
+        step.table = tables.get(table) or tables.setdefault(table, Table(definition, table))
         step.prefix = step.table.prefix
     if operation.query:
         try:

@@ -1,17 +1,20 @@
 """Reads a range or a query into as much of a reply as there is room for."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from msgspec import Struct
 
 from ads.commit import layout
 from ads.commit.instance import PAGE_ROWS
 from ads.execute.context import Context
+from ads.execute.offload.work import offloader_of, with_checkpoints
 from ads.execute.plan import Step
-from ads.execute.query.aggregates import Summary
+from ads.execute.query.aggregates import Increment, Summary
 from ads.execute.query.selection import Selection
 from ads.execute.reply_room import ReplyRoom
 from ads.execute.search import Rows, Search
@@ -19,6 +22,8 @@ from ads.execute.turns import next_turn
 from ads.model.errors import Failure
 from ads.model.requests import Range
 from ads.model.results import Outcome
+
+T = TypeVar("T")
 
 SHORT_PAGES = 2
 
@@ -80,7 +85,10 @@ class RangeReader:
     async def _list(self, found: Matches, wanted: int, reply: ReplyRoom, *, render: bool) -> None:
         async with aclosing(self._live_pages(found, wanted + 1)) as pages:
             async for rows in pages:
-                outcomes = self._outcomes(rows)
+                selection = self._step.selection
+                outcomes = self._outcomes(
+                    await self._compute(partial(_matching, selection, rows)) if selection else rows
+                )
                 taken = outcomes[: wanted - found.count]
                 count = len(taken)
                 if render:
@@ -96,8 +104,6 @@ class RangeReader:
 
     def _outcomes(self, rows: Rows) -> list[Outcome]:
         step, skip = self._step, len(self._step.prefix)
-        if step.selection:
-            rows = [row for row in rows if step.selection.matches(row[1].value)]
         outcomes = [Outcome(key[skip:].decode(), record.stamp, record.value, record.expires) for key, record in rows]
         if floor := self._context.target.definition.version_floor:
             for outcome in outcomes:
@@ -114,17 +120,34 @@ class RangeReader:
         summary.restart()
         async with aclosing(self._live_pages(found, PAGE_ROWS)) as pages:
             async for rows in pages:
-                summary.add(selection.matching([record.value for _, record in rows]))
+                summary.add(await self._compute(partial(_increment, selection, summary, rows)))
                 if self._span.limit:
-                    summary.keep_first(wanted + 1, reverse=reverse)
+                    await self._compute(partial(summary.keep_first, wanted + 1, reverse=reverse))
                 if summary.size > reply.size or (len(summary) > wanted and not self._span.limit):
                     found.more = found.any_matched = True
                     return
-        for group in islice(summary.groups(reverse=reverse), wanted):
-            if len(chunk := reply.renderer.render_group(selection.query, group)) > reply.size:
-                break
-            found.chunks.append(reply.spend(1, chunk))
-            if (len(found.chunks) % PAGE_ROWS) == 0:
-                await next_turn()
+
+        def rendered() -> tuple[list[bytes], ReplyRoom]:
+            chunks, left = [], reply.copy()
+            for group in islice(summary.groups(reverse=reverse), wanted):
+                if len(chunk := left.renderer.render_group(selection.query, group)) > left.size:
+                    break
+                chunks.append(left.spend(1, chunk))
+            return chunks, left
+
+        found.chunks, left = await self._compute(rendered)
+        reply.items, reply.size = left.items, left.size
         found.count, found.any_matched = len(found.chunks), summary.matched > 0
         found.more = found.count < len(summary)
+
+    async def _compute(self, function: Callable[[], T]) -> T:
+        visit = self._context.visit
+        return await offloader_of(self._context.service).run(function, visit.cost, visit.step_aside)
+
+
+def _matching(selection: Selection, rows: Rows) -> Rows:
+    return [row for row in with_checkpoints(rows) if selection.matches(row[1].value)]
+
+
+def _increment(selection: Selection, summary: Summary, rows: Rows) -> Increment:
+    return summary.increment_for(selection.matching([record.value for _, record in rows]))

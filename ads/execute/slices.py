@@ -41,6 +41,7 @@ class ItemJob(Job[T]):
         target = context.target
         super().__init__(context.service, target.definition, context.deadline, target.ledger)
         self.context = context
+        self.visit = context.visit
         self.runs = runs
         self.keys: list[list[bytes]] = []
         self.only_reads = True
@@ -55,6 +56,8 @@ class ItemJob(Job[T]):
                     self.written_keys += keys
                 if name == "add" or name == "put":
                     self.new_keys += keys
+        if self.only_reads:
+            self.may_be_costly = False
 
     def submit(self) -> asyncio.Future[T]:
         lanes = self.context.target.lanes

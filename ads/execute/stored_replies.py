@@ -5,6 +5,7 @@ service can push out another's replies, and no shared record has to count them.
 """
 
 import logging
+import threading
 import time
 import zlib
 from collections import deque
@@ -60,22 +61,25 @@ class Tally:
 
     def __init__(self, life_ms: int) -> None:
         self.life_ms = life_ms
+        self._lock = threading.Lock()  # A costly job runs in a thread.
         self._total = 0
         self._steps: deque[list[int]] = deque()
         """Each has a time on the monotonic clock, and the bytes that will have expired by then."""
 
     def total(self) -> int:
         now = time.monotonic() * 1000
-        while self._steps and self._steps[0][0] <= now:
-            self._total -= self._steps.popleft()[1]
-        return self._total
+        with self._lock:
+            while self._steps and self._steps[0][0] <= now:
+                self._total -= self._steps.popleft()[1]
+            return self._total
 
     def add(self, size: int) -> None:
         expires = int(time.monotonic() * 1000) + self.life_ms
-        if not self._steps or self._steps[-1][0] < expires:
-            self._steps.append([expires + self.life_ms // TALLY_STEPS, 0])
-        self._steps[-1][1] += size
-        self._total += size
+        with self._lock:
+            if not self._steps or self._steps[-1][0] < expires:
+                self._steps.append([expires + self.life_ms // TALLY_STEPS, 0])
+            self._steps[-1][1] += size
+            self._total += size
 
 
 class Allowance:

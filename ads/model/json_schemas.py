@@ -1,28 +1,36 @@
-"""Checks documents against a JSON Schema."""
+"""Checks documents against a JSON Schema. Any of this can take unbounded time and memory, so it runs in a sandbox."""
 
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
-from ads.model.errors import Error, Failure
 from ads.model.json_values import decode
 
 if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError, Validator
+    from jsonschema_rs import ValidationError, Validator, ValidatorMap
 
 MESSAGE_CHARACTERS = 300
+KEPT_SCHEMAS = 32
+# Messages are masked, because a caller who may patch a document need not be one who may read it.
+OPTIONS: dict[str, Any] = {"offline": True, "mask": "the value"}
+
+Path = tuple[str | int, ...]
+Fault = tuple[Path, str]
 
 
-@lru_cache(1000)
+@lru_cache(KEPT_SCHEMAS)
 def _compiled(schema: str) -> "Validator":
     import jsonschema_rs  # Most starts never need the library.
 
-    # Masked, because a caller who may patch a document need not be one who may read it.
-    return jsonschema_rs.validator_for(decode(schema), offline=True, mask="the value")
+    return jsonschema_rs.validator_for(decode(schema), **OPTIONS)
 
 
-def _described(error: "ValidationError") -> str:
-    place = ".".join(map(str, error.instance_path))
-    return f"{f'at {place}, ' if place else ''}{error.message}"[:MESSAGE_CHARACTERS]
+@lru_cache(KEPT_SCHEMAS)
+def _subschemas(schema: str) -> tuple[Any, "ValidatorMap"]:
+    import jsonschema_rs
+
+    return (root := decode(schema)), jsonschema_rs.validator_map_for(root, **OPTIONS)
 
 
 def fault_in(schema: str) -> str | None:
@@ -31,15 +39,123 @@ def fault_in(schema: str) -> str | None:
     try:
         _compiled(schema)
     except ValidationError as error:
-        return _described(error)
+        return _described(_fault_of(error))
     except ValueError as error:
         return str(error)[:MESSAGE_CHARACTERS]
     return None
 
 
-def violation(schema: str, text: str) -> Failure | None:
-    validator, document = _compiled(schema), decode(text)
-    if validator.is_valid(document):
-        return None
-    cause = _described(next(validator.iter_errors(document)))
-    return Failure(Error.SchemaViolation, f"the document breaks the JSON Schema: {cause}")
+def is_valid(schema: str, text: str) -> bool:
+    return _compiled(schema).is_valid(decode(text))
+
+
+def explanation(schema: str, text: str) -> str:
+    """The place and cause of one fault in a document that is not valid."""
+    if '"anyOf"' in schema or '"oneOf"' in schema:
+        return _described(_Search(*_subschemas(schema)).fault("#", decode(text)))
+    return _described(_first_fault(_compiled(schema), decode(text)))
+
+
+def subschema_at(root: Any, pointer: str) -> Any:
+    """Raises LookupError if the pointer, such as `#/$defs/part`, leads nowhere."""
+    node = root
+    for token in pointer.split("/")[1:]:
+        if type(node) is list and token.isdecimal():
+            node = node[int(token)]
+        elif type(node) is dict:
+            node = node[token.replace("~1", "/").replace("~0", "~")]
+        else:
+            raise LookupError(pointer)
+    return node
+
+
+class _Search:
+    """Walks down to a fault by asking only which parts are valid.
+
+    The library's own report on anyOf or oneOf holds every error of every alternative, which grows exponentially
+    under a recursive schema. It also names just the outermost place.
+    """
+
+    def __init__(self, root: Any, validators: "ValidatorMap") -> None:
+        self._root, self._validators = root, validators
+        self._faults: dict[tuple[str, int], Fault] = {}
+
+    def fault(self, pointer: str, value: Any) -> Fault:
+        """The value must be invalid under the subschema."""
+        if (key := (pointer, id(value))) not in self._faults:
+            self._faults[key] = (), "the value is not valid"  # This stands if a reference leads back here.
+            self._faults[key] = self._find(pointer, value)
+        return self._faults[key]
+
+    def _find(self, pointer: str, value: Any) -> Fault:
+        if type(node := subschema_at(self._root, pointer)) is dict:
+            failing = ((steps, at, part) for steps, at, part in _parts(pointer, node, value) if self._fails(at, part))
+            faults = []
+            for steps, at, part in failing:
+                path, message = self.fault(at, part)
+                faults.append((steps + path, message))
+                if type(value) is list or len(faults) > len(node.get("properties", ())):
+                    break
+            if faults:
+                return min(faults, key=_depth)
+            for keyword in ("anyOf", "oneOf"):
+                alternatives = [f"{pointer}/{keyword}/{n}" for n in range(len(node.get(keyword, ())))]
+                if alternatives and all(self._fails(each, value) for each in alternatives):
+                    return _likeliest(keyword, [self.fault(each, value) for each in alternatives])
+        return _first_fault(self._validators[pointer], value)
+
+    def _fails(self, pointer: str, value: Any) -> bool:
+        validator = self._validators.get(pointer)
+        return validator is not None and not validator.is_valid(value)
+
+
+def _parts(pointer: str, node: dict[str, Any], value: Any) -> Iterator[tuple[Path, str, Any]]:
+    """The steps to each part of the value, a subschema that must hold for that part, and the part."""
+    if type(node.get("$ref")) is str:
+        yield (), unquote(node["$ref"]), value
+    for n in range(len(node.get("allOf", ()))):
+        yield (), f"{pointer}/allOf/{n}", value
+    if type(value) is dict:
+        has_rest = type(node.get("additionalProperties")) is dict and "patternProperties" not in node
+        for name, part in value.items():
+            if name in node.get("properties", ()):
+                yield (name,), f"{pointer}/properties/{name.replace('~', '~0').replace('/', '~1')}", part
+            elif has_rest:
+                yield (name,), f"{pointer}/additionalProperties", part
+    elif type(value) is list:
+        first = len(node.get("prefixItems", ()))
+        for n, part in enumerate(value):
+            yield (n,), f"{pointer}/prefixItems/{n}" if n < first else f"{pointer}/items", part
+
+
+def _likeliest(keyword: str, faults: list[Fault]) -> Fault:
+    """The alternative that fits furthest down is taken to be the one that was meant."""
+    path, _ = deepest = max(faults, key=_depth)
+    rivals = {fault for fault in faults if _depth(fault) == len(path)}
+    if len(rivals) == 1:
+        return deepest
+    place = path if all(other == path for other, _ in rivals) else ()
+    return place, f"the value is not valid under any of the schemas listed in the '{keyword}' keyword"
+
+
+def _depth(fault: Fault) -> int:
+    return len(fault[0])
+
+
+def _first_fault(validator: "Validator", value: Any) -> Fault:
+    from jsonschema_rs import ValidationError
+
+    try:
+        validator.validate(value)
+    except ValidationError as error:
+        return _fault_of(error)
+    return (), "the value is not valid"
+
+
+def _fault_of(error: "ValidationError") -> Fault:
+    return tuple(error.instance_path), error.message[:MESSAGE_CHARACTERS]
+
+
+def _described(fault: Fault) -> str:
+    place = ".".join(map(str, fault[0]))[-MESSAGE_CHARACTERS:]
+    return f"at {place}, {fault[1]}" if place else fault[1]

@@ -8,10 +8,17 @@ import msgspec
 
 from ads.model.column_types import XML_SPACE
 from ads.model.errors import Error, Refusal
-from ads.model.limits import NUMBER_DIGITS
+from ads.model.limits import KIB, MIB, NUMBER_DIGITS
 
 StoredDocument = str | list[Any]
 """Its text. Once it has been leased: its text, how often it was taken, when its lease ends or 0, and perhaps its id."""
+
+SHORT_DIGITS = 40
+LONG_DIGITS = b"0" * SHORT_DIGITS
+DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+
+# What decoding takes at worst: for a value, for a digit of a long integer, and for any other character.
+VALUE_SECONDS, DIGIT_SECONDS, TEXT_SECONDS = 4e-7, 3e-8, 3e-9
 
 decode: Callable[[str], Any] = msgspec.json.Decoder(float_hook=Decimal).decode
 decode_fields: Callable[[str | msgspec.Raw], dict[str, msgspec.Raw]] = msgspec.json.Decoder(
@@ -21,10 +28,10 @@ NULL = msgspec.Raw(b"null")
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-def _bounded(text: str) -> Decimal:
+def _bounded(text: str, digits: int = NUMBER_DIGITS) -> Decimal:
     """Adding 1 to 1e999999999 exactly would take a gigabyte."""
     try:
-        if len(text) <= NUMBER_DIGITS and abs((number := Decimal(text)).adjusted()) <= NUMBER_DIGITS:
+        if len(text) <= digits and abs((number := Decimal(text)).adjusted()) <= digits:
             return number
     except InvalidOperation:
         pass
@@ -33,6 +40,31 @@ def _bounded(text: str) -> Decimal:
 
 decode_new: Callable[[str], Any] = msgspec.json.Decoder(float_hook=_bounded).decode
 """Raises msgspec.ValidationError for a number that is too long, and DecodeError for what is not JSON."""
+_decode_short = msgspec.json.Decoder(float_hook=lambda text: _bounded(text, SHORT_DIGITS)).decode
+
+
+def decode_short_numbers(text: str) -> Any:
+    """Gives None if there may be a number that is slow to compute with."""
+    try:
+        return None if _has_long_digits(text) else _decode_short(text)
+    except msgspec.ValidationError:
+        return None
+
+
+def _has_long_digits(text: str) -> bool:
+    return LONG_DIGITS in text.encode().translate(DIGITS_AS_ZEROS)
+
+
+def count_values(text: str) -> int:
+    """At least as many as the arrays and objects in the text hold."""
+    return text.count(",") + text.count("[") + text.count("{")
+
+
+def decoding_seconds(text: str) -> float:
+    """An upper bound. It is loose for a short text, where a closer look would cost more than it saves."""
+    if len(text) <= 4 * KIB or len(text) > MIB:
+        return len(text) * VALUE_SECONDS / 2
+    return count_values(text) * VALUE_SECONDS + len(text) * (DIGIT_SECONDS if _has_long_digits(text) else TEXT_SECONDS)
 
 
 def checked_object(text: str, depth_limit: int, default: str = "") -> str:

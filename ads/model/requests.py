@@ -74,6 +74,9 @@ class Request(Struct, gc=False):
     deadline_ms: int | None
     idempotency: "Idempotency | None"
 
+    unchecked: list[tuple[Item, int | None]]
+    """The documents whose JSON was too costly to check while reading, with their lines."""
+
     served_by: tuple[str, str] = ("", "")
     """The dataspace's full name and its instance's id, once they are known."""
 

@@ -1,5 +1,8 @@
 """Reads what `query` and `take` ask for."""
 
+from itertools import islice
+
+from ads.execute.query.fields import check_operand_size
 from ads.model import json_values, limits
 from ads.model.errors import Error, Refusal
 from ads.model.queries import Aggregate, Comparison, Condition, Junction, Query
@@ -8,11 +11,15 @@ from ads.parse.json_texts import read_object
 from ads.parse.trees import Element, invalid
 
 JUNCTIONS = ("and", "or", "not")
+CONDITION_TAGS = (*JUNCTIONS, "eq", "ne", "lt", "le", "gt", "ge", "prefix", "exists")
 AGGREGATES = ("count", "sum", "min", "max", "avg")
 DEFAULT_LEASE_SECONDS = "60"
 
 
 def read_query(node: Element, depth_limit: int) -> Query:
+    if next(islice(node.iterdescendants(*CONDITION_TAGS), limits.CONDITIONS, None), None) is not None:
+        raise _too_long(node)
+    check_operand_size("".join(child.text or "" for child in node.iterchildren("match")))
     parts: list[Condition] = []
     group_by, aggregates = [], []
     for child in node:
@@ -27,15 +34,17 @@ def read_query(node: Element, depth_limit: int) -> Query:
             aggregates.append(Aggregate(str(child.tag), child.get("field")))
     where = Junction("and", tuple(parts))
     if _count(where) > limits.CONDITIONS or len(group_by) + len(aggregates) > limits.QUERY_FIELDS:
-        message = (
-            f"a query has at most {limits.CONDITIONS:,} conditions, and {limits.QUERY_FIELDS} groups and aggregates"
-        )
-        raise Refusal(Error.LimitExceeded, message, node.sourceline)
+        raise _too_long(node)
     if (group_by or aggregates) and node.find("col") is not None:
         raise invalid(node, "a query with groups or aggregates returns no rows, so it picks no columns")
     wait, lease = node.get("wait"), node.get("lease", DEFAULT_LEASE_SECONDS)
     attempts = optional_int(node.get("max-attempts"))
     return Query(where, group_by, aggregates, milliseconds(wait) if wait else 0, milliseconds(lease), attempts)
+
+
+def _too_long(node: Element) -> Refusal:
+    message = f"a query has at most {limits.CONDITIONS:,} conditions, and {limits.QUERY_FIELDS} groups and aggregates"
+    return Refusal(Error.LimitExceeded, message, node.sourceline)
 
 
 def _condition(node: Element) -> Condition:

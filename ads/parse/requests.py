@@ -6,6 +6,7 @@ from ads.model import limits
 from ads.model.column_types import XML_SPACE
 from ads.model.dataspaces import COLUMN, DOCUMENT, KEY_VALUE
 from ads.model.errors import Error, Refusal
+from ads.model.json_values import decoding_seconds
 from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Request, Scalar, size_of
 from ads.parse.attributes import checked_name, flag, milliseconds, optional_int, reference
 from ads.parse.heads import echo_of
@@ -17,6 +18,10 @@ from ads.parse.validation import validate
 
 WRITES = frozenset(("add", "put", "set"))
 RANGE_TYPES = {"row-range": COLUMN, "document-range": DOCUMENT}
+
+CHECKED_CHARACTERS = 16 * limits.KIB
+CHECK_SECONDS = 0.005
+"""A longer document that may take longer than this to decode is checked after the rest of the request."""
 
 WHOLE = 'a request with atomic="true" or an Idempotency-Key'
 
@@ -53,6 +58,7 @@ def begin_request(root: Element, attributes: dict[str, str], idempotency: Idempo
         "continue-on-failure" in attributes and flag(attributes["continue-on-failure"]),
         int(attributes["deadline-ms"]) if "deadline-ms" in attributes else None,
         idempotency,
+        [],
     )
 
 
@@ -201,8 +207,12 @@ def _document(element: Element, operation: str, request: Request, depth_limit: i
             raise invalid(element, "lease-id goes with set and delete; put ends a lease")
         item.lease_id = attributes["lease-id"]
     if operation in WRITES:
-        _check_size(element, element.text or "")
-        item.value = read_object(element, depth_limit, default="{}" if "lease" in attributes else "")
+        _check_size(element, text := element.text or "")
+        if len(text) > CHECKED_CHARACTERS and decoding_seconds(text) > CHECK_SECONDS and text.strip(XML_SPACE):
+            item.value = text
+            request.unchecked.append((item, element.sourceline))
+        else:
+            item.value = read_object(element, depth_limit, default="{}" if "lease" in attributes else "")
     return item
 
 

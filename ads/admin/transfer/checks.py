@@ -4,12 +4,12 @@ import re
 
 from ads.admin.transfer.snapshot import Rows
 from ads.commit import layout
+from ads.execute.documents import fault_in_schema
 from ads.model import limits
 from ads.model.backup_frames import damaged
 from ads.model.column_types import IS_VALID
 from ads.model.dataspaces import COLUMN, DATA_TYPES, DOCUMENT, NO_TABLE, Definition
 from ads.model.errors import Refusal
-from ads.model.json_schemas import fault_in
 from ads.model.json_values import checked_object
 from ads.model.names import NAME, SERVICE
 from ads.model.rights import CRUD
@@ -42,7 +42,7 @@ def check_definition(it: Definition) -> None:
         and all(0 <= number < LATEST_MS for number in (it.default_ttl_ms, it.generation - 1))
         and 0 <= it.indexes_made < 2**31
         and all(0 <= count < 10**18 for count in counts)
-        and not (it.schema and it.schema.json_schema and fault_in(it.schema.json_schema))
+        and not (it.schema and it.schema.json_schema and fault_in_schema(it.schema.json_schema))
     )
     if not is_sound:
         raise damaged("a definition is not as ADS writes them")

@@ -1,16 +1,39 @@
 """Groups and their aggregates, worked out a page of items at a time."""
 
+import heapq
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from decimal import Decimal, localcontext
+from itertools import islice
 from typing import Any
 
+from msgspec import Struct
+
+from ads.execute.offload.work import checkpoint, with_checkpoints
 from ads.execute.query.fields import MISSING, NUMBERS, DocumentField, Field, ranked, show_number
 from ads.execute.query.instants import EXACT
 from ads.model.queries import Aggregate, Group, Query
 
 AVERAGE_DIGITS = 34
+SORTED_RUN = 512
+SHORT_NUMBER_BYTES = sys.getsizeof(Decimal())
 GROUP_OVERHEAD = 32
+
+Groups = dict[Any, tuple[list[Any], list[Any]]]
+"""By their ranked values: the values, and each function's state."""
+
+
+class Increment(Struct):
+    """What a page of items changes in a summary."""
+
+    groups: Groups
+    matched: int
+    size: int
+
+
+def _values(field: Field, items: list[Any]) -> Iterator[Any]:
+    return map(field.read, with_checkpoints(items))
 
 
 class Count:
@@ -18,7 +41,7 @@ class Count:
         self._field = field
 
     def add(self, state: int | None, items: list[Any]) -> int:
-        absent = [value is MISSING for value in map(self._field.read, items)].count(True) if self._field else 0
+        absent = [value is MISSING for value in _values(self._field, items)].count(True) if self._field else 0
         return (state or 0) + len(items) - absent
 
     def show(self, state: int | None) -> str:
@@ -30,12 +53,12 @@ class Total:
 
     def __init__(self, function: str, field: Field) -> None:
         field.require(function, "integer", "decimal")
-        self._read, self._averages = field.read, function == "avg"
+        self._field, self._averages = field, function == "avg"
 
     def add(self, state: tuple[Any, int] | None, items: list[Any]) -> tuple[Any, int]:
-        numbers = [value for value in map(self._read, items) if type(value) in NUMBERS]
+        numbers = [value for value in _values(self._field, items) if type(value) in NUMBERS]
         total, count = state or (0, 0)
-        return total + sum(numbers), count + len(numbers)
+        return total + sum(with_checkpoints(numbers)), count + len(numbers)
 
     def show(self, state: tuple[Any, int] | None) -> str | None:
         total, count = state or (0, 0)
@@ -55,7 +78,7 @@ class Extreme:
         self._kinds = (str, *NUMBERS) if self._in_documents else (str, bool, *NUMBERS)
 
     def add(self, state: Any, items: list[Any]) -> Any:
-        values = [value for value in map(self._field.read, items) if type(value) in self._kinds]
+        values = [value for value in _values(self._field, items) if type(value) in self._kinds]
         if state is not None:
             values.append(state)
         mixed = self._in_documents and len({type(value) is str for value in values}) > 1
@@ -78,8 +101,7 @@ class Summary:
         self.restart()
 
     def restart(self) -> None:
-        self._groups: dict[Any, tuple[list[Any], list[Any]]] = {}
-        """By their ranked values: the values, and each function's state."""
+        self._groups: Groups = {}
         self.matched = 0
         self.size = 0
         """Roughly the bytes that the groups would take in a reply."""
@@ -89,25 +111,32 @@ class Summary:
     def __len__(self) -> int:
         return len(self._groups)
 
-    def add(self, items: list[Any]) -> None:
-        self.matched += len(items)
+    def increment_for(self, items: list[Any]) -> Increment:
+        """Changes nothing, so that it can be cut short."""
+        increment = Increment({}, len(items), 0)
         with localcontext(EXACT):
             for key, members in self._split(items).items():
-                if key not in self._groups:
-                    values = [field.read(members[0]) for field in self._by]
-                    self._groups[key] = values, [None] * len(self._functions)
-                    self.size += sum(map(_size, values)) + GROUP_OVERHEAD * (len(values) + len(self._functions))
-                states = self._groups[key][1]
-                for n, function in enumerate(self._functions):
-                    before, states[n] = states[n], function.add(states[n], members)
-                    if type(states[n]) is str:
-                        self.size += len(states[n]) - _size(before)
+                if known := self._groups.get(key):
+                    values, before = known
+                else:
+                    values, before = [field.read(members[0]) for field in self._by], [None] * len(self._functions)
+                    increment.size += sum(map(_size, values)) + GROUP_OVERHEAD * (len(values) + len(before))
+                checkpoint()
+                states = [each.add(state, members) for each, state in zip(self._functions, before, strict=True)]
+                increment.size += sum(map(_state_size, states)) - sum(map(_state_size, before))
+                increment.groups[key] = values, states
+        return increment
+
+    def add(self, increment: Increment) -> None:
+        self._groups.update(increment.groups)
+        self.matched += increment.matched
+        self.size += increment.size
 
     def _split(self, items: list[Any]) -> dict[Any, list[Any]]:
         if not self._by:
             return {(): items}
         split = defaultdict(list)
-        keys = zip(*(map(ranked, map(field.read, items)) for field in self._by), strict=True)
+        keys = zip(*(map(ranked, _values(field, items)) for field in self._by), strict=True)
         for key, item in zip(keys, items, strict=True):
             split[key].append(item)
         return split
@@ -115,17 +144,33 @@ class Summary:
     def keep_first(self, count: int, *, reverse: bool) -> None:
         """A group that is dropped can never come among the first again, so a page of groups needs little memory."""
         if len(self._groups) > 2 * count:
-            self.size = self.size * count // len(self._groups)
-            self._groups = {key: self._groups[key] for key in sorted(self._groups, reverse=reverse)[:count]}
+            keys = with_checkpoints(islice(self._sorted_keys(reverse=reverse), count))
+            kept = {key: self._groups[key] for key in keys}
+            self.size, self._groups = self.size * count // len(self._groups), kept
+
+    def _sorted_keys(self, *, reverse: bool) -> Iterator[Any]:
+        """Merges short runs, because one call that sorts them all could not be interrupted."""
+        keys = list(self._groups)
+        starts = with_checkpoints(range(0, len(keys), SORTED_RUN))
+        return heapq.merge(*(sorted(keys[at : at + SORTED_RUN], reverse=reverse) for at in starts), reverse=reverse)
 
     def groups(self, *, reverse: bool) -> Iterator[Group]:
-        for key in sorted(self._groups, reverse=reverse):
+        for key in with_checkpoints(self._sorted_keys(reverse=reverse)):
             values, states = self._groups[key]
             yield Group(
                 [None if value is MISSING else by.show(value) for by, value in zip(self._by, values, strict=True)],
-                [function.show(state) for function, state in zip(self._functions, states, strict=True)],
+                [
+                    function.show(state)
+                    for function, state in zip(self._functions, with_checkpoints(states), strict=True)
+                ],
             )
 
 
 def _size(value: Any) -> int:
     return len(value) if type(value) in (str, bytes) else 0 if value is None else len(str(value))
+
+
+def _state_size(state: Any) -> int:
+    """What a long text or a long number takes beyond GROUP_OVERHEAD."""
+    value = state[0] if type(state) is tuple else state
+    return len(value) if type(value) is str else max(0, sys.getsizeof(value) - SHORT_NUMBER_BYTES)

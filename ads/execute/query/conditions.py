@@ -5,16 +5,29 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ads.execute.offload.work import checkpoint, with_checkpoints
 from ads.execute.query.fields import MISSING, NUMBERS, DocumentField, Field, instant, ranked
 from ads.model.queries import Comparison, Condition
 
 Test = Callable[[Any], bool]
 
+SHORT_CONDITIONS = 4
+"""With more comparisons than this, testing even one item may take long."""
+
 
 def compile_test(condition: Condition, field_of: Callable[[str], Field]) -> Test:
+    return _compiled(condition, field_of, is_long=_count(condition) > SHORT_CONDITIONS)
+
+
+def _count(condition: Condition) -> int:
+    return 1 if isinstance(condition, Comparison) else sum(map(_count, condition.parts))
+
+
+def _compiled(condition: Condition, field_of: Callable[[str], Field], *, is_long: bool) -> Test:
     if isinstance(condition, Comparison):
-        return _comparison(condition, field_of(condition.field))
-    tests = [compile_test(part, field_of) for part in condition.parts]
+        test = _comparison(condition, field_of(condition.field))
+        return partial(_after_checkpoint, test) if is_long else test
+    tests = [_compiled(part, field_of, is_long=is_long) for part in with_checkpoints(condition.parts)]
     if len(tests) == 1 and condition.operator != "not":
         return tests[0]
     decisive = condition.operator == "or"
@@ -27,6 +40,11 @@ def compile_test(condition: Condition, field_of: Callable[[str], Field]) -> Test
         return not verdict
 
     return test_all
+
+
+def _after_checkpoint(test: Test, item: Any) -> bool:
+    checkpoint()
+    return test(item)
 
 
 def _comparison(comparison: Comparison, field: Field) -> Test:

@@ -14,10 +14,28 @@ from ads.model import json_values
 from ads.model.column_types import EXAMPLES, IS_VALID, XML_SPACE
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
+from ads.model.json_values import count_values
+from ads.model.limits import MIB
 from ads.model.queries import Comparison
 
 MISSING: Any = type("Missing", (), {})()
 NUMBERS = (int, Decimal)
+
+
+OPERAND_VALUES = 10_000
+OPERAND_CHARACTERS = MIB
+
+
+class Oversized:
+    """Stands for an array or object that holds more values than any that a condition may name."""
+
+
+def check_operand_size(text: str) -> None:
+    if len(text) > OPERAND_CHARACTERS or count_values(text) > OPERAND_VALUES:
+        message = (
+            f"the JSON in a condition, or in a query's patterns, holds at most {OPERAND_VALUES:,} values and 1 MiB"
+        )
+        raise Refusal(Error.LimitExceeded, message)
 
 
 class Unfit(Exception):
@@ -108,6 +126,8 @@ class DocumentField:
 
     def operand(self, comparison: Comparison) -> Any:
         what = f"{comparison.operator} on {self.name}"
+        if not comparison.text.lstrip(XML_SPACE).startswith('"'):
+            check_operand_size(comparison.text)
         try:
             value = json_values.decode_new(comparison.text)
         except (msgspec.DecodeError, RecursionError):
@@ -136,7 +156,7 @@ def field_of(definition: Definition, table: str | None, name: str) -> Field:
     return ColumnField(definition, table, name) if table else DocumentField(name)
 
 
-RANKS = {type(MISSING): 0, type(None): 1, bool: 2, int: 3, Decimal: 3, str: 4, bytes: 5, list: 6, dict: 7}
+RANKS = {type(MISSING): 0, type(None): 1, bool: 2, int: 3, Decimal: 3, str: 4, bytes: 5, list: 6, dict: 7, Oversized: 8}
 
 
 def ranked(value: Any) -> tuple[int, Any]:
@@ -146,4 +166,6 @@ def ranked(value: Any) -> tuple[int, Any]:
         value = tuple(map(ranked, value))
     elif kind is dict:
         value = tuple((name, ranked(value[name])) for name in sorted(value))
+    elif kind is Oversized:
+        raise Refusal(Error.LimitExceeded, f"a value to group by holds at most {OPERAND_VALUES:,} values")
     return RANKS[kind], value

@@ -13,6 +13,7 @@ from typing import Any
 from msgspec import Struct
 
 from ads.commit import layout
+from ads.execute.offload.work import with_checkpoints
 from ads.execute.query import instants
 from ads.execute.query.fields import NUMBERS, RANKS, DocumentField, Field
 from ads.model.dataspaces import Index
@@ -68,7 +69,7 @@ def sources(condition: Condition, indexes: Mapping[str, Index], field_of: Callab
         index = indexes.get(condition.field)
         span = index and index.is_whole and _span(condition, field_of(condition.field), index_prefix(index))
         return [[span]] if span else []
-    of_parts = [sources(part, indexes, field_of) for part in condition.parts]
+    of_parts = [sources(part, indexes, field_of) for part in with_checkpoints(condition.parts)]
     if condition.operator == "or":
         return [list({span for some in of_parts for span in some[0]})] if all(of_parts) else []
     return _narrowed([source for some in of_parts for source in some]) if condition.operator == "and" else []

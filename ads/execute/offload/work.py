@@ -1,0 +1,163 @@
+"""Runs a function on the event loop if it proves cheap, and otherwise runs it again in a thread.
+
+The function says what it is about to do through `checkpoint`, `is_affordable` and `sandboxed`. A thread can share the
+processor with the loop only while it runs Python code, so a long call into C or Rust goes on to a sandbox process.
+Each service has one thread at a time, so a costly one delays only its own requests.
+"""
+
+import asyncio
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from ads.execute.offload import sandbox
+from ads.execute.offload.sandbox import TooCostly
+from ads.execute.turns import next_turn
+from ads.model.errors import Error, Refusal
+from ads.model.limits import KIB, MIB
+from ads.model.requests import Visit
+
+T = TypeVar("T")
+
+LOOP_SECONDS = 0.02
+LOOP_CALL_SECONDS = 0.01
+THREAD_SECONDS = 10
+"""The processor time for one function, with its calls in the sandbox."""
+THREAD_CALL_SECONDS = 0.001
+"""The loop needs the GIL many times for each request, so a thread may not keep it for long."""
+THREADS = 4
+
+SECONDS_PER_COST = 1e-7
+"""The time that the scheduler reckons with for one unit of a request's cost."""
+FREE_SECONDS = 0.005
+"""How much of the loop's time a service may use beyond that, before its work has to take turns."""
+FORGIVEN_PER_SECOND = 0.25
+
+WAITING_BYTES = 64 * MIB
+LEAST_WAITING_BYTES = 16 * KIB
+
+
+class _NotOnLoop(BaseException):
+    """Ends the attempt on the loop. It is no Exception, so that no handler in the function swallows it."""
+
+
+class _Limits:
+    def __init__(self, *, is_on_loop: bool) -> None:
+        self.is_on_loop = is_on_loop
+        self.call_seconds = LOOP_CALL_SECONDS if is_on_loop else THREAD_CALL_SECONDS
+        self.clock = perf_counter if is_on_loop else time.thread_time
+        self.end = self.clock() + (LOOP_SECONDS if is_on_loop else THREAD_SECONDS)
+
+
+class _Current(threading.local):
+    limits: _Limits | None = None
+
+
+_current = _Current()
+_threads = ThreadPoolExecutor(THREADS, "offload")
+
+
+class Offloader:
+    """Runs the functions of one service. `offloader_of` gives it."""
+
+    def __init__(self) -> None:
+        self._thread = asyncio.Lock()
+        self._forgiven_at = 0.0
+        self._waiting_bytes = 0
+
+    async def run(self, function: Callable[[], T], cost: int = 0, before_wait: Callable[[], object] = bool) -> T:
+        """`function` may be cut short and run again, so it must change nothing. `cost` is its request's."""
+        if self._forgiven_at > perf_counter() + FREE_SECONDS / FORGIVEN_PER_SECOND:
+            before_wait()
+            await next_turn()
+        began = perf_counter()
+        try:
+            return _within(function, is_on_loop=True)
+        except _NotOnLoop:
+            pass
+        finally:
+            if (unpaid := perf_counter() - began - cost * SECONDS_PER_COST) > 0:
+                self._forgiven_at = min(max(self._forgiven_at, began) + unpaid / FORGIVEN_PER_SECOND, began + 1)
+        before_wait()
+        async with self._thread:
+            return await asyncio.wrap_future(_threads.submit(_within, function, is_on_loop=False))
+
+    async def run_for(self, visit: Visit, function: Callable[[], T]) -> T:
+        """Like `run`, for a request that is set aside if it has to wait."""
+
+        def before_wait() -> None:
+            self.check_room(visit)
+            self.set_aside(visit)
+
+        return await self.run(function, visit.cost, before_wait)
+
+    def check_room(self, visit: Visit) -> None:
+        if self._waiting_bytes >= WAITING_BYTES and visit.leave != self._release:
+            message = "too many of this service's requests wait for costly documents; it is safe to retry"
+            raise Refusal(Error.Unavailable, message)
+
+    def set_aside(self, visit: Visit) -> None:
+        """Gives the request's place in the scheduler to others, and counts it against its own service instead."""
+        if visit.leave:
+            visit.step_aside()
+            self._waiting_bytes += max(visit.cost, LEAST_WAITING_BYTES)
+            visit.leave = self._release
+
+    def _release(self, cost: int, _: float) -> None:
+        self._waiting_bytes -= max(cost, LEAST_WAITING_BYTES)
+
+
+_offloaders: WeakKeyDictionary[asyncio.AbstractEventLoop, defaultdict[str, Offloader]] = WeakKeyDictionary()
+
+
+def offloader_of(service: str) -> Offloader:
+    loop = asyncio.get_running_loop()
+    return (_offloaders.get(loop) or _offloaders.setdefault(loop, defaultdict(Offloader)))[service]
+
+
+def _within(function: Callable[[], T], *, is_on_loop: bool) -> T:
+    _current.limits = _Limits(is_on_loop=is_on_loop)
+    try:
+        return function()
+    finally:
+        _current.limits = None
+
+
+def checkpoint() -> None:
+    """Ends a function that has used up its time."""
+    if (limits := _current.limits) and limits.clock() > limits.end:
+        raise _NotOnLoop if limits.is_on_loop else TooCostly
+
+
+def with_checkpoints(values: Iterable[T]) -> Iterator[T]:
+    if not (limits := _current.limits):
+        yield from values
+        return
+    clock = limits.clock
+    for value in values:
+        if clock() > limits.end:
+            checkpoint()
+        yield value
+
+
+def is_affordable(seconds: float) -> bool:
+    """Whether a call that may take so long can run in this process. It is also a checkpoint."""
+    checkpoint()
+    return not (limits := _current.limits) or seconds <= limits.call_seconds
+
+
+def sandboxed(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
+    """Raises TooCostly if the call takes more than so much processor time, or too much memory."""
+    if not (limits := _current.limits):
+        return sandbox.call(seconds, function, arguments)[0]
+    if limits.is_on_loop:
+        raise _NotOnLoop
+    limits.end -= seconds  # A call that fails is charged in full.
+    result, used = sandbox.call(seconds, function, arguments)
+    limits.end += seconds - used
+    return result
