@@ -7,6 +7,9 @@ from pathlib import Path
 from ads.admin import listings
 from ads.admin.deploy import deployer
 from ads.admin.deploy.recovery import Recovery
+from ads.admin.installation import aftermath
+from ads.admin.installation.custodians import Custodians, Loss
+from ads.admin.installation.system_move import Leftovers
 from ads.admin.startup import Startup
 from ads.admin.transfer.janitor import Janitor
 from ads.admin.transfer.mover import Mover
@@ -31,6 +34,7 @@ from ads.render.events import XmlEventRenderer
 from ads.render.responses import XmlRenderer
 from ads.resolve.catalog import HEALTH_SECONDS, Catalog
 from ads.schedule.scheduler import Scheduler
+from ads.tasks import cancel_all
 from ads.upkeep.rework import Reworks
 from ads.upkeep.steward import Steward
 
@@ -43,14 +47,16 @@ class Node:
         self.audit = Audit(data_dir)
         self.tally = Tally(shared_folder)
         self._instances = [Instance(each, data_dir) for each in config.instances]
-        self._catalog = Catalog(self._instances, config.system_instance, Keyring(config.master_keys))
+        self._catalog = Catalog(self._instances, config.system_instance, Keyring(config.master_keys), config.limits)
+        self._custodians = Custodians(self._catalog, data_dir, self._on_loss, follows=config.follows_system)
+        self._last_gaps: list[asyncio.Task[None]] = []
         self._recovery = Recovery(self._catalog)
-        self._startup = Startup(self._catalog, config.dataspaces, self._recovery.at_start)
+        self._startup = Startup(self._catalog, config.dataspaces, self._custodians, self._recovery.at_start)
         lanes, feeds, identities = AllLanes(self._catalog), Feeds(self._catalog), Identities(self._catalog, admin_token)
         self._waiting, self._reworks = Waiting(self._catalog, identities, feeds), Reworks(lanes)
         engine = Engine(self._catalog, lanes, self._waiting, XmlRenderer(), config.limits)
         self._watches = Watches(self._catalog, identities, feeds, XmlEventRenderer())
-        outbox = Outbox(self._catalog, feeds, XmlEventRenderer(), post, self.tally)
+        outbox = self._outbox = Outbox(self._catalog, feeds, XmlEventRenderer(), post, self.tally)
         self._stewards = {
             home: Steward(outbox, home, lanes, self._reworks, config.limits) for home in self._catalog.mirrors.values()
         }
@@ -58,17 +64,26 @@ class Node:
         self._lanes, self._feeds, scheduler = lanes, feeds, Scheduler(self._catalog, config.limits)
         self.request = DataCalls(self._catalog, identities, scheduler, engine, self.tally, config.limits).request
         self.admin_calls = AdminCalls(
-            self._catalog, identities, self._reworks, self._deployer, self.tally, config.limits
+            self._catalog, identities, self._reworks, self._deployer, self.tally, self.audit, config.limits
         )
         self.identify, self.identify_observer = identities.identify, identities.identify_observer
 
     async def start(self) -> None:
+        self.audit.recover()
         await self._startup.begin()
         for home, steward in self._stewards.items():
             janitor = Janitor(self._catalog, home)
             mover = Mover(self._catalog, home, self._lanes, steward.end_deliveries_of)
-            steward.start(mover.run, janitor.settle_handovers, janitor.clear_removed, *self._recovery.duties_on(home))
+            clearing = janitor.settle_handovers, janitor.clear_removed, Leftovers(self._catalog, home).clear
+            steward.start(mover.run, *clearing, *self._recovery.duties_on(home))
         self._deployer.start()
+        self._custodians.start()
+
+    def _on_loss(self, loss: Loss) -> None:
+        aftermath.report(loss, self.audit)
+        gaps = asyncio.create_task(aftermath.send_last_gaps(loss, self._outbox, dict(self._catalog.system.services)))
+        self._last_gaps = [task for task in (*self._last_gaps, gaps) if not task.done()]
+        self._startup.repeat()
 
     async def stop(self) -> None:
         await self._startup.stop()
@@ -78,7 +93,10 @@ class Node:
         await self._waiting.stop()
         await self._feeds.stop()
         await self._catalog.lease.release()
+        await self._custodians.stop()
+        await cancel_all(self._last_gaps)
         await asyncio.gather(*(instance.close() for instance in self._instances))
+        self.audit.close()
 
     async def check_ready(self) -> None:
         await self._catalog.lease.renew()

@@ -99,9 +99,9 @@ async def embed(tmp_path):
     started = []
 
     async def start(**options):
-        started.append(Embedded(tmp_path, **options))
-        await started[-1].node.start()
-        return started[-1]
+        started.append(new := Embedded(tmp_path, **options))
+        await new.node.start()
+        return new
 
     yield start
     for each in started:

@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Sequence
 
 from ads.admin import dataspaces, listings, services
-from ads.authorize import policy
+from ads.admin.installation.pauses import resume
+from ads.admin.installation.system_move import move_system
 from ads.commit.writer import until_committed
 from ads.model.commands import Command
 from ads.model.dataspaces import full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
-from ads.model.views import DataspaceView, View
+from ads.model.views import DataspaceView, InstanceView, View
 from ads.resolve.catalog import Catalog
 from ads.upkeep.rework import Reworks
 
@@ -22,7 +23,6 @@ def is_change(command: Command) -> bool:
 
 
 async def administer(catalog: Catalog, reworks: Reworks, caller: Caller, command: Command) -> Sequence[View]:
-    policy.check_function(caller, command.function)
 
     async def attempt() -> Sequence[View]:
         await catalog.system.refresh()
@@ -30,7 +30,7 @@ async def administer(catalog: Catalog, reworks: Reworks, caller: Caller, command
 
     views = await until_committed(attempt)
     if is_change(command):
-        await catalog.lease.wait_out()
+        await catalog.put_in_force()
     if command.function == "create":
         return [await followed_up(catalog, reworks, caller, view) for view in views if isinstance(view, DataspaceView)]
     return views
@@ -64,6 +64,12 @@ async def _run(catalog: Catalog, caller: Caller, command: Command) -> Sequence[V
             return []
         case "move":
             return [await dataspaces.move(catalog, caller, command.dataspaces[0])]
+        case "move-system":
+            target = catalog.home_named(command.instance_ids[0])
+            action = "updated" if await move_system(catalog, target) else "unchanged"
+            return [InstanceView(target.instance.id, target.instance.name, True, True, action)]
+        case "resume":
+            return await resume(catalog, caller, [spec.reference for spec in command.dataspaces])
         case "add-listener":
             (spec,) = command.dataspaces
             return listings.named_listeners(await dataspaces.amend(catalog, caller, spec), spec)

@@ -48,6 +48,13 @@ def from_the_start(listeners: dict[str, Listener]) -> dict[str, Listener]:
     }
 
 
+def with_paused(listeners: dict[str, Listener], *, is_paused: bool) -> dict[str, Listener]:
+    return {
+        key: Listener(each.interest, {name: replace(it, is_paused=is_paused) for name, it in each.services.items()})
+        for key, each in listeners.items()
+    }
+
+
 def without_service(definition: Definition, service: str) -> Definition:
     new = replace(
         unsubscribed(definition, service, definition.listeners),
@@ -76,7 +83,7 @@ def without_admin_parts(
 ) -> tuple[DataspaceSpec, set[str]]:
     """The spec less what would undo an admin's change, and the parts in which the two disagree."""
     wanted = replace(with_settings(definition, spec), schema=spec.schema or definition.schema)
-    disputed = _changed_parts(definition, wanted) & definition.set_by_admin
+    disputed = changed_parts(definition, wanted) & definition.set_by_admin
     grants = {service: rights for service, rights in spec.grants.items() if service not in disputed}
     listeners = {key: listener for key, listener in spec.listeners.items() if _listener_part(key) not in disputed}
     settings = {name: None for name in SETTINGS if name in disputed}
@@ -88,7 +95,7 @@ def without_admin_parts(
 def finished(old: Definition, new: Definition, *, by_admin: bool) -> Definition:
     check_not_cutting_over(old)
     if by_admin:
-        new = replace(new, set_by_admin=old.set_by_admin | _changed_parts(old, new))
+        new = replace(new, set_by_admin=old.set_by_admin | changed_parts(old, new))
     if sum(len(listener.services) for listener in new.listeners.values()) > limits.SUBSCRIPTIONS:
         raise Refusal(Error.LimitExceeded, f"a dataspace's listeners contact at most {limits.SUBSCRIPTIONS:,} services")
     if len(pack(new)) > limits.DEFINITION_BYTES:
@@ -106,7 +113,7 @@ def _listener_part(listener_id: str) -> str:
     return f"listener {listener_id}"
 
 
-def _changed_parts(old: Definition, new: Definition) -> set[str]:
+def changed_parts(old: Definition, new: Definition) -> set[str]:
     parts = {name for name in (*SETTINGS, "schema", "uses") if getattr(old, name) != getattr(new, name)}
     parts.update(name for name in old.grants | new.grants if old.grants.get(name) != new.grants.get(name))
     listeners = old.listeners | new.listeners

@@ -11,7 +11,7 @@ from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import DATA_TYPES, Definition, Reference, full_name
 from ads.model.errors import Refusal
 from ads.model.rights import ADMIN, Caller
-from ads.model.views import DataspaceView, ListenerView, MoveView, PluginView, SpaceTypeView
+from ads.model.views import DataspaceView, InstanceView, ListenerView, MoveView, PluginView, SpaceTypeView
 from ads.resolve.catalog import HEALTH_SECONDS, Catalog, Dataspace
 from ads.resolve.records import Claim
 
@@ -29,7 +29,7 @@ def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> 
         grants=definition.grants if policy.may_see(rights) and not definition.owner else None,
         schema=definition.schema if policy.may_read_schema(rights) else None,
         listeners=[
-            ListenerView(key, listener.interest, dict.fromkeys(listener.services))
+            ListenerView(key, listener.interest, dict.fromkeys(listener.services), paused=listener.paused)
             for key, listener in definition.listeners.items()
             if policy.may_see(rights)
         ],
@@ -70,8 +70,10 @@ async def definition_of(catalog: Catalog, caller: Caller, reference: Reference) 
 
 def named_listeners(view: DataspaceView, spec: DataspaceSpec) -> list[ListenerView]:
     place = Reference(view.name, view.owner)
+    paused = {each.id: each.paused for each in view.listeners}
     return [
-        ListenerView(key, each.interest, dict.fromkeys(each.services), place) for key, each in spec.listeners.items()
+        ListenerView(key, each.interest, dict.fromkeys(each.services), place, paused.get(key, frozenset()))
+        for key, each in spec.listeners.items()
     ]
 
 
@@ -86,6 +88,7 @@ async def listeners(catalog: Catalog, caller: Caller, reference: Reference) -> l
             listener.interest,
             {service: standing[subscription.id] for service, subscription in listener.services.items()},
             Reference(definition.name, definition.owner),
+            listener.paused,
         )
         for key, listener in definition.listeners.items()
     ]
@@ -121,8 +124,10 @@ async def dataspace_types(catalog: Catalog) -> list[SpaceTypeView]:
     health = await catalog.health(HEALTH_SECONDS)
     for mirror in catalog.mirrors.values():
         instance, plugin = mirror.instance, mirror.instance.plugin
-        view = plugins.setdefault(plugin.name, PluginView(plugin.name, plugin.version, plugin.class_name, {}))
-        view.instances[instance.id] = instance.name, health[instance.id]
+        view = plugins.setdefault(plugin.name, PluginView(plugin.name, plugin.version, plugin.class_name, []))
+        view.instances.append(
+            InstanceView(instance.id, instance.name, health[instance.id], mirror is catalog.system.home)
+        )
     return [SpaceTypeView(data_type, list(plugins.values())) for data_type in DATA_TYPES]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from ads.admin import configured
+from ads.admin.installation.custodians import Custodians
 from ads.admin.revival import revive, warn_of_missing
 from ads.model.commands import DataspaceSpec
 from ads.model.errors import Refusal, StartError
@@ -24,13 +25,25 @@ Recovery = Callable[[], Awaitable[None]]
 
 
 class Startup:
-    def __init__(self, catalog: Catalog, specs: list[DataspaceSpec], recover: Recovery | None = None) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        specs: list[DataspaceSpec],
+        custodians: Custodians | None = None,
+        recover: Recovery | None = None,
+    ) -> None:
+        self._custodians = custodians
         self._catalog = catalog
         self._recover = recover
         self._specs = configured.by_full_name(specs)
-        self._unrevived = list(catalog.mirrors.values())
         self._openings: dict[Mirror, asyncio.Task[None]] = {}
         self._retrying: asyncio.Task[None] | None = None
+        self._again = asyncio.Event()
+        self._expect_all()
+
+    def _expect_all(self) -> None:
+        catalog = self._catalog
+        self._unrevived = list(catalog.mirrors.values())
         first = next(iter(catalog.mirrors))
         catalog.awaited = {
             name: catalog.mirrors[spec.instance_id or first].instance for name, spec in self._specs.items()
@@ -39,8 +52,11 @@ class Startup:
     async def begin(self) -> None:
         """Raises StartError for what no retry will mend."""
         await self._advance()
-        if not self._is_done():
-            self._retrying = asyncio.create_task(self._retry())
+        self._retrying = asyncio.create_task(self._retry())
+
+    def repeat(self) -> None:
+        """After a store has gone back in time, since it may have lost claims or the config file's dataspaces."""
+        self._again.set()
 
     async def stop(self) -> None:
         await cancel_all([*self._openings.values(), self._retrying])
@@ -49,6 +65,14 @@ class Startup:
         return not self._unrevived and not self._catalog.awaited
 
     async def _retry(self) -> None:
+        while True:
+            if not self._is_done():
+                await self._finish()
+            await self._again.wait()
+            self._again.clear()
+            self._expect_all()
+
+    async def _finish(self) -> None:
         complaint = ""
         while not self._is_done():
             await asyncio.sleep(RETRY_SECONDS)
@@ -62,9 +86,15 @@ class Startup:
     async def _advance(self) -> None:
         errors = await self._open_instances()
         catalog = self._catalog
-        if catalog.system.instance.is_open:
+        if catalog.system.instance.is_open and await self._is_own(catalog.system.home):
             work = len(self._unrevived) + len(catalog.awaited)
             for home in list(self._unrevived):
+                try:
+                    if not await self._is_own(home):
+                        continue
+                except StartError as error:
+                    errors.append(error)
+                    continue
                 with suppress(Refusal):
                     await revive(catalog, home)
                     self._unrevived.remove(home)
@@ -87,11 +117,19 @@ class Startup:
         if errors:
             raise errors[0]
 
+    async def _is_own(self, home: Mirror) -> bool:
+        """False while the instance does not answer. Raises StartError if it is another installation's."""
+        with suppress(Refusal):
+            if self._custodians:
+                await self._custodians.of[home.instance.id].check()
+            return True
+        return False
+
     async def _open_instances(self) -> list[StartError]:
         for home in self._unrevived:
             if not home.instance.is_open and home not in self._openings:
                 self._openings[home] = asyncio.create_task(home.instance.open())
-        if system := self._openings.get(self._catalog.system):
+        if system := self._openings.get(self._catalog.system.home):
             await asyncio.wait([system])
         if self._openings:
             await asyncio.wait(self._openings.values(), timeout=PATIENCE_SECONDS)

@@ -1,7 +1,8 @@
 """Admin calls, and the admin's routes that carry files."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 
 from ads.admin.deploy import deployer
 from ads.admin.dispatch import administer, is_change
@@ -10,11 +11,14 @@ from ads.admin.transfer.restore import Restore
 from ads.authorize import policy
 from ads.calls.replies import Reply, counted, refuse
 from ads.identify.identities import Identities
+from ads.model.commands import Command
 from ads.model.dataspaces import full_name
 from ads.model.deployments import Answer
+from ads.model.errors import Error
 from ads.model.limits import Limits
 from ads.model.rights import Caller
 from ads.observe.acts import Act, outcomes, subjects
+from ads.observe.audit import UNKNOWN, Audit
 from ads.observe.tally import Tally
 from ads.parse.admin import read_command
 from ads.parse.heads import echo_of
@@ -34,6 +38,7 @@ class AdminCalls:
         reworks: Reworks,
         deploying: deployer.Deployer,
         tally: Tally,
+        audit: Audit,
         limits: Limits,
     ) -> None:
         self._catalog = catalog
@@ -41,27 +46,53 @@ class AdminCalls:
         self._reworks = reworks
         self._deployer = deploying
         self._tally = tally
+        self._audit = audit
         self._limits = limits
 
-    async def admin(self, token: str, body: bytes) -> Reply:
+    async def admin(self, token: str, body: bytes, address: str | None = None) -> Reply:
         arrived, root, caller, command = time.monotonic(), None, None, None
-        done: Sequence[Answer] = ()
         try:
             caller = await self._identify(token)
             root = parse(body, self._limits)
             command = read_command(root, self._limits)
-            if command.function in deployer.FUNCTIONS:
-                views = done = await self._deployer.administer(caller, command)
-            else:
-                views = await administer(self._catalog, self._reworks, caller, command)
-            reply = Reply(render_answer(command.function, views, root.get("conversation-id")))
+            policy.check_function(caller, command.function)
+            run = partial(self._administer, caller, command)
             if is_change(command):
-                reply.changed, reply.act = True, Act(caller.name, command.function, "ok")
+                act = Act(caller.name, command.function, UNKNOWN, subjects(command))
+                reply = await self._change(act, address, run, "admin", echo_of(root))
+            else:
+                reply = Reply(render_answer(command.function, await run(), root.get("conversation-id")))
         except Exception as error:
             reply = refuse("admin", error, echo_of(root), caller)
         if reply.act and command:
-            reply.act.function, reply.act.about = command.function, subjects(command) + outcomes(done)
+            reply.act.function, reply.act.about = command.function, subjects(command)
         return counted(self._tally, reply, "admin", arrived)
+
+    async def _administer(self, caller: Caller, command: Command) -> Sequence[Answer]:
+        if command.function in deployer.FUNCTIONS:
+            return await self._deployer.administer(command)
+        return await administer(self._catalog, self._reworks, caller, command)
+
+    async def _change(
+        self,
+        act: Act,
+        address: str | None,
+        run: Callable[[], Awaitable[Sequence[Answer]]],
+        route: str,
+        root: dict[str, str],
+    ) -> Reply:
+        """The act's result is OutcomeUnknown until the change has ended."""
+        async with self._audit.recording(act, address):
+            try:
+                answers = await run()
+            except Exception as error:
+                refusal = refuse(route, error, root)
+                act.result, refusal.act = (refusal.error or Error.UnknownFatalError).name, None
+                return refusal
+            act.result = "ok"
+            if route != "admin" or act.function in (*deployer.FUNCTIONS, "resume"):
+                act.about += outcomes(answers)
+        return Reply(render_answer(act.function, answers, root.get("conversation-id")), changed=True)
 
     def backup(self, caller: Caller, parameters: Parameters) -> tuple[AsyncGenerator[bytes, None], Act]:
         """The file's pieces. Before the first, a Refusal says why there will be none."""
@@ -72,17 +103,20 @@ class AdminCalls:
         )
         return Backup(self._catalog, reference).stream(), Act(caller.name, "backup", "ok", about)
 
-    async def restore(self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes]) -> Reply:
+    async def restore(
+        self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes], address: str | None
+    ) -> Reply:
         policy.check_function(caller, "restore")
-        views = await Restore(self._catalog, read_restore(parameters)).run(body)
-        return _changed(caller, "restore", views)
+        run = partial(Restore(self._catalog, read_restore(parameters)).run, body)
+        return await self._change(Act(caller.name, "restore", UNKNOWN), address, run, "restore", {})
 
-    async def upload(self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes]) -> Reply:
+    async def upload(
+        self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes], address: str | None
+    ) -> Reply:
         policy.check_function(caller, "package")
-        return _changed(caller, "package", [await self._deployer.upload(read_upload(parameters), body, read_manifest)])
+        name = read_upload(parameters)
 
+        async def run() -> list[Answer]:
+            return [await self._deployer.upload(name, body, read_manifest)]
 
-def _changed(caller: Caller, route: str, answers: Sequence[Answer]) -> Reply:
-    return Reply(
-        render_answer(route, answers, None), changed=True, act=Act(caller.name, route, "ok", outcomes(answers))
-    )
+        return await self._change(Act(caller.name, "package", UNKNOWN), address, run, "package", {})

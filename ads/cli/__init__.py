@@ -16,6 +16,7 @@ app.add_typer(services.tokens, name="token")
 app.add_typer(rights.app, name="rights")
 app.add_typer(listeners.app, name="listener")
 app.add_typer(packages.app, name="package")
+app.add_typer(server.system, name="system")
 
 
 def _print_version(asked: bool) -> None:

@@ -12,6 +12,7 @@ from ads.cli.commands import STANDARD_STREAM, Call, Owner, command, fail, group
 
 if TYPE_CHECKING:
     from ads.client import Dataspace, Deployment, Package, Service
+    from ads.client.backups import Contents
 
 app = group()
 OWNER_ALONE = 0o600
@@ -52,10 +53,10 @@ def restore(
     new_name: Annotated[str | None, Option("--as", metavar="NAME", help="Under another name.")] = None,
     instance: Annotated[str | None, Option(metavar="ID", help="Where to store it.")] = None,
     replace: Annotated[bool, Option("--replace", help="In place of dataspaces that exist.")] = False,
-    check: Annotated[bool, Option("--check", help="Only check that the file is whole; needs no service.")] = False,
+    check: Annotated[bool, Option("--check", help="Only check the file, and list it; needs no service.")] = False,
 ) -> None:
     """Restore what a backup holds. Changes nothing unless the whole file is sound."""
-    from ads.client import backups
+    from ads.client import Dataspace, backups
 
     if check and (dataspace or owner or new_name or instance or replace):
         fail("--check looks at the whole file, and goes with no other option")
@@ -64,9 +65,9 @@ def restore(
     with nullcontext(sys.stdin.buffer) if file == STANDARD_STREAM else file.open("rb") as source:
         size = None
         if check or source.seekable():
-            backups.check(source)
+            contents = backups.check(source)
             if check:
-                return call.show({"whole": True}, "The backup is whole.")
+                return _show_contents(call, contents)
             size = source.tell()
             source.seek(0)
         if replace:
@@ -81,7 +82,44 @@ def restore(
                 replace=replace,
                 on_progress=report,
             )
-    return call.show(done, "\n".join(map(_restored, done)) or "The backup holds nothing new.")
+    lines = [*map(_restored, done)] or ["The backup holds nothing new."]
+    if paused := [it.name for it in done if isinstance(it, Dataspace) and any(each.paused for each in it.listeners)]:
+        lines.append(
+            f"The backup is from another installation, so the listeners of {', '.join(paused)} are paused. "
+            "`ads resume` starts them."
+        )
+    return call.show(done, "\n".join(lines))
+
+
+@command(app)
+def resume(
+    call: Call,
+    dataspace: Annotated[str | None, Argument(metavar="[DATASPACE]", help="Default: all.")] = None,
+    owner: Owner = None,
+) -> None:
+    """Start the listeners that a restore from another installation left paused."""
+    resumed = call.client.admin.resume(dataspace, owner=owner)
+    call.show(resumed, "\n".join(f"{each.name}: resumed." for each in resumed) or "Nothing is paused.")
+
+
+def _show_contents(call: Call, contents: "Contents") -> None:
+    from msgspec.structs import asdict
+
+    facts = {
+        "time": contents.time,
+        "installation": contents.installation,
+        "services": contents.services or None,
+        "packages": contents.packages or None,
+        "deployments": contents.deployments or None,
+    }
+    call.show({"whole": True, **asdict(contents)}, f"The backup is whole.\n{output.facts(facts)}")
+    if contents.dataspaces and not call.json:
+        output.print_list(
+            False,
+            contents.dataspaces,
+            ("DATASPACE", "OWNER", "TYPE", "INSTANCE", "ENCRYPTED", "LISTENERS", "BYTES"),
+            lambda it: (it.name, it.owner, it.data_type, it.instance_id, "yes" * it.encrypted, it.listeners, it.size),
+        )
 
 
 def _restored(each: "Dataspace | Service | Package | Deployment") -> str:

@@ -39,7 +39,7 @@ def list_listeners(call: Call, dataspace: DataspaceName, owner: Owner = None, pr
     """List a dataspace's listeners, with how their deliveries stand."""
 
     def row(it: "Listener") -> tuple[object, ...]:
-        backlog = f"{it.backlog:,}{'' if it.backlog_is_exact else '+'}"
+        backlog = f"{it.backlog:,}{'' if it.backlog_is_exact else '+'}{' (paused)' * it.paused}"
         error = it.last_error and f"{output.cell(it.last_error_time)} {it.last_error}"
         return it.id, it.services, it.operations, it.table, it.prefix, backlog, it.last_success, error
 

@@ -1,14 +1,18 @@
 """The commands about the service itself."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from ads.cli import output
 from ads.cli.commands import Call, command, fail, group
 
+if TYPE_CHECKING:
+    from ads.client import Backend
+
 app = group()
+system = group("Look after the system instance.")
 DataDir = Annotated[Path, Option(metavar="DIR", envvar="ADS_DATA_DIR", help="Holds SQLite files and admin.token.")]
 
 
@@ -56,8 +60,19 @@ def check(
 def backends(call: Call) -> None:
     """List a running service's database instances. Fails if one is down."""
     found = call.client.admin.backends()
-    header = "ID", "NAME", "PLUGIN", "VERSION", "STATE"
-    output.print_list(
-        call.json, found, header, lambda it: (it.id, it.name, it.plugin, it.version, "up" if it.available else "DOWN")
-    )
+
+    def row(it: "Backend") -> tuple[str, ...]:
+        return it.id, it.name, it.plugin, it.version, "up" if it.available else "DOWN", "system" * it.is_system
+
+    output.print_list(call.json, found, ("ID", "NAME", "PLUGIN", "VERSION", "STATE", "ROLE"), row)
     raise Exit(not all(each.available for each in found))
+
+
+@command(system)
+def move(
+    call: Call, instance: Annotated[str, Argument(metavar="INSTANCE", help="Its id, in every node's config.")]
+) -> None:
+    """Move the services, tokens, claims and packages to another instance, while ADS serves."""
+    has_moved = call.client.admin.move_system(instance)
+    told = f'{instance} is now the system instance. Say system-instance="{instance}" in every node\'s config file.'
+    call.show({"system_instance": instance, "moved": has_moved}, told if has_moved else f"{instance}: unchanged.")

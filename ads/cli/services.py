@@ -36,7 +36,8 @@ def register(
 def _show(call: Call, service: "Service") -> None:
     secrets = {"token": service.token, "token id": service.token_id, "signing secret": service.signing_secret}
     note = "\nKeep these now: they are not shown again." if any(secrets.values()) else ""
-    call.show(service, output.facts({"service": service.name, "endpoint": service.endpoint, **secrets}) + note)
+    facts = {"service": service.name, "endpoint": service.endpoint, **secrets, "old secret ends": service.overlap_ends}
+    call.show(service, output.facts(facts) + note)
 
 
 @command(app, "list")
@@ -51,10 +52,17 @@ def list_services(call: Call) -> None:
 
 
 @command(app, destroys=True)
-def rotate_secret(call: Call, service: ServiceName) -> None:
+def rotate_secret(
+    call: Call,
+    service: ServiceName,
+    overlap: Annotated[
+        float | None, Option(metavar="SECONDS", help="Sign with the old one too for so long. Default: a day.")
+    ] = None,
+) -> None:
     """Replace the secret that signs a service's events."""
-    call.confirm(f"Replace the signing secret of {service}? Its old one stops working.")
-    _show(call, call.client.admin.rotate_secret(service))
+    when = "in a day" if overlap is None else f"in {overlap:g} s" if overlap else "at once"
+    call.confirm(f"Replace the signing secret of {service}? Its old one stops {when}.")
+    _show(call, call.client.admin.rotate_secret(service, overlap=overlap))
 
 
 @command(app, destroys=True)

@@ -133,6 +133,18 @@ class Admin(Handle[Mode]):
         return xml.read_dataspace((await self._call("move", element("dataspace", values)))[0])
 
     @dual
+    async def move_system(self, instance_id: str) -> bool:
+        """Returns once the services, tokens, claims and packages are there. False if they already were."""
+        reply = await self._call("move-system", element("database-instance", {"id": instance_id}), LONG_WORK_SECONDS)
+        return reply[0].get("action") == "updated"
+
+    @dual
+    async def resume(self, name: str | None = None, *, owner: str | None = None) -> list[Dataspace]:
+        """Starts the listeners that a restore left paused, of one dataspace or of all. Gives their dataspaces."""
+        reply = await self._call("resume", _dataspace(name, owner, None) if name else "", LONG_WORK_SECONDS)
+        return [xml.read_dataspace(each) for each in reply]
+
+    @dual
     async def backup(
         self, file: BinaryIO, name: str | None = None, *, owner: str | None = None, on_progress: OnProgress = None
     ) -> int:
@@ -257,8 +269,9 @@ class Admin(Handle[Mode]):
         return await self._about("revoke-token", service, token_id=token_id, all=everything or None)
 
     @dual
-    async def rotate_secret(self, service: str) -> Service:
-        return await self._about("rotate-secret", service)
+    async def rotate_secret(self, service: str, *, overlap: float | None = None) -> Service:
+        """Events carry the former secret's signature too for `overlap` seconds, by default a day."""
+        return await self._about("rotate-secret", service, overlap=overlap)
 
     @dual
     async def services(self, *names: str) -> list[Service]:

@@ -2,14 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from functools import partial
 from typing import BinaryIO
+
+import msgspec
 
 from ads.client import errors
 from ads.client.session import Session
 from ads.client.transport import Lost
+from ads.model import backup_frames as kinds
 from ads.model.backup_frames import FrameReader
+from ads.model.dataspaces import Definition
+from ads.model.deployments import Deployment, Package
 from ads.model.errors import Refusal
 from ads.model.limits import MIB
+from ads.model.services import Service
 
 OnProgress = Callable[[int], object] | None
 """Is told the bytes so far."""
@@ -48,10 +56,55 @@ def pieces_of(file: BinaryIO, on_progress: OnProgress) -> Iterator[bytes]:
             on_progress(size)
 
 
-def check(file: BinaryIO) -> None:
+class BackedUp(msgspec.Struct):
+    name: str
+    owner: str | None
+    data_type: str
+    instance_id: str
+    encrypted: bool
+    listeners: list[str]
+
+    size: int = 0
+    """The bytes that its items take in the file."""
+
+
+class Contents(msgspec.Struct):
+    time: datetime | None = None
+    installation: str | None = None
+    dataspaces: list[BackedUp] = []
+    services: list[str] = []
+    packages: list[str] = []
+    deployments: list[str] = []
+
+
+def check(file: BinaryIO) -> Contents:
     """Raises InvalidRequest unless the rest of the file is a whole backup."""
-    frames = FrameReader()
+    frames, contents = FrameReader(), Contents()
     with _as_client_errors():
         for piece in pieces_of(file, None):
-            frames.feed(piece)
+            for kind, payload in frames.feed(piece):
+                try:
+                    _note(contents, kind, payload)
+                except (msgspec.DecodeError, IndexError, ValueError, OverflowError, OSError):
+                    raise kinds.damaged("a frame does not hold what its kind says") from None
         frames.close()
+    return contents
+
+
+def _note(contents: Contents, kind: bytes, payload: bytes) -> None:
+    decode = partial(msgspec.msgpack.decode, payload)
+    if kind == kinds.HEADER:
+        header = decode(type=kinds.Header)
+        contents.time, contents.installation = datetime.fromtimestamp(header.began_ms / 1000, UTC), header.installation
+    elif kind == kinds.DEFINITION:
+        instance_id, it = decode(type=tuple[str, Definition])
+        listed = BackedUp(it.name, it.owner, it.data_type, instance_id, bool(it.wrapped_key), list(it.listeners))
+        contents.dataspaces.append(listed)
+    elif kind in (kinds.ITEMS, kinds.CHANGES):
+        contents.dataspaces[int.from_bytes(payload[: kinds.NUMBER_BYTES])].size += len(payload)
+    elif kind == kinds.SERVICE:
+        contents.services.append(decode(type=Service).name)
+    elif kind == kinds.PACKAGE:
+        contents.packages.append(decode(type=Package).label)
+    elif kind == kinds.DEPLOYMENT:
+        contents.deployments.append(decode(type=Deployment).service)

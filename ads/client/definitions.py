@@ -43,6 +43,9 @@ class Listener(Struct):
     last_error: str | None = None
     last_error_time: datetime | None = None
 
+    paused: bool = False
+    """It was restored from another installation's backup, and waits for `resume`."""
+
 
 class Dataspace(Struct):
     """As much of a definition as the caller may see."""
@@ -90,6 +93,9 @@ class Service(Struct):
     token_id: str | None
     signing_secret: str | None
 
+    overlap_ends: datetime | None = None
+    """Until when its events are also signed with a former secret."""
+
 
 class Backend(Struct):
     id: str
@@ -97,6 +103,7 @@ class Backend(Struct):
     plugin: str
     version: str
     available: bool
+    is_system: bool = False
 
 
 def split_service(service: str) -> tuple[str, str]:
@@ -222,6 +229,7 @@ def read_listener(node: Element) -> Listener:
         _time(node.get("last-success")),
         node.get("last-error"),
         _time(node.get("last-error-time")),
+        node.get("paused") == "true",
     )
 
 
@@ -236,12 +244,20 @@ def read_service(node: Element) -> Service:
         node.get("token"),
         node.get("token-id"),
         node.get("signing-secret"),
+        _time(node.get("overlap-ends")),
     )
 
 
 def read_backends(node: Element) -> list[Backend]:
     plugin, version = node.attrib["name"], node.attrib["version"]
     return [
-        Backend(each.attrib["id"], each.attrib["name"], plugin, version, each.get("available") != "false")
+        Backend(
+            each.attrib["id"],
+            each.attrib["name"],
+            plugin,
+            version,
+            each.get("available") != "false",
+            "system" in each.attrib,
+        )
         for each in node
     ]

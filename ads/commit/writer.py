@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ads.commit import layout
+from ads.commit.evidence import CommitReceipt
 from ads.commit.instance import Instance
 from ads.model.errors import Error, Refusal
 from plugdb import Commit, Conflict, Record
@@ -31,8 +32,9 @@ def stamp_of(record: Record | None) -> int:
 class Writer:
     """Commits to one space, one commit at a time.
 
-    Each commit checks this writer's mark and gives it a fresh stamp. When a reply is lost, moving the mark
-    fences the commit out for good, and a mark that has already moved shows whether it landed.
+    Each commit checks this writer's mark and gives it a higher stamp. When a reply is lost, moving the mark
+    fences the commit out for good, and a mark that has already moved shows whether it landed. A mark that
+    has moved down shows that the store has gone back in time.
     """
 
     def __init__(self, instance: Instance, space: str) -> None:
@@ -40,6 +42,8 @@ class Writer:
         self.space = space
         self._key = layout.WRITERS + secrets.token_hex(8).encode()
         self._stamp: int | None = 0
+        self._marks_made = 0
+        self._receipt: CommitReceipt | None = None
         self._turn = asyncio.Lock()
 
     async def commit(
@@ -57,34 +61,52 @@ class Writer:
                 await self.instance.commit(self.space, Commit(checks, writes, log))
             except Conflict:
                 # A driver that sent the commit twice would make it conflict with itself.
-                self._stamp = await self._read_mark()
-                if self._stamp != mark.stamp:
+                if (stamp := await self._read_mark()) != mark.stamp:
+                    self._stamp = stamp
                     raise
+                await self._settle(before, mark)
             except Refusal as refusal:
                 if refusal.error is not Error.OutcomeUnknown:
                     raise
-                await self._settle(before, mark, refusal)
-            self._stamp = mark.stamp
+                await self._settle(before, mark)
+            else:
+                self._note(mark)
             return None
 
-    async def _settle(self, before: int, after: Record, unknown: Refusal) -> None:
+    async def _settle(self, before: int, after: Record) -> None:
+        """Returns if the commit landed, and raises Conflict if it never will.
+
+        Either verdict needs a write that succeeds. A read is not enough, because a replicated backend can
+        show a commit that its replicas do not have yet, and that a failover would take back.
+        """
+        has_landed = {before: False, after.stamp: True}
+        stamp = before
         with suppress(TimeoutError):
             async with asyncio.timeout(self.instance.timeout):
-                while True:
+                while stamp in has_landed:
+                    fence = self._new_mark()
+                    has_landed[fence.stamp] = has_landed[stamp]
                     try:
-                        with suppress(Conflict):
-                            fence = Commit({self._key: before}, {self._key: self._new_mark()})
-                            await self.instance.commit(self.space, fence)
-                        if (stamp := await self._read_mark()) == after.stamp:
+                        if not await self._move_mark(stamp, fence):
+                            stamp = await self._read_mark()
+                        elif has_landed[stamp := fence.stamp]:
                             return
-                        if not await self._would_still_show(after):
+                        elif await self._would_still_show(after):
+                            raise Conflict
+                        else:
                             break
                     except Refusal:
                         await asyncio.sleep(SETTLE_PAUSE_SECONDS)
-                        continue
-                    if stamp != before:
-                        raise Conflict
-        raise unknown
+        raise self.instance.in_doubt()
+
+    async def _move_mark(self, stamp: int, mark: Record) -> bool:
+        self._stamp = None
+        try:
+            await self.instance.commit(self.space, Commit({self._key: stamp}, {self._key: mark}))
+        except Conflict:
+            return False
+        self._note(mark)
+        return True
 
     async def _would_still_show(self, mark: Record) -> bool:
         """A mark goes when it expires, and with its space. That loses its guard before anything else."""
@@ -92,11 +114,19 @@ class Writer:
         return bool(is_whole) and layout.now_ms() < mark.expires
 
     async def _read_mark(self) -> int:
-        return (await self.instance.stamps(self.space, self._key))[self._key]
+        stamp = (await self.instance.stamps(self.space, self._key))[self._key]
+        if self._receipt and stamp < self._receipt.stamp:
+            await self.instance.doubt(self._receipt)
+            self._receipt = None
+        return stamp
 
-    @staticmethod
-    def _new_mark() -> Record:
-        return Record(fresh_stamp(), layout.now_ms() + MARK_LIFE_MS)
+    def _note(self, mark: Record) -> None:
+        self._stamp = mark.stamp
+        self._receipt = self.instance.evidence.note_commit(self.space, self._key, mark.stamp, mark.expires)
+
+    def _new_mark(self) -> Record:
+        self._marks_made += 1
+        return Record(self._marks_made, layout.now_ms() + MARK_LIFE_MS)
 
 
 def too_contended() -> Refusal:

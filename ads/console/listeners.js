@@ -57,7 +57,16 @@ async function rowsOf(space, onChange) {
     const removal = async () =>
       (await confirm(`Remove listener ${id}?`, "Its backlog is lost, for each of its services.", "Remove", remove)) &&
       onChange();
-    const backlog = number(standing.backlog) + (standing["backlog-exact"] ? "+" : "");
+    const resume = () => admin("resume", dataspaceTag(space));
+    const resumption = async () =>
+      (await confirm(
+        `Resume the listeners of ${fullName(space)}?`,
+        "They came from another installation's backup, and will post to their services' real endpoints.",
+        "Resume",
+        resume,
+      )) && onChange();
+    const backlog =
+      number(standing.backlog) + (standing["backlog-exact"] ? "+" : "") + (standing.paused ? ", paused" : "");
     return [
       spaceLink(space),
       id,
@@ -66,7 +75,10 @@ async function rowsOf(space, onChange) {
       backlog,
       when(standing["last-success"]),
       error,
-      button("Remove", removal, { ariaLabel: `Remove ${id} of ${fullName(space)}` }),
+      bar(
+        standing.paused && button("Resume", resumption, { ariaLabel: `Resume ${id} of ${fullName(space)}` }),
+        button("Remove", removal, { ariaLabel: `Remove ${id} of ${fullName(space)}` }),
+      ),
     ];
   });
 }

@@ -1,8 +1,8 @@
 // Traffic and backends at a glance.
 
-import { admin, all, attributes, dataspaces, get } from "./api.js";
+import { admin, all, attributes, dataspaces, get, xml } from "./api.js";
 import { plot, rounded } from "./plot.js";
-import { h, number, repeat, state, table } from "./ui.js";
+import { button, confirm, h, number, redraw, repeat, state, table } from "./ui.js";
 
 const BUCKET = /^ads_request_duration_seconds_bucket\{(.*)\} (\S+)$/gm;
 const NOT_DATA = ["admin", "metrics", "watch"];
@@ -45,6 +45,14 @@ function between(before, after) {
   };
 }
 
+const moveSystem = (id) =>
+  confirm(
+    `Move the services, tokens and packages to ${id}?`,
+    `ADS goes on serving. Before a node next starts, its config file must say system-instance="${id}".`,
+    "Move",
+    () => admin("move-system", xml("database-instance", { id })),
+  );
+
 export async function overviewPage({ place, alert, signal }) {
   const [plots, backends] = [h("div", { className: "cards" }), h("div")];
   const spaces = await dataspaces();
@@ -62,9 +70,11 @@ export async function overviewPage({ place, alert, signal }) {
         state(instance.available !== "false"),
         number(held),
         rate,
+        instance.system ? "system instance" : button("Make system instance", () => moveSystem(instance.id)),
       ];
     });
-    backends.replaceChildren(table(["Instance", "Name", "Plugin", "State", "Dataspaces", "Requests a second"], rows));
+    const header = ["Instance", "Name", "Plugin", "State", "Dataspaces", "Requests a second", "Role"];
+    redraw(backends, table(header, rows));
   }
 
   async function drawPlots() {

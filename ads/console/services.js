@@ -69,7 +69,7 @@ export async function servicesPage({ place }) {
     const rotate = async () => {
       const reply = await confirm(
         `Replace the signing secret of ${name}?`,
-        "The old one stops working.",
+        "Its events are signed with the old one too for a day.",
         "Replace",
         () => admin("rotate-secret", serviceTag(name)),
       );

@@ -19,7 +19,7 @@ from ads.parse.parameters import Parameters
 from ads.parse.schemas import PUBLISHED, schema_text
 
 Handler = Callable[[Exchange], Awaitable[None]]
-TakeIn = Callable[[Caller, Parameters, AsyncIterator[bytes]], Awaitable[Reply]]
+TakeIn = Callable[[Caller, Parameters, AsyncIterator[bytes], str | None], Awaitable[Reply]]
 
 POST = (b"POST",)
 GET = (b"GET", b"HEAD")
@@ -75,7 +75,7 @@ class Routes:
         try:
             caller = await self._node.identify(token := _token(exchange))
             async with self._bodies.of(exchange, caller.name, limits.ADMIN_BODY_BYTES) as body:
-                reply = await self._node.admin_calls.admin(token, body)
+                reply = await self._node.admin_calls.admin(token, body, exchange.connection.address)
         except Exception as error:
             return self._refuse(exchange, "admin", error)
         return self._respond(exchange, reply)
@@ -108,7 +108,7 @@ class Routes:
         try:
             caller = await self._node.identify(_token(exchange))
             body = pieces_of(exchange, self._node.limits.request_read_seconds)
-            reply = await take_in(caller, exchange.parameters, body)
+            reply = await take_in(caller, exchange.parameters, body, exchange.connection.address)
         except Exception as error:
             return self._refuse(exchange, route, error, caller)
         return self._respond(exchange, counted(self._node.tally, reply, route, exchange.arrived))

@@ -4,6 +4,8 @@ import hashlib
 import struct
 import zlib
 
+from msgspec import Struct
+
 from ads.model.errors import Error, Refusal
 from ads.model.limits import MIB
 
@@ -13,11 +15,20 @@ FIRST_LINE_BYTES = 20
 HEAD = struct.Struct(">cII")
 """The kind, and the payload's length and CRC-32."""
 PAYLOAD_BYTES = 32 * MIB
+NUMBER_BYTES = 4
+"""A frame of a dataspace's data begins with that dataspace's number."""
 
 HEADER, SERVICE, DEFINITION, ITEMS, CHANGES, FLOOR, FAILURE, END = (bytes([kind]) for kind in b"HSDICFXE")
 PACKAGE, CHUNK, DEPLOYMENT = (bytes([kind]) for kind in b"PKY")
 
 Frame = tuple[bytes, bytes]
+
+
+class Header(Struct):
+    began_ms: int
+
+    installation: str | None = None
+    """Absent from the backups of version 0.1."""
 
 
 def damaged(cause: str) -> Refusal:

@@ -37,6 +37,7 @@ class ServiceSpec(Struct, frozen=True):
     priority: int | None = None
     token_id: str | None = None
     all_tokens: bool = False
+    overlap_ms: int | None = None
 
 
 class PackageName(Struct, frozen=True):
@@ -58,6 +59,8 @@ class Command(Struct, frozen=True):
 
     digest: str | None = None
     """Of the plan that the admin has confirmed."""
+
+    instance_ids: list[str] = []
 
 
 class RestoreOptions(Struct, frozen=True):

@@ -12,6 +12,9 @@ class InstanceConfig(Struct, frozen=True):
     name: str
     settings: dict[str, str]
 
+    adopt: bool | str = False
+    """Whether to take it over from another installation, or the name of the one installation to take it from."""
+
 
 class Config(Struct, frozen=True):
     instances: list[InstanceConfig]
@@ -24,6 +27,9 @@ class Config(Struct, frozen=True):
 
     master_keys: list[bytes] = []
     """From the environment, newest first."""
+
+    follows_system: bool = False
+    """Set for a worker that replaces another, since the system instance may have moved after the config was read."""
 
 
 DEFAULT_CONFIG = Config([InstanceConfig("main", "sqlite", "main", {"path": "main.db"})], "main")

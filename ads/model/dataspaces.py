@@ -80,6 +80,10 @@ class Listener(Struct, frozen=True):
     interest: Interest
     services: dict[str, Subscription]
 
+    @property
+    def paused(self) -> frozenset[str]:
+        return frozenset(name for name, each in self.services.items() if each.is_paused)
+
 
 class Index(Struct, frozen=True):
     number: int

@@ -25,6 +25,9 @@ class ListenerView(Struct, frozen=True):
     dataspace: Reference | None = None
     """Given unless it stands inside its dataspace."""
 
+    paused: frozenset[str] = frozenset()
+    """The services whose deliveries wait for `resume`."""
+
 
 class MoveView(Struct, frozen=True):
     instance_id: str
@@ -65,13 +68,19 @@ class ServiceView(Struct, frozen=True):
     action: str | None = None
 
 
+class InstanceView(Struct, frozen=True):
+    id: str
+    name: str
+    is_up: bool
+    is_system: bool
+    action: str | None = None
+
+
 class PluginView(Struct, frozen=True):
     name: str
     version: str
     class_name: str
-
-    instances: dict[str, tuple[str, bool]]
-    """By id, the name and whether it answers."""
+    instances: list[InstanceView]
 
 
 class SpaceTypeView(Struct, frozen=True):
@@ -79,4 +88,4 @@ class SpaceTypeView(Struct, frozen=True):
     content: list[DataspaceView] | list[PluginView]
 
 
-View = DataspaceView | ListenerView | ServiceView | SpaceTypeView | PluginView
+View = DataspaceView | ListenerView | ServiceView | SpaceTypeView | PluginView | InstanceView

@@ -45,10 +45,12 @@ def subjects(command: Command) -> list[dict[str, object]]:
             "endpoint": None if spec.endpoint is None else "changed",
             "schema-crud": None if spec.schema_crud is None else letters(spec.schema_crud),
             "dataspace-crud": None if spec.dataspace_crud is None else letters(spec.dataspace_crud),
+            "overlap": None if spec.overlap_ms is None else spec.overlap_ms / 1000,
             "all-tokens": spec.all_tokens or None,
         }
         for spec in command.services
     ]
+    found += [{"instance": instance_id} for instance_id in command.instance_ids]
     found += [{"package": str(name)} for name in command.packages]
     if command.deletes_data or command.is_dry_run:
         found.append({"delete-data": command.deletes_data or None, "dry-run": command.is_dry_run or None})

@@ -7,7 +7,7 @@ from ads.model.commands import Command, PackageName, ServiceSpec
 from ads.model.errors import Error, Refusal
 from ads.model.limits import Limits
 from ads.model.rights import METRICS, parse_mask
-from ads.parse.attributes import checked_name, data_type, flag, optional_int
+from ads.parse.attributes import checked_name, data_type, flag, milliseconds, optional_int
 from ads.parse.dataspaces import DEFINING, NAMING, read_dataspace
 from ads.parse.listeners import LISTENING, read_listen_call
 from ads.parse.trees import Element, invalid
@@ -42,6 +42,8 @@ FUNCTIONS = {
     "remove": Takes("dataspace", NAMING),
     "authorize": Takes("dataspace", NAMING | {"authorizations"}),
     "move": Takes("dataspace", NAMING | {"instance-id"}),
+    "move-system": Takes("database-instance", frozenset(("id",))),
+    "resume": Takes("dataspace", NAMING, as_filter=True),
     "get-dataspace-schema": Takes("dataspace", NAMING),
     "get-dataspaces": Takes("space-type", frozenset(("name",)), as_filter=True),
     "get-dataspace-types": Takes(),
@@ -51,7 +53,7 @@ FUNCTIONS = {
     "register-service": Takes("service", REGISTERING),
     "issue-token": Takes("service", SERVICE, or_metrics=True),
     "revoke-token": Takes("service", SERVICE | {"token-id", "all"}, or_metrics=True),
-    "rotate-secret": Takes("service", SERVICE),
+    "rotate-secret": Takes("service", SERVICE | {"overlap"}),
     "get-services": Takes("service", SERVICE, as_filter=True, or_metrics=True),
     "remove-service": Takes("service", SERVICE),
     "deploy": Takes("service", REGISTERING, as_manifest=True, options=("dry-run", "digest")),
@@ -88,6 +90,7 @@ def read_command(root: Element, limits: Limits) -> Command:
         flag(root.get("dry-run")),
         flag(root.get("delete-data")),
         root.get("digest"),
+        [node.attrib["id"] for node in root.iterchildren("database-instance")],
     )
 
 
@@ -124,4 +127,5 @@ def read_service(node: Element) -> ServiceSpec:
         optional_int(node.get("priority")),
         node.get("token-id"),
         flag(node.get("all")),
+        None if (overlap := node.get("overlap")) is None else milliseconds(overlap),
     )

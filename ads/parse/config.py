@@ -9,11 +9,13 @@ from ads.model.config import DEFAULT_CONFIG, Config, InstanceConfig
 from ads.model.errors import Refusal, StartError
 from ads.model.limits import Limits
 from ads.parse.dataspaces import DEFINING, read_dataspace
+from ads.parse.parameters import BOOLEANS
 from ads.parse.trees import Element, invalid, parse
 from ads.parse.validation import check_content, validate
 from plugdb import Settings
 
 DEPLOY_FOLDER = "deploy-folder"
+ADOPT = "adopt"
 SETTINGS = (*Limits.__struct_encode_fields__, DEPLOY_FOLDER)
 
 
@@ -34,7 +36,10 @@ def _read_config(root: Element) -> Config:
         key = node.attrib["id"]
         if key in instances:
             raise invalid(node, f"two database instances have the id {key}")
-        new = InstanceConfig(key, node.attrib["plugin"], node.get("name", key), _read_settings(node))
+        settings = _read_settings(node)
+        adopt = settings.pop(ADOPT, "false").strip()
+        adopts = BOOLEANS.get(adopt.lower(), adopt)
+        new = InstanceConfig(key, node.attrib["plugin"], node.get("name", key), settings, adopts or False)
         if twins := [each.id for each in instances.values() if _place(each) == _place(new)]:
             raise invalid(node, f"instances {twins[0]} and {key} are the same store; give one another namespace")
         instances[key] = new
@@ -57,7 +62,8 @@ def _read_config(root: Element) -> Config:
 
 
 def _place(instance: InstanceConfig) -> tuple[str, dict[str, str]]:
-    return instance.plugin, {"namespace": Settings().namespace, **instance.settings, "timeout": "", "backlog-bytes": ""}
+    tuning = dict.fromkeys(("timeout", "backlog-bytes", "total-log-bytes"), "")
+    return instance.plugin, {"namespace": Settings().namespace, **instance.settings, **tuning}
 
 
 def _check_instance(node: Element, attribute: str, instances: dict[str, InstanceConfig]) -> None:

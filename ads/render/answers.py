@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ads.model.dataspaces import full_name
 from ads.model.deployments import Answer, Archive, Deployment, Package, PackageView, PlanView, Tool
+from ads.model.views import DataspaceView
 from ads.render.markup import document, element, escape_text, timestamp
 from ads.render.views import render_view
 
@@ -14,6 +15,9 @@ def render_answer(function: str, answers: Sequence[Answer], conversation_id: str
         if isinstance(plan, PlanView):
             attributes |= {"dry-run": plan.is_dry_run or None, "digest": plan.digest}
             attributes["blocked"] = bool(plan.blockers) or None
+    if function == "restore":
+        listeners = (each for answer in answers if isinstance(answer, DataspaceView) for each in answer.listeners)
+        attributes["paused"] = any(each.paused for each in listeners) or None
     return document(element("ADS-admin", attributes, "".join(map(_render, answers))))
 
 

@@ -8,7 +8,7 @@ def render_listener(view: ListenerView) -> str:
     interest = view.interest
     operations = "".join(element("opType", {}, name) for name in sorted(interest.operations))
     services = "".join(
-        element("service", dict(zip(("category", "name"), name.split("."), strict=True)) | _standing([delivery]))
+        element("service", _naming(name) | {"paused": name in view.paused or None} | _standing([delivery]))
         for name, delivery in view.services.items()
     )
     attributes = {
@@ -17,9 +17,14 @@ def render_listener(view: ListenerView) -> str:
         "listener-id": view.id,
         "table": interest.table,
         "key": interest.prefix or None,
+        "paused": bool(view.paused) or None,
     }
     content = element("operationTypes", {}, operations) + element("services-to-contact", {}, services)
     return element("ADS-listen", attributes | _standing(list(view.services.values())), content)
+
+
+def _naming(service: str) -> dict[str, object]:
+    return dict(zip(("category", "name"), service.split("."), strict=True))
 
 
 def _standing(each: list[DeliveryView | None]) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """Writes what admin calls show of services, plugins and dataspaces."""
 
 from ads.model.rights import METRICS
-from ads.model.views import DataspaceView, ListenerView, PluginView, ServiceView, View
+from ads.model.views import DataspaceView, InstanceView, ListenerView, PluginView, ServiceView, View
 from ads.render.dataspaces import render_dataspace
 from ads.render.listeners import render_listener
 from ads.render.markup import element
@@ -14,13 +14,12 @@ def render_view(view: View) -> str:
         return render_listener(view)
     if isinstance(view, ServiceView):
         return _render_service(view)
+    if isinstance(view, InstanceView):
+        state = {"available": None if view.is_up else False, "system": view.is_system or None, "action": view.action}
+        return element("database-instance", {"id": view.id, "name": view.name, **state})
     if isinstance(view, PluginView):
-        instances = (
-            element("database-instance", {"id": key, "name": name, "available": None if is_up else False})
-            for key, (name, is_up) in view.instances.items()
-        )
         attributes = {"name": view.name, "version": view.version, "class-name": view.class_name}
-        return element("database-impl", attributes, "".join(instances))
+        return element("database-impl", attributes, "".join(map(render_view, view.instances)))
     return element("space-type", {"name": view.name}, "".join(map(render_view, view.content)))
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from msgspec import Struct
 
@@ -9,11 +10,15 @@ from ads.commit.instance import Instance
 from ads.commit.keyring import Keyring
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
+from ads.model.limits import Limits
 from ads.resolve.lease import Lease
 from ads.resolve.mirror import Mirror
 from ads.resolve.records import Claim
+from ads.resolve.system import System
+from ads.tasks import best_effort
 
 HEALTH_SECONDS = 2
+JOURNAL_SECONDS = 0.2
 
 
 class Dataspace(Struct, frozen=True, gc=False):
@@ -22,14 +27,22 @@ class Dataspace(Struct, frozen=True, gc=False):
 
 
 class Catalog:
-    def __init__(self, instances: list[Instance], system_id: str, keyring: Keyring) -> None:
+    def __init__(self, instances: list[Instance], system_id: str, keyring: Keyring, limits: Limits) -> None:
+        self.limits = limits
         self.keyring = keyring
-        self.mirrors = {instance.id: Mirror(instance, keyring) for instance in instances}
-        self.system = self.mirrors[system_id]
+        self.mirrors = {instance.id: Mirror(instance) for instance in instances}
+        for mirror in self.mirrors.values():
+            mirror.instance.key_of = partial(self.key_of, mirror)
+        self.system = System(self.mirrors, system_id)
         self.lease = Lease(self.system)
 
         self.awaited: dict[str, Instance] = {}
         """By full name, the config file's dataspaces whose instances have not come up yet."""
+
+    def key_of(self, home: Mirror, space: str) -> bytes:
+        if not (definition := home.definitions.get(space)):
+            raise home.instance.unavailable()
+        return self.keyring.unwrap(definition.wrapped_key, definition.name)
 
     async def find(self, full_name: str) -> Dataspace | None:
         """The caller has made the system mirror current; this brings the dataspace's own as far."""
@@ -72,17 +85,26 @@ class Catalog:
         await self.system.refresh(time.perf_counter() - max_age)
         await home.refresh(self.system.polled_at)
 
+    async def put_in_force(self) -> None:
+        """Returns once this process's changes hold on every node, and are in its own journal of revocations."""
+        for home in self.mirrors.values():
+            if not home.is_current(0) and home.polled_at >= 0:
+                async with best_effort(JOURNAL_SECONDS):
+                    await home.refresh(0)
+        await self.lease.wait_out()
+
     async def health(self, seconds: float | None = None) -> dict[str, bool]:
         """Brings every mirror up to date, and says by id which instances answered in time."""
 
-        async def answers(mirror: Mirror) -> bool:
+        async def answers(mirror: Mirror | System) -> bool:
             try:
                 await asyncio.wait_for(mirror.refresh(), seconds)
             except (Refusal, TimeoutError):
                 return False
             return True
 
-        return dict(zip(self.mirrors, await asyncio.gather(*map(answers, self.mirrors.values())), strict=True))
+        current = [self.system if mirror is self.system.home else mirror for mirror in self.mirrors.values()]
+        return dict(zip(self.mirrors, await asyncio.gather(*map(answers, current)), strict=True))
 
     def home_named(self, instance_id: str | None) -> Mirror:
         """By default the first."""

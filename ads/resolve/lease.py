@@ -11,8 +11,8 @@ import time
 from contextlib import suppress
 
 from ads.model.errors import Refusal
-from ads.resolve.mirror import Mirror
 from ads.resolve.records import Presence
+from ads.resolve.system import System
 from ads.tasks import best_effort
 from plugdb import Conflict
 
@@ -22,7 +22,7 @@ SIGN_IN_PAUSE_SECONDS = 1
 
 
 class Lease:
-    def __init__(self, system: Mirror) -> None:
+    def __init__(self, system: System) -> None:
         self._system = system
         self._id = secrets.token_hex(8)
         self._revision: int | None = None

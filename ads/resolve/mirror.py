@@ -2,79 +2,88 @@
 
 import asyncio
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import msgspec
 
 from ads.commit import layout
 from ads.commit.instance import Instance
-from ads.commit.keyring import Keyring
-from ads.commit.writer import Writer
-from ads.model.dataspaces import Definition
-from ads.model.deployments import Deployment, Loose, Package, Rollout
-from ads.model.services import Service
-from ads.resolve.records import ROLLOUT_KEY, Claim, Configured, Handover, Presence, Retired
-from ads.resolve.tables import PREFIX, Edit, StoredT, Table, Writes
-from plugdb import pack
+from ads.commit.writer import Writer, fresh_stamp, stamp_of
+from ads.model.dataspaces import Definition, Stored
+from ads.resolve.records import CUSTODY_KEY, UNOWNED, Custody
+from ads.resolve.tables import PREFIX, Edit, Table, Writes
+from plugdb import Record, pack
+
+DEFINITIONS = "definitions"
 
 decode_writes = msgspec.msgpack.Decoder(Writes).decode
 
 
-class Mirror:
-    """Every instance has definitions, by id. The other tables are used in the system instance alone."""
+class SystemTables(Protocol):
+    tables: dict[str, Table[Any]]
+    polled_at: float
 
-    def __init__(self, instance: Instance, keyring: Keyring) -> None:
+
+async def read_custody(instance: Instance) -> Custody:
+    (record,) = await instance.read(layout.CATALOG, [CUSTODY_KEY], values=True)
+    return msgspec.msgpack.decode(record.value, type=Custody) if record else UNOWNED
+
+
+class Mirror:
+    """Every instance has definitions, by id. The system instance's mirror also feeds the system tables."""
+
+    def __init__(self, instance: Instance) -> None:
         self.instance = instance
-        self._keyring = keyring
-        instance.key_of = self._key_of
-        self._tables: dict[str, Table[Any]] = {}
-        self.definitions = self._table("definitions", Definition)
-        self.claims = self._table("claims", Claim)
-        self.configured = self._table("configured", Configured)
-        self.handovers = self._table("handovers", Handover)
-        self.retired = self._table("retired", Retired)
-        self.services = self._table("services", Service)
-        self.presences = self._table("presences", Presence)
-        self.packages = self._table("packages", Package)
-        self.loose = self._table("loose", Loose)
-        self.deployments = self._table("deployments", Deployment)
-        self.rollouts = self._table("rollouts", Rollout)
+        self.definitions = Table(self.commit, DEFINITIONS, Definition)
+        self.custody = UNOWNED
+
+        self.on_change: Callable[[int, Stored | None, Stored | None], None] = lambda position, old, new: None
+        """Is told of each record that the log changes."""
+        self.on_custody: Callable[[Custody], None] = lambda custody: None
+        self.on_load: Callable[[int], None] = lambda position: None
 
         self.polled_at = -1.0
         """All that was committed before this moment is here."""
-        self._written_at = 0.0
+        self.written_at = 0.0
+        self._system: SystemTables | None = None
         self._position: int | None = None
+        self._reloads_asked = 0
         self._poll: asyncio.Task[None] | None = None
         self._writer = Writer(instance, layout.CATALOG)
 
-    def _table(self, name: str, kind: type[StoredT]) -> Table[StoredT]:
-        table = self._tables[name] = Table(self.commit, name, kind)
-        return table
+    def feed(self, system: SystemTables | None) -> None:
+        self._system = system
+        if system:
+            self.reload()
 
-    def _key_of(self, space: str) -> bytes:
-        if not (definition := self.definitions.get(space)):
-            raise self.instance.unavailable()
-        return self._keyring.unwrap(definition.wrapped_key, definition.name)
+    def reload(self) -> None:
+        """Has the next refresh read the whole catalogue, since the log may not lead on from what is here."""
+        self._reloads_asked += 1
+        self._position, self.written_at = None, time.perf_counter()
 
-    @property
-    def rollout(self) -> Rollout:
-        """Its record is never deleted, so its revision shows whether any rollout has come between."""
-        return self.rollouts.get(ROLLOUT_KEY) or Rollout()
-
-    async def commit(self, *edits: Edit) -> None:
-        """All, or Conflict."""
+    async def commit(self, *edits: Edit, unlogged: dict[bytes, Record | None] | None = None) -> None:
+        """All, or Conflict. `unlogged` is for records that belong to no table."""
         writes = [write for edit in edits for write in edit.writes]
+        checks = {edit.key: edit.revision for edit in edits}
         try:
-            await self._writer.commit({edit.key: edit.revision for edit in edits}, dict(writes), pack(writes))
+            await self._writer.commit(checks, dict(writes) | (unlogged or {}), pack(writes))
         finally:
-            self._written_at = time.perf_counter()
+            self.written_at = time.perf_counter()
+
+    async def store_custody(self, custody: Custody, *edits: Edit) -> Custody:
+        """Raises Conflict unless its revision is the stored one. Returns it as it is stored."""
+        new = msgspec.structs.replace(custody, revision=fresh_stamp())
+        check = Edit(CUSTODY_KEY, custody.revision, [])
+        await self.commit(check, *edits, unlogged={CUSTODY_KEY: Record(new.revision, 0, pack(new))})
+        return new
 
     def is_current(self, since: float) -> bool:
-        return self.polled_at >= since and self.polled_at >= self._written_at
+        return self.polled_at >= since and self.polled_at >= self.written_at
 
     async def refresh(self, since: float | None = None) -> None:
         """Catch up with this process's own commits, and with all from before a moment (by default, now)."""
-        since = max(time.perf_counter() if since is None else since, self._written_at)
+        since = max(time.perf_counter() if since is None else since, self.written_at)
         while self.polled_at < since:
             if not self._poll or self._poll.done():
                 self._poll = asyncio.create_task(self._catch_up())
@@ -84,31 +93,54 @@ class Mirror:
     async def _catch_up(self) -> None:
         started = time.perf_counter()
         while True:
-            if self._position is None:
+            if (position := self._position) is None:
                 await self._load()
                 continue
-            page = await self.instance.read_log(layout.CATALOG, self._position)
-            if not page.trimmed <= self._position <= page.head:
+            page = await self.instance.read_log(layout.CATALOG, position)
+            # A former system instance deletes its tables, and those entries must not reach the system tables.
+            is_same = not page.entries or await self._has_same_custody()
+            if self._position is None or not is_same or not page.trimmed <= position <= page.head:
                 self._position = None
                 continue
             for self._position, entry in page.entries:
-                self._apply(decode_writes(entry))
+                self._apply(decode_writes(entry), self._position)
             if self._position >= page.head:
                 self.polled_at = started
+                if self._system and self.custody.is_system:
+                    self._system.polled_at = started
                 return
+
+    async def _has_same_custody(self) -> bool:
+        (record,) = await self.instance.read(layout.CATALOG, [CUSTODY_KEY], values=False)
+        return stamp_of(record) == self.custody.revision
 
     async def _load(self) -> None:
         """A scan is no snapshot, so the log is replayed from where it stood before."""
         head = (await self.instance.read_log(layout.CATALOG, 0, limit=0)).head
+        asked, custody = self._reloads_asked, await read_custody(self.instance)
+        self.on_custody(custody)
         pages = self.instance.pages(layout.CATALOG, PREFIX, values=True)
         rows: Writes = [row async for page in pages for row in page]
-        for table in self._tables.values():
+        if await read_custody(self.instance) != custody or asked != self._reloads_asked:
+            return
+        self.custody = custody
+        for table in self._tables().values():
             for key in list(table):
                 table.apply(key, None)
-        self._apply(rows)
+        self._apply(rows, None)
         self._position = head
+        self.on_load(head)
 
-    def _apply(self, writes: Writes) -> None:
+    def _tables(self) -> dict[str, Table[Any]]:
+        system_tables = self._system.tables if self._system and self.custody.is_system else {}
+        return {DEFINITIONS: self.definitions, **system_tables}
+
+    def _apply(self, writes: Writes, position: int | None) -> None:
+        tables = self._tables()
         for stored_key, record in writes:
-            _, table, key = stored_key.decode().split("/", 2)
-            self._tables[table].apply(key, record)
+            _, name, key = stored_key.decode().split("/", 2)
+            if (table := tables.get(name)) is not None:
+                old = table.get(key)
+                table.apply(key, record)
+                if position is not None:
+                    self.on_change(position, old, table.get(key))

@@ -1,8 +1,43 @@
-"""What the system instance keeps about names, copies and processes."""
+"""What the catalogue keeps about installations, names, copies and processes."""
 
 from ads.model.dataspaces import Stored
 
 ROLLOUT_KEY = "current"
+CUSTODY_KEY = b"custody"
+
+
+class Custody(Stored, frozen=True, kw_only=True):
+    """Each instance has one. It says which installation uses the store, and whether as its system instance."""
+
+    installation: str = ""
+
+    store_id: str = ""
+    """Tells this store and its copies from all others, whatever a config calls it."""
+
+    system_id: str = ""
+    """The id of the installation's system instance, or empty if this is it."""
+
+    adopters: frozenset[str] = frozenset()
+    """The installations that have held the store with `adopt` set. That setting does not win it back for them."""
+
+    era: int = 0
+    """The version floor that its dataspaces were given when it last went back in time."""
+
+    promotions: frozenset[str] = frozenset()
+    """The backend's failovers that a node has checked for losses."""
+
+    arriving: str = ""
+    """Names the move that is copying the system tables here."""
+
+    handed_over: str = ""
+    """Names the move that took the system tables from here, until its leftovers are cleared away."""
+
+    @property
+    def is_system(self) -> bool:
+        return not self.system_id
+
+
+UNOWNED = Custody()
 
 
 class Claim(Stored, frozen=True, kw_only=True):

@@ -45,9 +45,14 @@ class Table(Mapping[str, StoredT], Generic[StoredT]):
         self._decode = msgspec.msgpack.Decoder(kind).decode
         self.rows: dict[str, StoredT] = {}
         self.changes = 0
+        # Mapping's own versions of these would run Python code for every row.
+        self.get, self.values, self.items = self.rows.get, self.rows.values, self.rows.items  # type: ignore[method-assign]
 
     def __getitem__(self, key: str) -> StoredT:
         return self.rows[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.rows
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.rows)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ads.admin.deploy.folder import check_usable
+from ads.admin.installation import custodians, ownership
 from ads.admin.startup import Startup
 from ads.commit.instance import Instance
 from ads.commit.keyring import Keyring
@@ -30,23 +31,43 @@ def check_config(file: Path, data_dir: Path) -> list[Finding]:
 
     async def check_all(scratch: Path) -> list[Finding]:
         folder = data_dir if data_dir.exists() else scratch / "data"
-        instances = (_check_instance(each, folder) for each in config.instances)
+        found: dict[str, ownership.Found] = {}
+        instances = (_check_instance(each, folder, found) for each in config.instances)
         findings = list(await asyncio.gather(*instances, _check_dataspaces(config, scratch)))
+        _check_ownership(
+            config.system_instance, found, dict(zip([it.id for it in config.instances], findings, strict=False))
+        )
         return findings + ([_check_folder(data_dir / config.deploy_folder)] if config.deploy_folder else [])
 
     with tempfile.TemporaryDirectory() as scratch:
         return asyncio.run(check_all(Path(scratch)))
 
 
-async def _check_instance(config: InstanceConfig, data_dir: Path) -> Finding:
+async def _check_instance(config: InstanceConfig, data_dir: Path, found: dict[str, ownership.Found]) -> Finding:
     finding = Finding(f"instance {config.id} ({config.plugin})")
     try:
         instance = Instance(config, data_dir)
         await instance.open()
-        await instance.close()
+        try:
+            _, last_installation = custodians.last_found(data_dir / custodians.FOLDER, config.id)
+            found[config.id] = await ownership.survey(instance, last_installation)
+        finally:
+            await instance.close()
     except (StartError, Refusal) as error:
         finding.problem = str(error.__cause__ or error) or "no answer in time"
     return finding
+
+
+def _check_ownership(system_id: str, found: dict[str, ownership.Found], findings: dict[str, Finding]) -> None:
+    if system_id not in found:
+        return
+    try:
+        ownership.check_distinct({key: each.custody.store_id for key, each in found.items()})
+        installation = ownership.as_system(system_id, found).installation
+        for key in sorted(found.keys() - {system_id}):
+            ownership.as_member(key, found[key], installation, system_id)
+    except StartError as error:
+        findings[error.instance_id if isinstance(error, ownership.Foreign) else system_id].problem = str(error)
 
 
 def _check_folder(path: Path) -> Finding:
@@ -66,9 +87,9 @@ async def _check_dataspaces(config: Config, scratch: Path) -> Finding:
         for n, each in enumerate(config.instances)
     ]
     try:
-        await Startup(
-            Catalog(stand_ins, config.system_instance, Keyring(config.master_keys)), config.dataspaces
-        ).begin()
+        catalog = Catalog(stand_ins, config.system_instance, Keyring(config.master_keys), config.limits)
+        await (startup := Startup(catalog, config.dataspaces)).begin()
+        await startup.stop()
     except StartError as error:
         finding.problem = str(error)
     for instance in stand_ins:

@@ -10,6 +10,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
+from msgspec.structs import replace
+
 from ads.model.errors import StartError
 from ads.observe.logs import start_logging
 from ads.serve.worker import STOP_SIGNALS, Setup, work
@@ -25,7 +27,7 @@ def supervise(setup: Setup, listeners: list[socket.socket], on_ready: Callable[[
         signal.signal(each, signal.default_int_handler)
     workers: dict[socket.socket, BaseProcess] = {}
 
-    def launch(listener: socket.socket) -> Connection:
+    def launch(listener: socket.socket, setup: Setup) -> Connection:
         # Spawned, since some drivers cannot be used after a fork.
         context = multiprocessing.get_context("spawn")
         news, reporter = context.Pipe(duplex=False)
@@ -36,9 +38,10 @@ def supervise(setup: Setup, listeners: list[socket.socket], on_ready: Callable[[
         return news
 
     try:
-        for news in [launch(listener) for listener in listeners]:
+        for news in [launch(listener, setup) for listener in listeners]:
             _await_start(news)
         on_ready()
+        again = replace(setup, config=replace(setup.config, follows_system=True))
         while True:
             wait([worker.sentinel for worker in workers.values()])
             time.sleep(RESTART_PAUSE_SECONDS)
@@ -46,7 +49,7 @@ def supervise(setup: Setup, listeners: list[socket.socket], on_ready: Callable[[
                 if not worker.is_alive():
                     log.warning("worker %s ended with status %s; starting another", worker.pid, worker.exitcode)
                     try:
-                        _await_start(launch(listener))
+                        _await_start(launch(listener, again))
                     except StartError as error:
                         log.error("%s", error)
     except KeyboardInterrupt:

@@ -1,6 +1,7 @@
 """Brings stored items in line with a changed definition. Safe to repeat, on any node.
 
-It clears away dropped rows and columns, builds and removes indexes, and counts usage for a new quota.
+It clears away dropped rows and columns, with an event for each row. It also builds and removes indexes, and
+counts usage for a new quota.
 """
 
 import asyncio
@@ -49,10 +50,12 @@ class Refit(Job[int]):
     def _refit(self, overlay: Overlay, key: bytes, record: Record | None) -> None:
         if record and self._is_dropped:
             overlay.store(key, record, None, 0)
+            overlay.note("expire" if 0 < record.expires <= overlay.now else "delete", key, record.stamp)
             overlay.writes[layout.FLOOR] = Record(max(stamp_of(overlay.stored(layout.FLOOR)), record.stamp))
         elif record and self._cells is not None and not self._cells.issuperset(record.value):
             cells = {name: value for name, value in record.value.items() if name in self._cells}
-            overlay.store(key, record, Record(record.stamp + 1, record.expires, cells), len(pack(cells)))
+            event = None if 0 < record.expires <= overlay.now else "put"
+            overlay.store(key, record, Record(record.stamp + 1, record.expires, cells), len(pack(cells)), event)
         elif self.ledger:
             self.ledger.enter(overlay, key, record)
 

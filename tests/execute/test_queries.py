@@ -153,7 +153,7 @@ async def test_dropping_an_index_or_its_table_leaves_no_record_behind(embed):
     (await ads.create(schema(t="a* b*", u="a*"), data_type="column")).ok()
     (await ads.request(*(tag("put", row("r", {"a": "1"}), table=table) for table in "tu"))).ok()
     (await ads.create(schema("2.0", t="a b"), data_type="column", drop_data=True)).ok()
-    (space,) = ads.node._catalog.system.definitions
+    (space,) = ads.node._catalog.system.home.definitions
     page = await ads.instance.scan(space, b"h", b"w", reverse=False, limit=100, values=False)
     assert [key for key, _ in page.rows] == [b"r/t/r"]
 

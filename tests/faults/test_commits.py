@@ -182,7 +182,7 @@ async def test_a_create_that_is_cut_short_is_whole_or_absent(embed, commits):
     exists = (await after.request()).error is None
     assert exists == (error != "Unavailable")
     assert (await after.create()).all("action", "dataspace") == ["unchanged" if exists else "created"]
-    assert len(after.node._catalog.system.definitions) == 1
+    assert len(after.node._catalog.system.home.definitions) == 1
 
 
 @pytest.mark.parametrize("commits", range(6))
@@ -194,7 +194,7 @@ async def test_a_remove_that_is_cut_short_is_finished_in_the_background(ads, emb
     assert (await after.request()).error == ("NoSuchDataspace" if removed else None)
     ads.on_commit(None)
     await ads.node.stop()
-    await soon(lambda: len(after.node._catalog.system.definitions) == (not removed))
+    await soon(lambda: len(after.node._catalog.system.home.definitions) == (not removed))
 
 
 @pytest.mark.parametrize("commits", range(1, 5))

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.processes import instance_tag
+from tests.support.processes import adopting, instance_tag
 from tests.support.wire import Space, entry, grant, grants, row, schema, tag
 
 
@@ -32,7 +32,7 @@ def test_an_instance_plugged_into_a_new_ads_brings_its_dataspaces(store, new_ads
     old.admin.remove(removed.name).ok()
     old.stop()
 
-    new = new_ads(config=store.instance("system") + data.replace('id="data"', 'id="adopted"')).start()
+    new = new_ads(config=store.instance("system") + adopting(data.replace('id="data"', 'id="adopted"'))).start()
     portal = new.admin.register("Ui.Portal")
     assert Space(portal, table.name, "t").contents() == {"r": {"a": "1"}}
     assert private.by(portal).contents() == {"k": "v"}
@@ -57,7 +57,7 @@ def test_a_revived_dataspace_does_not_take_a_name_that_is_in_use(store, new_ads)
         ads = new_ads(config=instance).start()
         ads.admin.create("Same").ok()
         Space(ads.admin, "Same").put("k", "first" if instance is first else "second")
-    ads.configure(first + second)
+    ads.configure(first + adopting(second))
     assert Space(ads.restart().admin, "Same").contents() == {"k": "first"}
     assert "Same on instance second stays inactive" in ads.output()
     ads.admin.admin("remove", tag("dataspace", name="Same")).ok()

@@ -16,12 +16,12 @@ TOKEN = "admin"
 
 
 class Embedded:
-    def __init__(self, folder, timeout=0.5, store=None, second=False, **config):
+    def __init__(self, folder, timeout=0.5, store=None, second=False, system="main", **config):
         settings = store.settings() | {"namespace": unique("t")} if store else {"path": "main.db"}
         plugin = store.plugin if store else "sqlite"
         instance = InstanceConfig("main", plugin, "main", settings | {"timeout": str(timeout)})
         other = InstanceConfig("other", "sqlite", "other", {"path": "other.db", "timeout": str(timeout)})
-        self.node = Node(Config([instance, other][: 1 + second], "main", **config), folder, TOKEN, post=None)
+        self.node = Node(Config([instance, other][: 1 + second], system, **config), folder, TOKEN, post=None)
         self.instance = self.node._instances[0]
         self.backend = self.instance._backend
         self.real_commit = self.backend.commit

@@ -89,6 +89,10 @@ def instance_tag(instance_id, plugin, settings):
     return tag("database-instance", setting_tags(settings), id=instance_id, plugin=plugin)
 
 
+def adopting(instance, value="true"):
+    return instance.replace("</database-instance>", setting_tags({"adopt": value}) + "</database-instance>")
+
+
 class Ads(Process):
     """`ads serve`, on a free port."""
 

@@ -11,13 +11,12 @@ from ads.admin.deploy.folder import DeployFolder
 from ads.admin.deploy.plan import Plan
 from ads.admin.deploy.planner import Planner
 from ads.admin.dispatch import followed_up
-from ads.authorize import policy
 from ads.commit.writer import until_committed
 from ads.model.commands import Command
 from ads.model.dataspaces import Definition
 from ads.model.deployments import Answer, Effect, Manifest, PackageView, PlanView, Rollout, Tool
 from ads.model.errors import Error, Refusal
-from ads.model.rights import ADMIN, Caller
+from ads.model.rights import ADMIN
 from ads.model.views import DataspaceView
 from ads.resolve.catalog import Catalog
 from ads.tasks import cancel_all
@@ -48,8 +47,7 @@ class Deployer:
     async def upload(self, name: str, body: AsyncIterator[bytes], read_manifest: ReadManifest) -> PackageView:
         return await packages.upload(self._system, name, body, read_manifest, self._data_dir)
 
-    async def administer(self, caller: Caller, command: Command) -> Sequence[Answer]:
-        policy.check_function(caller, command.function)
+    async def administer(self, command: Command) -> Sequence[Answer]:
         if command.function in ("deploy", "undeploy"):
             return [await self._roll_out(command)]
         return await until_committed(partial(self._run, command))
@@ -69,7 +67,7 @@ class Deployer:
             plan, rollout = await until_committed(partial(self._decide, command))
         try:
             await rollouts.finish(self._catalog, rollout)
-            await self._catalog.lease.wait_out()
+            await self._catalog.put_in_force()
             plan.dataspaces = await asyncio.gather(*map(self._followed_up, plan.dataspaces))
         except Refusal as refusal:
             message = f"the {command.function} is decided, and ADS will finish it, but for now: {refusal.message}"

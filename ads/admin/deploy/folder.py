@@ -13,7 +13,7 @@ from ads.admin.deploy.contents import archive_keys
 from ads.admin.deploy.placed_files import LOCK, PlacedFiles, try_lock
 from ads.model.deployments import Archive, Package
 from ads.model.errors import Error, Refusal, StartError
-from ads.resolve.mirror import Mirror
+from ads.resolve.system import System
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def check_usable(path: Path) -> None:
 
 
 class DeployFolder:
-    def __init__(self, path: Path, system: Mirror) -> None:
+    def __init__(self, path: Path, system: System) -> None:
         check_usable(path)
         self._path = path
         self._system = system

@@ -17,32 +17,32 @@ from ads.model import package_limits as limits
 from ads.model.commands import PackageName
 from ads.model.deployments import Package, PackageView
 from ads.model.errors import Error, Refusal
-from ads.resolve.mirror import Mirror
 from ads.resolve.records import ROLLOUT_KEY
+from ads.resolve.system import System
 
 
-def uploads_of(system: Mirror, name: str) -> list[Package]:
+def uploads_of(system: System, name: str) -> list[Package]:
     """Oldest first."""
     return sorted((each for each in system.packages.values() if each.name == name), key=lambda each: each.number)
 
 
-def named(system: Mirror, wanted: PackageName) -> list[Package]:
+def named(system: System, wanted: PackageName) -> list[Package]:
     """At least one, and the newest last."""
     if found := [each for each in uploads_of(system, wanted.name) if wanted.number in (None, each.number)]:
         return found
     raise Refusal(Error.DoesNotExist, f"there is no package {wanted}")
 
 
-def deployed_from(system: Mirror, packages: list[Package]) -> list[str]:
+def deployed_from(system: System, packages: list[Package]) -> list[str]:
     labels = {each.label for each in packages}
     return sorted(service for service, deployment in system.deployments.items() if deployment.package in labels)
 
 
-def view_of(system: Mirror, package: Package, action: str | None = None) -> PackageView:
+def view_of(system: System, package: Package, action: str | None = None) -> PackageView:
     return PackageView(package, deployed_from(system, [package]), action=action)
 
 
-async def listing(system: Mirror, wanted: list[PackageName]) -> list[PackageView]:
+async def listing(system: System, wanted: list[PackageName]) -> list[PackageView]:
     """All of them, or those named with their tools."""
     if not wanted:
         return [view_of(system, each) for each in sorted(system.packages.values(), key=lambda it: (it.name, it.number))]
@@ -51,7 +51,7 @@ async def listing(system: Mirror, wanted: list[PackageName]) -> list[PackageView
 
 
 async def upload(
-    system: Mirror, name: str, body: AsyncIterator[bytes], read_manifest: ReadManifest, scratch: Path
+    system: System, name: str, body: AsyncIterator[bytes], read_manifest: ReadManifest, scratch: Path
 ) -> PackageView:
     """Nothing is stored until the whole zip has proved sound."""
     with tempfile.TemporaryFile(dir=scratch) as file:
@@ -78,12 +78,12 @@ async def _receive(body: AsyncIterator[bytes], file: IO[bytes]) -> None:
             raise Refusal(Error.Unavailable, f"the data directory cannot hold the upload: {error.strerror}") from None
 
 
-def _same_as_newest(system: Mirror, name: str, contents: Contents) -> PackageView | None:
+def _same_as_newest(system: System, name: str, contents: Contents) -> PackageView | None:
     earlier = uploads_of(system, name)
     return view_of(system, earlier[-1], "unchanged") if earlier and earlier[-1].digest == contents.digest else None
 
 
-async def _publish(system: Mirror, name: str, contents: Contents, filling: spaces.Filling) -> PackageView:
+async def _publish(system: System, name: str, contents: Contents, filling: spaces.Filling) -> PackageView:
     await system.refresh()
     if unchanged := _same_as_newest(system, name, contents):
         return unchanged
@@ -101,7 +101,7 @@ async def _publish(system: Mirror, name: str, contents: Contents, filling: space
     return view_of(system, package, "created")
 
 
-async def remove(system: Mirror, wanted: PackageName) -> list[PackageView]:
+async def remove(system: System, wanted: PackageName) -> list[PackageView]:
     """Without a number, every upload under the name."""
     packages = named(system, wanted)
     if services := deployed_from(system, packages):

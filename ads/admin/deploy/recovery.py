@@ -1,5 +1,7 @@
 """Settles the rollouts and uploads whose owners are gone: at start, and as the system instance's leader."""
 
+from functools import partial
+
 from ads.admin.deploy import rollouts, spaces
 from ads.resolve.catalog import Catalog
 from ads.resolve.mirror import Mirror
@@ -26,7 +28,10 @@ class Recovery:
             await self._settle()
 
     def duties_on(self, home: Mirror) -> list[Duty]:
-        return [self._settle_rollout, self._drop_loose_spaces] if home is self._catalog.system else []
+        return [partial(self._while_system, home, duty) for duty in (self._settle_rollout, self._drop_loose_spaces)]
+
+    async def _while_system(self, home: Mirror, duty: Duty) -> float:
+        return await duty() if home is self._catalog.system.home else ROUND_SECONDS
 
     async def _settle_rollout(self) -> float:
         if self._rollout_stillness.seconds_at(self._catalog.system.rollout.revision) >= ROLLOUT_STALLED_SECONDS:

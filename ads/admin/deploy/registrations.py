@@ -10,10 +10,10 @@ from ads.model.deployments import Archive, Deployment, Effect, Tool
 from ads.model.errors import Error, Refusal
 from ads.model.services import Service
 from ads.model.views import ServiceView
-from ads.resolve.mirror import Mirror
+from ads.resolve.system import System
 
 
-def add_to_plan(system: Mirror, plan: Plan, tools: list[Tool], undeployed: list[str]) -> None:
+def add_to_plan(system: System, plan: Plan, tools: list[Tool], undeployed: list[str]) -> None:
     for tool in tools:
         _deploy(system, plan, tool)
     for service in undeployed:
@@ -21,7 +21,7 @@ def add_to_plan(system: Mirror, plan: Plan, tools: list[Tool], undeployed: list[
     _check_archive_names(system, plan, tools)
 
 
-def _deploy(system: Mirror, plan: Plan, tool: Tool) -> None:
+def _deploy(system: System, plan: Plan, tool: Tool) -> None:
     spec = tool.manifest.service
     old, earlier = system.services.get(spec.name), system.deployments.get(spec.name)
     base = _without_gifts(old, earlier) if old else Service(name=spec.name, signing_secret="")
@@ -45,7 +45,7 @@ def _deploy(system: Mirror, plan: Plan, tool: Tool) -> None:
     _record(system, plan, services.registration(old and base, spec), deployment)
 
 
-def _undeploy(system: Mirror, plan: Plan, name: str) -> None:
+def _undeploy(system: System, plan: Plan, name: str) -> None:
     if not (old := system.services.get(name)):
         raise Refusal(Error.DoesNotExist, f"no service {name} is registered")
     earlier = system.deployments.get(name)
@@ -55,7 +55,7 @@ def _undeploy(system: Mirror, plan: Plan, name: str) -> None:
     _record(system, plan, ServiceView(_without_gifts(old, earlier)), None)
 
 
-def _record(system: Mirror, plan: Plan, view: ServiceView, deployment: Deployment | None) -> None:
+def _record(system: System, plan: Plan, view: ServiceView, deployment: Deployment | None) -> None:
     name = view.service.name
     old, earlier = system.services.get(name), system.deployments.get(name)
     plan.effects += effects.on_service(old, view.service)
@@ -70,7 +70,7 @@ def _without_gifts(service: Service, deployment: Deployment | None) -> Service:
     return replace(service, **{at: was for at, (was, given) in displaced.items() if getattr(service, at) == given})
 
 
-def _check_archive_names(system: Mirror, plan: Plan, tools: list[Tool]) -> None:
+def _check_archive_names(system: System, plan: Plan, tools: list[Tool]) -> None:
     """The deploy folder is flat, and its file system may ignore case."""
     planned = {each.service.name for each in plan.services}
     taken = {

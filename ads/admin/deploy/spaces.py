@@ -18,7 +18,7 @@ from ads.commit import layout
 from ads.commit.writer import until_committed
 from ads.model.deployments import Loose, Package, Tool
 from ads.model.errors import Error, Refusal
-from ads.resolve.mirror import Mirror
+from ads.resolve.system import System
 from ads.resolve.tables import Edit
 from ads.tasks import best_effort
 from plugdb import Commit, Conflict, Record
@@ -31,7 +31,7 @@ ABANDONED = Loose(is_abandoned=True)
 class Filling:
     """A loose space, as its owner sees it."""
 
-    def __init__(self, system: Mirror) -> None:
+    def __init__(self, system: System) -> None:
         self._system = system
         self.space = layout.new_space(encrypted=False)
         self.chunks = 0
@@ -62,7 +62,7 @@ class Filling:
 
 
 @asynccontextmanager
-async def filling(system: Mirror) -> AsyncIterator[Filling]:
+async def filling(system: System) -> AsyncIterator[Filling]:
     """Unless it has become a package by the end, it is dropped."""
     new = Filling(system)
     await until_committed(partial(system.loose.replace, new.space, None, Loose()))
@@ -75,7 +75,7 @@ async def filling(system: Mirror) -> AsyncIterator[Filling]:
             await drop_if_loose(system, new.space)
 
 
-async def drop_if_loose(system: Mirror, space: str) -> None:
+async def drop_if_loose(system: System, space: str) -> None:
     async def attempt() -> None:
         await system.refresh()
         note = system.loose.get(space)
@@ -90,18 +90,18 @@ async def drop_if_loose(system: Mirror, space: str) -> None:
     await until_committed(attempt)
 
 
-async def read(system: Mirror, package: Package, key: bytes) -> bytes:
+async def read(system: System, package: Package, key: bytes) -> bytes:
     (record,) = await system.instance.read(package.space, [key], values=True)
     if not record:
         raise _deleted(package)
     return bytes(record.value)
 
 
-async def tools_of(system: Mirror, package: Package) -> list[Tool]:
+async def tools_of(system: System, package: Package) -> list[Tool]:
     return msgspec.msgpack.decode(await read(system, package, TOOLS_KEY), type=list[Tool])
 
 
-async def chunks_of(system: Mirror, package: Package) -> AsyncIterator[Chunk]:
+async def chunks_of(system: System, package: Package) -> AsyncIterator[Chunk]:
     count = 0
     async for rows in system.instance.pages(package.space, CHUNKS, values=True):
         count += len(rows)

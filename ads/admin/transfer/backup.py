@@ -5,8 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator
 
-import msgspec
-
 from ads.admin.deploy import rollouts
 from ads.admin.transfer import packages
 from ads.admin.transfer.sections import Section
@@ -23,10 +21,6 @@ from ads.resolve.mirror import Mirror
 from plugdb import Conflict, pack
 
 FOLLOW_SECONDS = 0.5
-
-
-class Header(msgspec.Struct):
-    began_ms: int
 
 
 class Backup:
@@ -46,7 +40,7 @@ class Backup:
             if self._reference
             else (list(system.services.values()), list(system.packages.values()), list(system.deployments.values()))
         )
-        yield self._file.frame(frames.HEADER, pack(Header(layout.now_ms())))
+        yield self._file.frame(frames.HEADER, pack(frames.Header(layout.now_ms(), system.installation)))
         for service in services:
             yield self._file.frame(frames.SERVICE, pack(service))
         for dataspace in dataspaces:

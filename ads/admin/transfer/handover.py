@@ -49,7 +49,7 @@ class Staged:
         is_encrypted = bool(original.wrapped_key)
         blank = replace(
             original,
-            id=layout.new_space(encrypted=is_encrypted, after=replaces or original.id),
+            id=layout.new_space(encrypted=is_encrypted, after=max(replaces or "", original.log_id)),
             wrapped_key=self._catalog.keyring.new_wrapped_key() if is_encrypted else b"",
             staging=Staging(self.id, replaces),
         )
@@ -91,6 +91,7 @@ def copy_of(original: Definition, staged: Definition) -> Definition:
         wrapped_key=staged.wrapped_key,
         staging=staged.staging,
         state="staged",
+        renewed_log_id=None,
         move=None,
         listeners=edits.from_the_start(original.listeners),
         set_by_admin=original.set_by_admin | {edits.PLACE},

@@ -25,7 +25,7 @@ class Janitor:
 
     async def settle_handovers(self) -> float:
         catalog, home = self._catalog, self._home
-        if home is catalog.system:
+        if home is catalog.system.home:
             await self._watch_owners()
         if staged := [each for each in home.definitions.values() if each.state == "staged" and each.staging]:
             await catalog.system.refresh()  # A record is made before its copies, so this shows theirs.

@@ -14,6 +14,7 @@ from ads.commit import layout
 from ads.commit.writer import Writer, until_committed
 from ads.execute.lane import Lane
 from ads.model.dataspaces import Definition, Move
+from ads.model.errors import Error, Refusal
 from ads.resolve.catalog import Catalog, Dataspace
 from plugdb import Record
 
@@ -115,5 +116,7 @@ class Attempt:
         await copy.home.refresh()
         if not (staged := copy.home.definitions.get(copy.definition.id)) or staged.state != "staged":
             raise Superseded
+        if staged.generation != copy.definition.generation:
+            raise Refusal(Error.Unavailable, f"database instance {copy.home.instance.id} lost a part of the copy")
         whole = replace(handover.copy_of(final, staged), moved_from=final.origin)
         await copy.home.definitions.replace(staged.id, staged, whole)

@@ -64,7 +64,7 @@ class Mover:
     async def _attempt(self, key: str) -> None:
         await self._catalog.catch_up(self._home, 0)
         found = self._catalog.active_on(self._home).get(key)
-        # Clearing gives rows new versions that the log does not tell of.
+        # Clearing rewrites whole tables, so a copy that began now would have to follow all of that.
         if found and (move := found.definition.move) and not move.handover and not found.definition.is_clearing:
             await Attempt(self._catalog, found, move, self._lanes.of(found).writes).run(self._end_deliveries)
             log.info("moved dataspace %s to instance %s", found.definition.full_name, move.instance_id)

@@ -10,7 +10,7 @@ from ads.admin.deploy import packages, spaces
 from ads.admin.deploy.contents import CHUNKS, Chunk
 from ads.model import backup_frames as frames
 from ads.model.deployments import Deployment, Package, PackageView
-from ads.resolve.mirror import Mirror
+from ads.resolve.system import System
 from ads.resolve.tables import Edit
 from plugdb import pack
 
@@ -18,7 +18,7 @@ KINDS = (frames.PACKAGE, frames.CHUNK, frames.DEPLOYMENT)
 
 
 async def frames_of(
-    system: Mirror, stored: list[Package], deployments: list[Deployment]
+    system: System, stored: list[Package], deployments: list[Deployment]
 ) -> AsyncIterator[frames.Frame]:
     for package in sorted(stored, key=lambda each: (each.name, each.number)):
         yield frames.PACKAGE, pack(package)
@@ -31,7 +31,7 @@ async def frames_of(
 class Arrivals:
     """A restore's packages, which stay loose until it is decided."""
 
-    def __init__(self, system: Mirror, clean_up: AsyncExitStack) -> None:
+    def __init__(self, system: System, clean_up: AsyncExitStack) -> None:
         self._system = system
         self._clean_up = clean_up
         self._packages: list[tuple[Package, spaces.Filling]] = []

@@ -10,15 +10,17 @@ from msgspec.structs import replace
 
 from ads.admin import existence
 from ads.admin.deploy import rollouts
+from ads.admin.installation import pauses
+from ads.admin.installation.rewind import WRITES_SINCE
 from ads.admin.listings import view_of
 from ads.admin.transfer import handover, packages
-from ads.admin.transfer.backup import Header
 from ads.admin.transfer.checks import check_definition, check_number
 from ads.admin.transfer.restored_copy import Copy
 from ads.admin.transfer.sections import Section, number_in
 from ads.commit import layout
 from ads.commit.writer import until_committed
 from ads.model import backup_frames as frames
+from ads.model.backup_frames import Header
 from ads.model.commands import RestoreOptions
 from ads.model.dataspaces import Definition, full_name
 from ads.model.deployments import Answer
@@ -26,12 +28,9 @@ from ads.model.errors import Damaged, Error, Refusal
 from ads.model.rights import ADMIN
 from ads.model.services import Service
 from ads.model.views import ServiceView
-from ads.resolve.catalog import Catalog
+from ads.resolve.catalog import HEALTH_SECONDS, Catalog
 from ads.resolve.records import ROLLOUT_KEY, Claim
 from ads.resolve.tables import in_commits
-
-WRITES_SINCE = 10**9
-"""More than any item can have had since a restore that a clock ahead of this one timed."""
 
 
 class Restore:
@@ -107,28 +106,45 @@ class Restore:
     async def _stage(self, staged: handover.Staged, header: Header) -> dict[int, Copy]:
         catalog, options = self._catalog, self._options
         await catalog.system.refresh()
-        plans = []
+        plans, is_foreign = [], not await self._is_own(header)
         for number, (instance_id, original) in self._chosen().items():
-            wanted = replace(original, moved_from=None)
+            wanted = replace(pauses.paused(original) if is_foreign else original, moved_from=None, version_floor=0)
             if options.new_name not in (None, original.name):
                 wanted = replace(wanted, name=options.new_name, listeners={})
             claim = await self._claim_on(wanted.full_name)
             if claim and not options.replace:
                 message = f"dataspace {wanted.full_name} exists; say replace, or restore it under another name"
                 raise Refusal(Error.AlreadyExists, message)
+            replaced = self._definition_of(claim)
+            if replaced:  # The copy's cursors must sort after those of the dataspace that it replaces.
+                wanted = replace(wanted, renewed_log_id=max(wanted.log_id, replaced.log_id))
+            floor = max(original.version_floor, replaced.version_floor if replaced else 0, await self._floor_of(claim))
             places = (claim and claim.instance_id, instance_id)
             home = catalog.home_named(options.instance_id or next((it for it in places if it in catalog.mirrors), None))
-            plans.append((number, home, wanted, claim, Section(number, original, catalog.keyring)))
+            plans.append((number, home, wanted, claim, floor, Section(number, original, catalog.keyring)))
         # Versions begin at the time in microseconds, beyond any that the dataspace can have reached.
         now = max(time.time_ns() // 1000, header.began_ms * 1000)
         return {
             number: Copy(
                 await staged.add(home, wanted, claim.dataspace_id if claim else None),
                 section,
-                max(now, await self._floor_of(claim) + WRITES_SINCE),
+                max(now, floor + WRITES_SINCE),
             )
-            for number, home, wanted, claim, section in plans
+            for number, home, wanted, claim, floor, section in plans
         }
+
+    async def _is_own(self, header: Header) -> bool:
+        """A backup that names no installation is this one's if one of its very dataspaces is here."""
+        if header.installation:
+            return header.installation == self._catalog.system.installation
+        await self._catalog.health(HEALTH_SECONDS)
+        homes = self._catalog.mirrors.values()
+        here = {each.definition.origin for home in homes for each in self._catalog.active_on(home).values()}
+        return any(definition.origin in here for _, definition in self._found)
+
+    def _definition_of(self, claim: Claim | None) -> Definition | None:
+        home = self._catalog.mirrors.get(claim.instance_id) if claim else None
+        return home.definitions.get(claim.dataspace_id) if home and claim else None
 
     def _chosen(self) -> dict[int, tuple[str, Definition]]:
         chosen, only = dict(enumerate(self._found)), self._options.only

@@ -1,9 +1,8 @@
 """The frames that hold one dataspace's data. Those of an encrypted one are sealed under its key."""
 
 from ads.commit.keyring import Keyring
+from ads.model.backup_frames import NUMBER_BYTES
 from ads.model.dataspaces import Definition
-
-NUMBER_BYTES = 4
 
 
 class Section:

@@ -129,7 +129,7 @@ def test_the_config_file_follows_a_moved_dataspace_and_the_old_instance_keeps_no
     ads.stop()
     for file, names in (("main.db", []), ("other.db", ["D"])):
         system = instance_tag("system", "sqlite", {"path": "new.db"})
-        alone = new_ads(config=system + instance_tag("x", "sqlite", {"path": ads.data_dir / file}))
+        alone = new_ads(config=system + instance_tag("x", "sqlite", {"path": ads.data_dir / file, "adopt": "true"}))
         admin = alone.start().admin
         assert admin.admin("get-dataspaces").all("name", "dataspace") == names
 
@@ -189,9 +189,8 @@ async def test_a_crash_at_any_step_leaves_exactly_one_whole_copy(embed, monkeypa
 
     after = await embed(second=True)
     assert int((await after.request(tag("put", entry("b", "3")))).ok().item.get("version")) > 1
-    catalog = after.node._catalog
-    main, other = catalog.mirrors.values()
-    await soon(lambda: not (main.definitions or main.handovers or main.retired) and len(other.definitions) == 1)
+    system, (main, other) = after.node._catalog.system, after.node._catalog.mirrors.values()
+    await soon(lambda: not (main.definitions or system.handovers or system.retired) and len(other.definitions) == 1)
     assert await place_of(after) == "other" and await after.contents() == {"a": "1", "b": "3"}
     listeners = await after.admin("get-listeners", tag("dataspace", name="D"))
     assert listeners.all("backlog", "ADS-listen") == ["4"]
@@ -220,9 +219,9 @@ async def test_a_change_while_it_copies(embed, change):
     else:
         (await ads.admin("remove", tag("dataspace", name="D"))).ok()
     go_on.set()
-    main, other = ads.node._catalog.mirrors.values()
+    system, (main, other) = ads.node._catalog.system, ads.node._catalog.mirrors.values()
     counts = {"called off": (1, 0), "new schema": (0, 1), "removed": (0, 0)}[change]
-    await soon(lambda: (len(main.definitions), len(other.definitions)) == counts and not main.handovers)
+    await soon(lambda: (len(main.definitions), len(other.definitions)) == counts and not system.handovers)
     reply = await ads.request(tag("query", tag("match", '{"a": "1"}'), table="t"))
     assert reply.all("cn", "col") == {"called off": ["a", "b"], "new schema": ["a"], "removed": []}[change]
 

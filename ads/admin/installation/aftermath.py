@@ -1,0 +1,66 @@
+"""Tells the operator of a store that went back in time, and the listeners that the store has forgotten."""
+
+import asyncio
+import logging
+
+from msgspec.structs import replace
+
+from ads.admin.installation.custodians import Loss
+from ads.authorize import policy
+from ads.commit import layout
+from ads.events.courier import Outbox
+from ads.events.interests import event_attributes
+from ads.model.dataspaces import Definition
+from ads.model.services import Service
+from ads.observe.acts import Act
+from ads.observe.audit import Audit
+
+log = logging.getLogger(__name__)
+
+NAMES_TOLD = 100
+GAP_ATTEMPTS = 12
+"""With pauses that double from half a second, about half an hour."""
+
+
+def report(loss: Loss, audit: Audit) -> None:
+    gone = sorted(each.full_name for each in loss.known if each.state == "active" and each.id not in loss.left)
+    log.error(
+        "database instance %s has gone back in time, and acknowledged writes may be lost. Its dataspaces' versions "
+        "are raised, their cursors have expired, and their listeners get a gap%s",
+        loss.instance_id,
+        f". These dataspaces are gone: {', '.join(gone[:NAMES_TOLD])}" * bool(gone),
+        extra={"fields": {"backend": loss.instance_id}},
+    )
+    if loss.about:
+        missing: list[dict[str, object]] = [{"dataspace": name, "gone": True} for name in gone[:NAMES_TOLD]]
+        audit.record(Act(None, "rewind", "ok", [{"instance": loss.instance_id}, *loss.about, *missing]), None)
+
+
+async def send_last_gaps(loss: Loss, outbox: Outbox, services: dict[str, Service]) -> None:
+    """To each listener that was added in the lost time. No courier serves it any more, so it would never know."""
+    await asyncio.gather(
+        *(
+            _send_gap(outbox, old, listener_id, services[name], subscription.id)
+            for old in loss.known
+            for listener_id, listener in old.listeners.items()
+            for name, subscription in listener.services.items()
+            if name in services and services[name].endpoint and policy.may_hear(old, name)
+            if not subscription.is_paused and not _still_listens(loss.left.get(old.id), listener_id, name)
+        )
+    )
+
+
+def _still_listens(definition: Definition | None, listener_id: str, service: str) -> bool:
+    listener = definition.listeners.get(listener_id) if definition else None
+    return listener is not None and service in listener.services
+
+
+async def _send_gap(outbox: Outbox, old: Definition, listener_id: str, service: Service, subscription_id: str) -> None:
+    log.warning("dataspace %s has lost the listener %s of %s; add it again", old.full_name, listener_id, service.name)
+    # The cursor sorts after every one that the listener has had, so that a receiver does not take it for a repeat.
+    last = replace(old, renewed_log_id=layout.new_space(encrypted=False, after=old.log_id))
+    body = outbox.renderer.render_event(event_attributes(last, 0, listener_id), outbox.renderer.render_gap())
+    for attempt in range(GAP_ATTEMPTS):
+        if not await outbox.post(service.endpoint, service.signing_secret, f"msg_lost_{subscription_id}", body):
+            return
+        await asyncio.sleep(2**attempt / 2)

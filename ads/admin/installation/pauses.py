@@ -1,0 +1,48 @@
+"""Keeps a copy of another installation from reaching outside, until the admin says that it is no drill."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from ads.admin import edits, holds
+from ads.admin.listings import view_of
+from ads.authorize import policy
+from ads.commit.writer import until_committed
+from ads.model.dataspaces import Definition, Reference
+from ads.model.errors import Error, Refusal
+from ads.model.rights import Caller
+from ads.model.views import DataspaceView
+from ads.resolve.catalog import Catalog, Dataspace
+
+
+def paused(definition: Definition) -> Definition:
+    return replace(definition, listeners=edits.with_paused(definition.listeners, is_paused=True))
+
+
+def _is_paused(definition: Definition) -> bool:
+    return any(listener.paused for listener in definition.listeners.values())
+
+
+async def resume(catalog: Catalog, caller: Caller, references: list[Reference]) -> list[DataspaceView]:
+    """Those named, or all. Gives the dataspaces that were paused."""
+    if references:
+        found = [(await policy.resolve(catalog, caller, each))[0] for each in references]
+    else:
+        found = [each for name in sorted(catalog.system.claims) if (each := await catalog.find(name))]
+    waiting = [each.definition.reference for each in found if _is_paused(each.definition)]
+    try:
+        return [await until_committed(partial(_resume, catalog, caller, each)) for each in waiting]
+    except Refusal as refusal:
+        message = f"some dataspaces may have been resumed; repeat the call, for {refusal.message}"
+        raise Refusal(Error.OutcomeUnknown, message) from refusal
+
+
+async def _resume(catalog: Catalog, caller: Caller, reference: Reference) -> DataspaceView:
+    await catalog.system.refresh()
+    dataspace, _ = await policy.resolve(catalog, caller, reference)
+    old, home = dataspace.definition, dataspace.home
+    await holds.check_free(catalog, old.full_name)
+    new = replace(old, listeners=edits.with_paused(old.listeners, is_paused=False))
+    # It is no admin's change to the listeners, so the config file keeps its say on them.
+    new = await home.definitions.replace(old.id, old, edits.finished(old, new, by_admin=False))
+    return view_of(Dataspace(new, home), caller, action="updated")

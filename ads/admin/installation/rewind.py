@@ -1,0 +1,162 @@
+"""Finds out whether a store has gone back in time, and begins a new era if it has.
+
+    revocations applied again, missing guards laid, *definitions renewed and era stored*, guards raised
+
+The marked step is the one that counts. Until then the receipts still show the loss, so the next check starts over.
+What other nodes wrote cannot be known, so one lost receipt renews every dataspace on the instance.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from ads.admin.installation import revocations
+from ads.commit import layout
+from ads.commit.evidence import CommitReceipt, LogReceipt, Receipt, checksum_of
+from ads.commit.instance import Instance
+from ads.commit.writer import until_committed
+from ads.events import places, progress
+from ads.model.dataspaces import COLUMN, NO_TABLE, Definition, Subscription
+from ads.model.errors import Refusal
+from ads.resolve.catalog import Dataspace
+from ads.resolve.mirror import DEFINITIONS, Mirror
+from ads.resolve.records import CUSTODY_KEY, Custody
+from ads.resolve.system import System
+from ads.resolve.tables import PREFIX, Edit, in_commits
+from plugdb import Commit, Record
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WRITES_SINCE = 10**9
+"""More than any item can have had since its version was last raised to a time in microseconds."""
+AT_ONCE = 16
+
+
+async def each_of(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
+    """The results in order, with a few calls under way at a time."""
+    waiting, results = list(items), list[R]()
+    while some := waiting[len(results) : len(results) + AT_ONCE]:
+        results += await asyncio.gather(*map(call, some))
+    return results
+
+
+async def is_lost(instance: Instance, receipt: Receipt) -> bool:
+    if not await _is_missing(instance, receipt):
+        return False
+    if receipt.space == layout.CATALOG:
+        return True
+    # A space is dropped only after its definition says so, which is why this is read second.
+    key = PREFIX + f"{DEFINITIONS}/{receipt.space}".encode()
+    (record,) = await instance.read(layout.CATALOG, [key], values=True)
+    if record and msgspec.msgpack.decode(record.value, type=Definition).state != "removed":
+        return True
+    instance.evidence.forget(receipt.space)
+    return False
+
+
+async def _is_missing(instance: Instance, receipt: Receipt) -> bool:
+    if isinstance(receipt, CommitReceipt):
+        stamp = (await instance.stamps(receipt.space, receipt.key))[receipt.key]
+        return stamp < receipt.stamp and (stamp > 0 or layout.now_ms() < receipt.expires)
+    if isinstance(receipt, LogReceipt):
+        page = await instance.read_stored_log(receipt.space, receipt.position - 1, 1, 1)
+        found = [(position, checksum_of(entry)) for position, entry in page.entries]
+        return page.trimmed < receipt.position and found != [(receipt.position, receipt.checksum)]
+    return False
+
+
+class Repair:
+    """Works on a mirror of its own, because the node's mirror waits for the check that this is part of."""
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self.mirror = Mirror(instance)
+        self.system = System({instance.id: self.mirror}, instance.id)
+
+    async def revoke_again(self, known: revocations.Facts) -> list[dict[str, object]]:
+        """Gives what had to be narrowed, for the audit record."""
+        await self.mirror.refresh()
+        services, definitions = self.system.services, self.mirror.definitions
+        about: list[dict[str, object]] = []
+        for name, service in list(services.items()):
+            if (narrower := revocations.narrowed_service(service, known)) != service:
+                await self.system.commit(services.edit(name, service, narrower))
+                about.append({"service": name, "revoked-again": True})
+        for old in list(definitions.values()):
+            if (new := revocations.narrowed_definition(old, known)) != old:
+                await definitions.replace(old.id, old, new)
+                about.append({"dataspace": old.full_name, "revoked-again": True})
+        return about
+
+    async def begin_era(self, custody: Custody, known_era: int) -> Custody:
+        await self.mirror.refresh()
+        olds = [each for each in self.mirror.definitions.values() if each.state != "removed"]
+        stamps = await each_of(olds, self._guard_and_floor)
+        floors = [known_era, custody.era, *(each.version_floor for each in olds), *(floor for _, floor in stamps)]
+        era = max(time.time_ns() // 1000, max(floors) + WRITES_SINCE)
+        heads = await self._instance.log_heads([each.id for each in olds])
+        guards = {old.id: guard for old, (guard, _) in zip(olds, stamps, strict=True)}
+        news = await each_of(olds, lambda old: self._renewed(old, era, guards[old.id], heads[old.id]))
+
+        edits = ([self.mirror.definitions.edit(old.id, old, new)] for old, new in zip(olds, news, strict=True))
+        *first, last = in_commits(edits) or [[]]
+        for some in first:
+            await self.mirror.commit(Edit(CUSTODY_KEY, custody.revision, []), *some)
+        custody = await self.mirror.store_custody(replace(custody, era=era), *last)
+        await each_of(news, lambda new: until_committed(partial(self._raise_guard, new)))
+        return custody
+
+    async def _guard_and_floor(self, definition: Definition) -> tuple[int, int]:
+        """On a sharded backend, a space can be lost while its definition stays."""
+        guard, floor = (await self._instance.stamps(definition.id, layout.GUARD, layout.FLOOR)).values()
+        if not guard:
+            laid = Commit({layout.GUARD: 0}, {layout.GUARD: Record(definition.generation)})
+            await self._instance.commit(definition.id, laid)
+        return guard, floor
+
+    async def _renewed(self, old: Definition, era: int, guard: int, head: int) -> Definition:
+        standing: dict[str, progress.Progress] = {}
+        if old.listeners:
+            with suppress(Refusal):  # Without its master key, its listeners start over from the oldest entry.
+                standing = await progress.load(Dataspace(old, self.mirror))
+
+        def successor(subscription: Subscription) -> Subscription:
+            """It has a new id, so that progress that was saved in the lost time does not count."""
+            place = standing[subscription.id].place if standing else subscription.since
+            since = min(place, places.to_text(places.after_entry(head)))
+            return replace(subscription, id=f"{subscription.id[:16]}-{era:x}", since=since, begins_with_gap=True)
+
+        listeners = {
+            key: replace(listener, services={name: successor(each) for name, each in listener.services.items()})
+            for key, listener in old.listeners.items()
+        }
+        log_id = layout.new_space(encrypted=False, after=max(old.log_id, f"{era // 1000:012x}"))
+        new = replace(old, version_floor=era, renewed_log_id=log_id, listeners=listeners)
+        if old.is_cutting_over:
+            return new  # A newer generation would get past the move's fence.
+        # The era in seconds is beyond every generation that was used in the lost time.
+        return _with_ledger_rebuilt(replace(new, generation=max(old.generation + 1, guard + 1, era // 10**6)))
+
+    async def _raise_guard(self, definition: Definition) -> None:
+        """Fences out the requests that were planned before the loss was noticed."""
+        guard = await self._instance.stamps(definition.id, layout.GUARD)
+        if 0 < guard[layout.GUARD] < (wanted := definition.generation + definition.is_cutting_over):
+            await self._instance.commit(definition.id, Commit(guard, {layout.GUARD: Record(wanted)}))
+
+
+def _with_ledger_rebuilt(definition: Definition) -> Definition:
+    """On a sharded backend, the items may now be from another moment than the indexes that the definition names."""
+    tables = definition.tables if definition.data_type == COLUMN else [NO_TABLE]
+    indexes = {
+        table: {field: replace(index, is_whole=False) for field, index in by_field.items()}
+        for table, by_field in definition.indexes.items()
+    }
+    untidy = definition.untidy_tables.union(tables if definition.max_bytes else indexes)
+    return replace(definition, indexes=indexes, untidy_tables=untidy)
