@@ -56,8 +56,6 @@ class Failovers:
                 await self._hold_back_replicas(primary, seconds, chance)
             await self._fail_over(primary, freeze=how == "frozen" or (how == "lagging" and chance.random() < 0.5))
             await self._write_everywhere()
-        if self._store.plugin == "redis":
-            await asyncio.to_thread(self._store.mend_replication)
         if primary.process.returncode is None:
             # A frozen primary wakes with its old connections, and still takes itself for the primary.
             await asyncio.to_thread(self._store.wake)
@@ -77,6 +75,8 @@ class Failovers:
         which = {"primary": primary} if self._store.plugin == "redis" else {}
         await asyncio.to_thread(self._store.fail_over, freeze, **which)
         self._history.promotions.append(time.monotonic())
+        if which:  # A cluster's other primaries need their replicas again.
+            await asyncio.to_thread(self._store.mend_replication)
 
     async def _promote_with_loss(self, primary, seconds, chance):
         async with self._warden.waiting():
