@@ -76,6 +76,13 @@ def is_upgrade(old: Schema | None, new: Schema) -> bool:
     return new.minor > old.minor
 
 
+def why_it_stands(old: Schema | None, new: Schema | None) -> str | None:
+    """For the reply to a `create` whose schema was passed over as older."""
+    if old and new and new.major == old.major and new.minor < old.minor:
+        return f"schema version {old.version} stands, because the given {new.version} is an older minor version"
+    return None
+
+
 def check_unused(old: Schema | None, new: Schema, users: Collection[str]) -> None:
     if old and new.major > old.major and users:
         names = ", ".join(sorted(users))

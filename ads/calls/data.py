@@ -63,6 +63,7 @@ class DataCalls:
     async def request(self, visit: Visit, body: bytes, idempotency_key: bytes | None) -> Reply:
         caller = request = None
         root: dict[str, str] = {}
+        visit.size = len(body)
         try:
             caller = await self._identify(visit.token)
             gates, deadline_ms = self._gates_and_deadline(caller, body)

@@ -10,6 +10,7 @@ from ads.model.errors import Damaged
 from plugdb import Commit, Record, pack, unpack
 
 NONCE_BYTES = 12
+FAIL_ALONE = (layout.ENTRIES, layout.ROWS, layout.REPLIES, layout.LEDGER, layout.EXPIRIES)
 
 
 class Cipher:
@@ -27,7 +28,7 @@ class Cipher:
         try:
             return self._aead.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], self._space + key)
         except (InvalidTag, TypeError, ValueError, KeyError):
-            raise Damaged(key) from None
+            raise Damaged(layout.describe(key)) from None
 
     def seal_commit(self, commit: Commit) -> Commit:
         writes = {
@@ -39,6 +40,12 @@ class Cipher:
         return Commit(commit.checks, writes, commit.log and self.seal(layout.LOG, commit.log))
 
     def open_record(self, key: bytes, record: Record) -> Record:
+        """Where a record is read among many of its kind, a damaged one has its Damaged error in place of a value."""
         if record.value is None:
             return record
-        return Record(record.stamp, record.expires, unpack(self.open(key, record.value)))
+        try:
+            return Record(record.stamp, record.expires, unpack(self.open(key, record.value)))
+        except Damaged as damage:
+            if not key.startswith(FAIL_ALONE):
+                raise
+            return Record(record.stamp, record.expires, damage.with_traceback(None))

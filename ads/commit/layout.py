@@ -79,6 +79,16 @@ def split_item_key(key: bytes) -> tuple[str | None, str]:
     return table, rest
 
 
+def describe(key: bytes) -> str:
+    """What is stored under the key, for a message."""
+    if key.startswith((ENTRIES, ROWS)):
+        table, client_key = split_item_key(key)
+        return f'the value of key "{client_key}"' + (f" in table {table}" if table else "")
+    if key.startswith(REPLIES):
+        return "a reply that is stored under an Idempotency-Key"
+    return "an entry of the change log" if key == LOG else "one of the dataspace's own records"
+
+
 def expiries_before(time_ms: int) -> bytes:
     return EXPIRIES + time_ms.to_bytes(8)
 

@@ -15,7 +15,7 @@ from ads.execute.reply_room import TOO_MUCH
 from ads.execute.slices import SLICE_ITEMS, Piece, RangeRead, Run, Slice
 from ads.execute.waiting import Waiting
 from ads.execute.whole import NOT_EXECUTED
-from ads.model.errors import Failure, Refusal
+from ads.model.errors import Damaged, Failure, Refusal
 from ads.model.requests import Item, Range
 from ads.model.results import OperationResult, Outcome
 
@@ -134,7 +134,8 @@ class Execution:
             if self._deletion:
                 await self._delete(step, span, self._deletion)
         except Refusal as refusal:
-            self._halt(step, refusal)
+            if not (step.selection and step.selection.summary is not None and isinstance(refusal, Damaged)):
+                self._halt(step, refusal)
             self._fail(step, span, refusal.failure)
         self._deletion = None
 
@@ -177,10 +178,11 @@ class Execution:
             job = RangeRead(self._context, step, found.items[start : start + SLICE_ITEMS])
             await self._context.target.lanes.writes.submit(job)
         if not step.selection:
-            return self._add(step, self._context.reply.renderer.render_range(span, found.chunks, more=found.more), 0)
+            chunks = self._context.reply.renderer.render_range(span, found.chunks, more=found.more)
+            return self._add(step, chunks, found.failed)
         self._results[step.index].examined, self._results[step.index].more = found.examined, found.more
         waited_in_vain = step.selection.query.wait_ms and not found.any_matched
-        return self._add(step, [] if waited_in_vain else found.chunks, 0)
+        return self._add(step, [] if waited_in_vain else found.chunks, found.failed)
 
     async def _delete(self, step: Step, span: Range, deletion: Deletion) -> None:
         """Items that went away since the scan are passed over."""

@@ -8,7 +8,7 @@ from ads.execute.overlay import Overlay
 from ads.execute.plan import Step
 from ads.model.column_types import IS_VALID
 from ads.model.dataspaces import Definition
-from ads.model.errors import Error, Failure, Refusal
+from ads.model.errors import Damaged, Error, Failure, Refusal
 from ads.model.json_values import StoredDocument, lease_id_of, parts_of
 from ads.model.limits import VALUE_BYTES
 from ads.model.requests import Counter, Item, size_of
@@ -53,6 +53,8 @@ def apply(
             outcome = Outcome(item.key, failure=PRESENT)
         elif item.version and item.version != live.stamp:
             outcome = Outcome(item.key, live.stamp, failure=OTHER_VERSION)
+        elif needs_values and type(live.value) is Damaged and _needs_value(step, item):
+            outcome = Outcome(item.key, live.stamp, failure=live.value.failure)
         elif item.lease_id and item.lease_id != lease_id_of(live.value, now):
             outcome = Outcome(item.key, live.stamp, failure=LEASE_OVER)
         elif is_get:
@@ -67,6 +69,12 @@ def apply(
             failed += 1
         outcomes.append(outcome)
     return outcomes, failed
+
+
+def _needs_value(step: Step, item: Item) -> bool:
+    """An operation reads all its items' values if one of them needs its own."""
+    name = step.operation.name
+    return name == "get" or (name == "set" and step.tag != "entry") or bool(item.counter or item.lease_id)
 
 
 def _write(

@@ -11,7 +11,7 @@ from ads.commit.writer import CONTENTION_SECONDS, Writer, back_off, too_contende
 from ads.execute.batch import Batch
 from ads.execute.job import Job
 from ads.execute.offload.work import offloader_of
-from ads.model.errors import Damaged, NoSpace, Refusal, too_late
+from ads.model.errors import NoSpace, Refusal, too_late
 from plugdb import MAX_KEYS, Conflict
 
 T = TypeVar("T")
@@ -90,11 +90,7 @@ class Lane:
         lost = None
         while jobs:
             batch = Batch(self._writer, jobs)
-            try:
-                await batch.read()
-            except Damaged as damage:
-                _fail_only(jobs, [job for job in jobs if damage.key in job.value_keys], damage)
-                continue
+            await batch.read()
             if lost and self._set_aside(jobs, batch.touching_changes_since(lost) or list(jobs)):
                 lost = None
                 continue

@@ -12,7 +12,7 @@ from ads.execute.query.fields import field_of
 from ads.execute.query.indexes import head, index_prefix
 from ads.execute.query.outlines import outline
 from ads.model.dataspaces import NO_TABLE, Definition
-from ads.model.errors import Error, Failure
+from ads.model.errors import Damaged, Error, Failure
 from ads.model.requests import size_of
 from plugdb import Record
 
@@ -52,11 +52,11 @@ class Ledger:
         """`size` is that of the client's key and the new value."""
         if not self._max_bytes:
             return True
-        growth: int = size - (overlay.stored(layout.LEDGER + key) or NOTHING).value[0]
+        growth: int = size - _entry_of(overlay, key).value[0]
         return growth <= 0 or (overlay.stored(layout.USAGE) or NOTHING).expires + growth <= self._max_bytes
 
     def enter(self, overlay: "Overlay", key: bytes, new: Record | None) -> None:
-        if not self.covers(key):
+        if not self.covers(key) or (new and type(new.value) is Damaged):
             return
         prefix, writes = layout.prefix_of(key), overlay.writes
         client_key = key[len(prefix) :]
@@ -66,7 +66,7 @@ class Ledger:
         if new and (indexes := self._indexes.get(prefix)):
             item = outline(self._document_fields, new.value) if prefix == layout.ENTRIES else new.value
             heads = [start + parts[0] + parts[1] for start, read in indexes if (parts := head(read(item)))]
-        before = overlay.stored(layout.LEDGER + key) or NOTHING
+        before = _entry_of(overlay, key)
         old_size, old_heads = before.value
         if size == old_size and heads == old_heads:
             return
@@ -79,3 +79,9 @@ class Ledger:
         if size != old_size:
             usage = overlay.stored(layout.USAGE)
             writes[layout.USAGE] = Record(stamp_of(usage) + 1, (usage or NOTHING).expires + size - old_size)
+
+
+def _entry_of(overlay: "Overlay", key: bytes) -> Record:
+    """A damaged entry counts as empty, so that its item can still be overwritten or deleted."""
+    entry = overlay.stored(layout.LEDGER + key) or NOTHING
+    return Record(entry.stamp, 0, NOTHING.value) if type(entry.value) is Damaged else entry

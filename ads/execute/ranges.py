@@ -19,7 +19,7 @@ from ads.execute.query.selection import Selection
 from ads.execute.reply_room import ReplyRoom
 from ads.execute.search import Rows, Search
 from ads.execute.turns import next_turn
-from ads.model.errors import Failure
+from ads.model.errors import Damaged, Failure
 from ads.model.requests import Range
 from ads.model.results import Outcome
 
@@ -34,6 +34,7 @@ class Matches(Struct):
 
     chunks: list[bytes]
     count: int = 0
+    failed: int = 0
     more: bool = False
     examined: int = 0
     any_matched: bool = False
@@ -46,6 +47,7 @@ class RangeReader:
         self._span = span
         self._deleting = step.operation.name == "delete"
         self._values = not self._deleting and span.element != "entry-key-range"
+        self._is_encrypted = bool(context.target.definition.wrapped_key)
         self._picks = {item.key: item.value for item in span.only}
 
     def check_columns(self) -> Failure | None:
@@ -67,7 +69,7 @@ class RangeReader:
         return found
 
     async def _live_pages(self, found: Matches, expected: int) -> AsyncGenerator[Rows, None]:
-        pages = Search(self._context.target, self._step, self._span, values=self._values).pages(expected)
+        pages = Search(self._context.target, self._step, self._span, values=self._values).whole_pages(expected)
         turns = 0
         # An embedded backend answers without yielding. Pausing first lets a reply leave while its rows are warm.
         await asyncio.sleep(0)
@@ -95,7 +97,9 @@ class RangeReader:
                     count, chunk = reply.fit(taken, self._step.tag, written=self._deleting)
                     found.chunks.append(chunk)
                 if self._deleting or self._step.overheard:
-                    found.items += [Outcome(outcome.key, outcome.version) for outcome in taken[:count]]
+                    found.items += [Outcome(each.key, each.version) for each in taken[:count] if not each.failure]
+                if self._is_encrypted:
+                    found.failed += sum(each.failure is not None for each in taken[:count])
                 found.count += count
                 if count < len(outcomes):
                     found.more = True
@@ -108,9 +112,14 @@ class RangeReader:
         if floor := self._context.target.definition.version_floor:
             for outcome in outcomes:
                 outcome.version = max(outcome.version, floor)
+        if self._is_encrypted:
+            for outcome in outcomes:
+                if type(outcome.value) is Damaged:
+                    outcome.value, outcome.failure = None, outcome.value.failure
         if step.table and self._values:
             for outcome in outcomes:
-                outcome.value = step.table.read(outcome.value, self._picks.get(outcome.key) or self._span.columns)
+                if not outcome.failure:
+                    outcome.value = step.table.read(outcome.value, self._picks.get(outcome.key) or self._span.columns)
         return outcomes
 
     async def _summarise(
@@ -146,8 +155,12 @@ class RangeReader:
 
 
 def _matching(selection: Selection, rows: Rows) -> Rows:
-    return [row for row in with_checkpoints(rows) if selection.matches(row[1].value)]
+    """A damaged item is among them, since it may match."""
+    return [row for row in with_checkpoints(rows) if type(row[1].value) is Damaged or selection.matches(row[1].value)]
 
 
 def _increment(selection: Selection, summary: Summary, rows: Rows) -> Increment:
-    return summary.increment_for(selection.matching([record.value for _, record in rows]))
+    values = [record.value for _, record in rows]
+    if Damaged in map(type, values):  # An aggregate that left it out would be wrong.
+        raise next(value for value in values if type(value) is Damaged)
+    return summary.increment_for(selection.matching(values))

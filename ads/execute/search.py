@@ -1,16 +1,22 @@
 """Fetches the records that a range or a query has to look at, a page at a time and in the order of their keys."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from functools import lru_cache
 
 from ads.commit import layout
 from ads.commit.instance import PAGE_ROWS
 from ads.execute.context import Target
 from ads.execute.plan import Step
 from ads.execute.query.indexes import Source
+from ads.model.errors import Damaged
 from ads.model.limits import MIB
 from ads.model.requests import Range
 from plugdb import Record
+
+log = logging.getLogger(__name__)
 
 Rows = list[tuple[bytes, Record]]
 Pages = AsyncGenerator[Rows, None]
@@ -25,6 +31,7 @@ class Search:
         self._instance, self._space = target.lanes.instance, target.definition.id
         self._prefix, self._values, self._reverse = step.prefix, values, span.reverse
         self._named = span.only
+        self._dataspace = target.definition.full_name
         self._sources = step.selection.sources if step.selection else []
         self.start = step.prefix + span.prefix.encode()
         self.stop = layout.successor(self.start)
@@ -33,8 +40,17 @@ class Search:
         if span.before is not None:
             self.stop = min(self.stop, step.prefix + span.before.encode())
 
-    def pages(self, expected: int) -> Pages:
-        """A page may be empty, and may hold expired items."""
+    async def pages(self, expected: int) -> Pages:
+        """For a `take`, which passes over damaged documents so that they do not hold up the others."""
+        async with aclosing(self.whole_pages(expected)) as pages:
+            async for rows in pages:
+                for _, record in rows:
+                    if type(record.value) is Damaged:
+                        _warn_once(self._dataspace, record.value.message)
+                yield [row for row in rows if type(row[1].value) is not Damaged]
+
+    def whole_pages(self, expected: int) -> Pages:
+        """A page may be empty, and may hold expired and damaged items."""
         if self._named:
             return self._fetch(self._prefix + item.key.encode() for item in self._named)
         walkable = [source for source in self._sources if len(source) == 1 and source[0].is_one_value]
@@ -117,3 +133,8 @@ class Search:
                     yield None
                 await asyncio.sleep(0)  # An embedded backend answers without yielding.
         yield keys
+
+
+@lru_cache(1000)
+def _warn_once(dataspace: str, damage: str) -> None:
+    log.warning("take passes over a document in dataspace %s: %s", dataspace, damage)

@@ -16,7 +16,7 @@ from ads.commit import layout
 from ads.commit.changes import REPLY
 from ads.execute.overlay import Overlay
 from ads.model import limits
-from ads.model.errors import Error, Refusal
+from ads.model.errors import Damaged, Error, Refusal
 from ads.model.requests import Idempotency
 from ads.model.results import OperationResult
 from plugdb import Record, pack
@@ -122,7 +122,11 @@ class ReplySlot:
     def find(self, overlay: Overlay) -> StoredReply | None:
         self._uncounted = None  # The job is running afresh, so whatever it stored before was not committed.
         record = overlay.stored(self.key)
-        return decode_reply(record.value) if record and record.expires > overlay.now else None
+        if not record or record.expires <= overlay.now:
+            return None
+        if type(record.value) is Damaged:
+            raise record.value
+        return decode_reply(record.value)
 
     def check_body(self, stored: StoredReply) -> None:
         if stored.body_digest != self.body_digest:

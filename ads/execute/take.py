@@ -10,7 +10,7 @@ from ads.execute.plan import Step
 from ads.execute.query.selection import Selection
 from ads.execute.reply_room import TOO_MUCH
 from ads.execute.stored_replies import ReplySlot, StoredReply
-from ads.model.errors import Refusal
+from ads.model.errors import Damaged, Refusal
 from ads.model.json_values import lease_id_of, parts_of
 from ads.model.limits import KIB
 from ads.model.requests import size_of
@@ -41,7 +41,7 @@ class Take(Job[bytes | None]):
         if room <= 0 or not all(has_value(overlay.records, each) for each in self.value_keys):
             raise NoRoom
         old = overlay.stored(key)
-        when = free_at(self._selection, old)
+        when = None if old and type(old.value) is Damaged else free_at(self._selection, old)
         if not old or 0 < old.expires <= overlay.now or when is None or when > overlay.now:
             return None
         text, attempts, _ = parts_of(old.value)
@@ -92,6 +92,8 @@ class ReplayTake(Job[bytes | None]):
         assert stored.lease
         key, lease_id = stored.lease
         record = overlay.stored(key)
+        if record and type(record.value) is Damaged:
+            raise record.value
         if not record or 0 < record.expires <= overlay.now or lease_id_of(record.value, overlay.now) != lease_id:
             return b""
         return _rendered(self._context, self._step, key, record, lease_id)

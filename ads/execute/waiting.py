@@ -23,6 +23,8 @@ from ads.resolve.catalog import Catalog
 from ads.tasks import cancel_all
 
 RECHECK_SECONDS = 0.5
+REPLY_POLL_SECONDS = 3
+"""How often a waiting `take` looks whether a request with its Idempotency-Key got a job in another process."""
 
 
 class Waiting:
@@ -83,13 +85,16 @@ class Waiting:
                 return taken
 
     async def _offer(self, context: Context, offered: asyncio.Future[Offer | None]) -> Offer | None:
+        look_at = time.monotonic()
         while True:
             done, _ = await asyncio.wait([offered], timeout=RECHECK_SECONDS)
             await self.recheck(context)
             if done:
                 return offered.result()
-            if context.slot and await _stored_reply(context, context.slot):
-                raise AlreadyTaken
+            if context.slot and time.monotonic() >= look_at:
+                look_at = time.monotonic() + REPLY_POLL_SECONDS
+                if await _stored_reply(context, context.slot):
+                    raise AlreadyTaken
 
     def _takers_of(self, context: Context) -> Takers:
         key = context.target.definition.id, context.target.definition.generation

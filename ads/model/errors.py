@@ -60,11 +60,10 @@ class NoSpace(Refusal):
 
 
 class Damaged(Refusal):
-    """What is stored under a key fails authentication."""
+    """Something that is stored encrypted fails authentication."""
 
-    def __init__(self, key: bytes) -> None:
-        super().__init__(Error.UnknownFatalError, "an encrypted value was altered in the backend, and cannot be read")
-        self.key = key
+    def __init__(self, what: str) -> None:
+        super().__init__(Error.UnknownFatalError, f"{what} was altered in the backend, and cannot be decrypted")
 
 
 class StartError(Exception):

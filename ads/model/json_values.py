@@ -13,7 +13,7 @@ from ads.model.limits import KIB, MIB, NUMBER_DIGITS
 StoredDocument = str | list[Any]
 """Its text. Once it has been leased: its text, how often it was taken, when its lease ends or 0, and perhaps its id."""
 
-SHORT_DIGITS = 40
+SHORT_DIGITS = 25
 LONG_DIGITS = b"0" * SHORT_DIGITS
 DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 

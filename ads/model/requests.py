@@ -92,6 +92,9 @@ class Visit(Struct, gc=False):
     is_over: Callable[[], bool] = bool
     """Whether the client has left, or the node is stopping."""
 
+    size: int = 0
+    """The bytes of its body."""
+
     cost: int = 0
     queued_until: float = 0
     leave: Callable[[int, float], None] | None = None

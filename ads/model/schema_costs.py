@@ -162,7 +162,7 @@ class _Analysis:
         is_unique = node.get("uniqueItems") is True
         return Cost(
             size * KEYWORD_SECONDS + numbers * NUMBER_SECONDS,
-            is_unique * NUMBER_SECONDS / 4,
+            is_unique * NUMBER_SECONDS / 2,
             states * CHARACTER_SECONDS,
         )
 

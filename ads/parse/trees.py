@@ -1,5 +1,6 @@
 """From bytes to an XML tree, or to a refusal that names the line and the cause."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,10 @@ PIECE_BYTES = 64 * KIB
 BRIEF_BYTES = 256 * KIB
 WIDE_ELEMENTS = 10_000
 MESSAGE_CHARACTERS = 400
+WIDE_DECLARATION = re.compile(
+    rb"""<\?xml[^>]{,99}encoding\s*=\s*["'](utf-?(?:16|32)\w*|ucs-?[24]|unicode)["']""", re.IGNORECASE
+)
+"""A declaration that can be read as ASCII, and so cannot be in the encoding that it names."""
 WITH_ITEMS = frozenset(("add", "put", "set", "get", "delete"))
 
 # huge_tree, because a legal 4 MiB value full of escapes passes libxml2's limit for one node.
@@ -96,6 +101,12 @@ def growing_tree(body: bytes, limits: Limits) -> Iterator[Element | None]:
 
 def _malformed(error: etree.XMLSyntaxError, body: bytes, limits: Limits) -> Refusal:
     _refuse_doctype(body)
+    if declared := WIDE_DECLARATION.match(body):
+        message = (
+            f"the XML declaration names the encoding {declared[1].decode()}, but the bytes are not in it; "
+            'if they are UTF-8, declare encoding="utf-8" or leave the declaration out'
+        )
+        return Refusal(Error.InvalidRequest, shorten(message), 1)
     if "Excessive depth" in error.msg:
         return _too_deep(limits, error.lineno)
     return Refusal(Error.InvalidRequest, shorten(f"malformed XML: {error.msg}"), error.lineno or 1)

@@ -139,6 +139,15 @@ def test_a_doctype_is_refused(admin, subset, name, encoding, padding):
     assert (reply.error, reply.root.text) == ("InvalidRequest", "line 2: a DOCTYPE is not allowed")
 
 
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("padding", [0, 300_000])
+@pytest.mark.parametrize("name", ["utf-16", "UTF-16LE", "utf-32", "unicode"])
+def test_utf_8_that_is_declared_as_a_wide_encoding_is_refused_with_the_cause(kv, name, padding):
+    body = f'<?xml version="1.0" encoding="{name}"?>' + tag("ADS-request", " " * padding, dataspace=kv.name)
+    reply = kv.client.post("request", body)
+    assert reply.error == "InvalidRequest" and f"encoding {name}, but the bytes are not in it" in reply.root.text
+
+
 def test_damaged_gzip_is_refused(kv):
     whole = gzip.compress(tag("ADS-request", tag("put", entry("k", "v")), dataspace=kv.name).encode())
     for body, encoding in ((whole[:-4], "gzip"), (b"plain", "gzip"), (whole, "br")):

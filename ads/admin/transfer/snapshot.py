@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ads.commit import layout
 from ads.commit.changes import REPLY, decode_entry
-from ads.model.errors import Error, Refusal
+from ads.model.errors import Damaged, Error, Refusal
 from ads.resolve.catalog import Dataspace
 from plugdb import Record
 
@@ -47,7 +47,7 @@ class Snapshot:
                 )
                 self._scanned_to = page.rows[-1][0] + b"\0" if page.more else stop
                 if page.rows:
-                    yield Portion(list(page.rows), is_new=True)
+                    yield Portion(self._undamaged(list(page.rows)), is_new=True)
                 async for portion in self.changes():
                     yield portion
         async for rows in self._instance.pages(self._space, layout.TOMBSTONES, values=False):
@@ -85,9 +85,15 @@ class Snapshot:
             replies = [key for key in replies if key < self._scanned_to]
             while replies:
                 records = await self._instance.read(self._space, replies[:PAGE_ROWS], values=True)
-                yield Portion(list(zip(replies, records, strict=False)), is_new=False)
+                yield Portion(self._undamaged(list(zip(replies, records, strict=False))), is_new=False)
                 del replies[: len(records)]
             await asyncio.sleep(0)  # An embedded backend answers without yielding.
+
+    def _undamaged(self, rows: Rows) -> Rows:
+        for key, record in rows:
+            if record and type(record.value) is Damaged:
+                raise Damaged(f"in dataspace {self._definition.full_name}, {layout.describe(key)}")
+        return rows
 
     async def check_guard(self, generation: int) -> None:
         """Refuses unless all that was read was read from a whole space, under that generation's schema."""

@@ -96,7 +96,7 @@ def test_a_value_that_is_moved_or_altered_is_refused_and_can_be_overwritten(new_
     overwrite(ads, one, {b"e/b": records[b"e/a"], b"e/c": Record(1, 0, "forged")})
     overwrite(ads, other, {b"e/a": records[b"e/a"]})
     for space, key in ((first, "b"), (first, "c"), (second, "a")):
-        assert "altered" in space.do("get", entry(key)).root.text
+        assert "altered" in space.do("get", entry(key)).item.text
         space.put(key, "new")
     assert first.contents() == {"a": "a", "b": "new", "c": "new", "d": "d"}
 
