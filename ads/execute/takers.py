@@ -3,9 +3,12 @@
 import asyncio
 import time
 from bisect import insort
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextlib import suppress
-from operator import attrgetter
+from functools import partial
+from itertools import chain, zip_longest
+from operator import attrgetter, methodcaller
 
 from msgspec import Struct
 
@@ -14,12 +17,18 @@ from ads.events import places
 from ads.events.feed import Feed
 from ads.events.feeds import Feeds
 from ads.events.stretches import read_stretch
-from ads.execute.candidates import Candidates
+from ads.execute.candidates import Candidates, Version
+from ads.pacing import paced
 from ads.resolve.catalog import Dataspace
 
 IDLE_SECONDS = 1
 """How long what has been found is kept for the next taker."""
 IDLE_PATTERNS = 16
+KEPT_DOCUMENTS = 20_000
+"""The patterns share this much memory of documents that are free or leased."""
+LEAST_KEPT_DOCUMENTS = 100
+ROUND_SECONDS = 0.02
+"""After so much work on patterns that lag, the takers of the others are served again."""
 
 Offer = tuple[bytes, int]
 """A stored key and its version."""
@@ -34,11 +43,18 @@ class Taker(Struct, eq=False):
     offer: asyncio.Future[Offer | None]
     """None if nothing was free by `until`."""
 
+    service: str = ""
+    candidates: Candidates | None = None
+
+    has_looked: bool = False
+    """Whether it has been found, at some time since it arrived, that nothing was free."""
+
 
 class Takers:
     def __init__(self, feeds: Feeds, dataspace: Dataspace) -> None:
         self._feeds = feeds
         self._dataspace = dataspace
+        self._space = dataspace.definition.id
         self._queue: list[Taker] = []
         self._patterns: dict[Hashable, Candidates] = {}
         self._offered: set[bytes] = set()
@@ -95,48 +111,66 @@ class Takers:
 
     async def _follow_log(self) -> None:
         while True:
-            stretch = await read_stretch(self._dataspace.home.instance, self._dataspace.definition.id, self._place)
+            stretch = await read_stretch(self._dataspace.home.instance, self._space, self._place)
             if stretch.trimmed_to:
-                self._place, self._patterns = stretch.trimmed_to, {}
-            now = layout.now_ms()
-            changes = [item for part in stretch.parts for item in part.changes.items if item[0] != "get"]
-            for candidates in self._patterns.values():
-                for _, key, record in changes:
-                    candidates.note(key, record, now)
+                self._place = stretch.trimmed_to
+                await paced(self._space, map(Candidates.restart, self._patterns.values()))
+            items = (item for part in stretch.parts for item in part.changes.items)
+            if changes := [Version(key, record) for operation, key, record in items if operation != "get"]:
+                await paced(self._space, map(methodcaller("hear", changes, stretch.size), self._patterns.values()))
             self._place = stretch.parts[-1].place if stretch.parts else self._place
+            await _work_on([each for each in self._patterns.values() if each.unseen], Candidates.catch_up)
             if stretch.is_last:
                 return
             await asyncio.sleep(0)
 
     async def _serve(self, takers: list[Taker]) -> float:
         """Returns how long nothing is due."""
-        now, clock = layout.now_ms(), time.monotonic()
-        in_use: dict[Hashable, Candidates] = {}
+        in_use = set(await paced(self._space, map(self._candidates_of, takers)))
+        idle = [pattern for pattern, candidates in self._patterns.items() if candidates not in in_use]
+        for pattern in idle[:-IDLE_PATTERNS]:
+            del self._patterns[pattern]
+        now, room = layout.now_ms(), max(KEPT_DOCUMENTS // (len(in_use) or 1), LEAST_KEPT_DOCUMENTS)
+        lease_ends = await paced(self._space, (each.tidy(now, room) for each in self._patterns.values()))
         searching: set[Candidates] = set()
-        pause = float(IDLE_SECONDS)
-        for taker in takers:
-            if not (candidates := in_use.get(taker.pattern)):
-                known = taker.pattern in self._patterns
-                candidates = self._patterns.pop(taker.pattern) if known else taker.new_candidates()
-                in_use[taker.pattern] = candidates
-                if lease_end := candidates.tidy(now):
-                    pause = min(pause, (lease_end - now) / 1000)
-            if taker.offer.done():
-                continue
-            if offer := candidates.first_free(self._offered):
-                self._offered.add(offer[0])
-                taker.offer.set_result(offer)
-            elif not candidates.is_complete:
-                searching.add(candidates)
-            elif taker.until <= clock:
-                taker.offer.set_result(None)
-            else:
-                pause = min(pause, taker.until - clock)
-        idle = dict(list(self._patterns.items())[-IDLE_PATTERNS:])
-        for candidates in idle.values():
-            candidates.tidy(now)
-        self._patterns = idle | in_use
-        for candidates in searching:
-            await candidates.search_on(now)
-            await asyncio.sleep(0)
-        return 0 if searching else pause
+        pauses = await paced(self._space, (self._serve_one(taker, searching) for taker in takers))
+        await _work_on(searching, partial(Candidates.search_on, keeps_page=len(in_use) <= IDLE_PATTERNS))
+        return min([IDLE_SECONDS, *pauses, *((end - now) / 1000 for end in lease_ends if end)])
+
+    def _candidates_of(self, taker: Taker) -> Candidates:
+        if not taker.candidates:
+            taker.candidates = self._patterns.pop(taker.pattern, None) or taker.new_candidates()
+            taker.candidates.service = taker.service
+            self._patterns[taker.pattern] = taker.candidates
+        return taker.candidates
+
+    def _serve_one(self, taker: Taker, searching: set[Candidates]) -> float:
+        """Returns how long the taker can be left alone."""
+        if taker.offer.done():
+            return IDLE_SECONDS
+        candidates, left = self._candidates_of(taker), taker.until - time.monotonic()
+        if not candidates.unseen and (offer := candidates.first_free(self._offered)):
+            self._offered.add(offer[0])
+            taker.offer.set_result(offer)
+            return IDLE_SECONDS
+        is_current = candidates.is_complete and not candidates.unseen
+        taker.has_looked |= is_current
+        if taker.has_looked and left <= 0:
+            taker.offer.set_result(None)
+            return IDLE_SECONDS
+        if not candidates.is_complete and not candidates.unseen:
+            searching.add(candidates)
+        return left if is_current else 0
+
+
+async def _work_on(patterns: Iterable[Candidates], work: Callable[[Candidates], Awaitable[None]]) -> None:
+    """On as many as one round has time for. The services take turns, and so do each one's patterns."""
+    by_service: dict[str, list[Candidates]] = defaultdict(list)
+    for candidates in sorted(patterns, key=attrgetter("worked_at")):
+        by_service[candidates.service].append(candidates)
+    round_end = time.monotonic() + ROUND_SECONDS
+    for candidates in filter(None, chain.from_iterable(zip_longest(*by_service.values()))):
+        await work(candidates)
+        candidates.worked_at = time.monotonic()
+        if candidates.worked_at > round_end:
+            return

@@ -24,6 +24,9 @@ CONDITIONS = 1000
 QUERY_FIELDS = 100
 SERVICE_TOKENS = 1000
 SUBSCRIPTIONS = 1000
+FORMER_SECRETS = 10
+UNREGISTERED_GRANTS = 1000
+"""In one dataspace, where a service gives them."""
 IDEMPOTENCY_KEY_BYTES = 256
 IDEMPOTENCY_MS = 3_600_000
 SMALL_BODY_BYTES = 64 * KIB
@@ -44,7 +47,11 @@ class Limits(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_f
     reply_items: Positive = 100_000
     log_retention_seconds: Annotated[float, Meta(gt=0)] = 3600
     log_retention_bytes: Positive = 64 * MIB
-    stored_reply_bytes: Positive = 64 * MIB
+    stored_reply_bytes: Positive = 256 * MIB
+    service_dataspaces: Positive = 1000
+    service_definition_bytes: Positive = 16 * MIB
+    service_subscriptions: Positive = 2000
+    service_waits: Positive = 5000
     scheduling: Policy = "earliest-deadline-first"
     queue_size: Positive = 2048
     default_deadline_ms: Positive = 1000

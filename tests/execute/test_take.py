@@ -85,7 +85,8 @@ async def test_waiting_takers_are_served_in_order_of_arrival_whatever_their_patt
 
 
 async def test_more_jobs_than_are_kept_in_memory_still_come_in_order(embed, monkeypatch):
-    monkeypatch.setattr("ads.execute.candidates.MOST_FREE", 40)
+    for name in ("candidates.PAGE_ROWS", "takers.KEPT_DOCUMENTS", "takers.LEAST_KEPT_DOCUMENTS"):
+        monkeypatch.setattr(f"ads.execute.{name}", 20)
     monkeypatch.setattr("ads.execute.search.PAGE_ROWS", 20)
     ads = await embed(timeout=5)
     (await ads.create(data_type="document")).ok()

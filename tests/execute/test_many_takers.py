@@ -1,0 +1,42 @@
+"""Takers with many distinct patterns, and with more documents than they may remember."""
+
+import asyncio
+import random
+
+import pytest
+
+from ads.execute import candidates, takers
+from tests.support.wire import document, tag
+
+
+def take(ads, kind, **values):
+    return ads.request(tag("take", tag("match", f'{{"kind": {kind}}}'), **values))
+
+
+@pytest.mark.parametrize("unseen_bytes", [candidates.UNSEEN_BYTES, 0])
+async def test_each_of_many_patterns_gets_its_own_document(embed, monkeypatch, unseen_bytes):
+    monkeypatch.setattr(candidates, "UNSEEN_BYTES", unseen_bytes)
+    monkeypatch.setattr(takers, "ROUND_SECONDS", 0.001)
+    ads, kinds = await embed(timeout=10), random.Random(1).sample(range(100), 100)
+    (await ads.create(data_type="document")).ok()
+    others = [document(f"a{n}", {"kind": -1}) for n in range(200)]
+    (await ads.request(tag("put", *others, *(document(f"b{n}", {"kind": n}) for n in kinds[:30])))).ok()
+    waiting = [asyncio.create_task(take(ads, n, wait=60)) for n in range(100)]
+    for n in kinds[30:]:
+        (await ads.request(tag("put", document(f"{'0z'[n % 2]}{n}", {"kind": n})))).ok()
+    assert [reply.ok().item.text for reply in await asyncio.gather(*waiting)] == [
+        f'{{"kind": {n}}}' for n in range(100)
+    ]
+    assert not (await take(ads, 5)).ok().items
+
+
+async def test_leases_that_were_not_remembered_still_lapse(embed, monkeypatch):
+    monkeypatch.setattr(takers, "KEPT_DOCUMENTS", 4)
+    monkeypatch.setattr(takers, "LEAST_KEPT_DOCUMENTS", 4)
+    ads, keys = await embed(timeout=10), [f"k{n:02}" for n in range(20)]
+    (await ads.create(data_type="document")).ok()
+    (await ads.request(tag("put", *(document(key, {"kind": 1}) for key in keys)))).ok()
+    for _ in keys:
+        (await take(ads, 1, lease=1)).ok()
+    again = await asyncio.gather(*(take(ads, 1, wait=20, lease=60) for _ in keys))
+    assert sorted(reply.item.get("key") for reply in again) == keys
