@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ads.admin import existence, holds
 from ads.admin.edits import without_service
+from ads.commit import layout
 from ads.identify.tokens import digest, new_token
 from ads.model import limits
 from ads.model.commands import ServiceSpec
@@ -19,6 +20,7 @@ from ads.resolve.records import ROLLOUT_KEY
 from plugdb import Conflict
 
 ATTRIBUTES = ("endpoint", "schema_crud", "dataspace_crud", "priority")
+OVERLAP_MS = 24 * 3_600_000
 
 
 async def register(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
@@ -54,8 +56,13 @@ async def revoke_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
 
 
 async def rotate_secret(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
-    old = _registered(catalog, spec)
-    return ServiceView(await _store(catalog, old, replace(old, signing_secret=_new_secret())), with_secret=True)
+    """Former secrets go on signing until the overlap ends, so that a receiver can be given the new one at leisure."""
+    old, now = _registered(catalog, spec), layout.now_ms()
+    end = now + (OVERLAP_MS if spec.overlap_ms is None else spec.overlap_ms)
+    ends = {secret: min(until, end) for secret, until in (old.former_secrets | {old.signing_secret: end}).items()}
+    former = [(secret, until) for secret, until in ends.items() if until > now]
+    new = replace(old, signing_secret=_new_secret(), former_secrets=dict(former[-limits.FORMER_SECRETS :]))
+    return ServiceView(await _store(catalog, old, new), with_secret=True)
 
 
 def listing(catalog: Catalog, specs: list[ServiceSpec]) -> list[ServiceView]:

@@ -19,26 +19,32 @@ class Deliveries:
         self._dataspace = dataspace
         self.log_id = dataspace.definition.log_id
         self._progress: dict[str, progress.Progress] = {}
-        self._couriers: dict[str, asyncio.Task[None]] = {}
+        self._couriers: dict[str, Courier] = {}
         self._feed: Feed | None = None
         self._unsaved = asyncio.Event()
+        self._saved_place: int | None = None
+        """No subscription's saved progress is before it."""
         self._saving = asyncio.Lock()
         self._task = asyncio.create_task(self._run())
 
     def follow(self, dataspace: Dataspace) -> None:
         """Start and stop couriers to match the definition."""
-        self._dataspace = dataspace
-        if not self._feed:
-            return
+        is_same, self._dataspace = dataspace.definition is self._dataspace.definition, dataspace
+        if self._feed and not is_same:
+            self._match_couriers(self._feed)
+        for courier in self._couriers.values():
+            courier.follow_catalog()
+
+    def _match_couriers(self, feed: Feed) -> None:
+        dataspace = self._dataspace
         self._progress = progress.for_subscriptions(dataspace.definition, self._progress)
         for key in self._couriers.keys() - self._progress.keys():
-            self._couriers.pop(key).cancel()
+            self._couriers.pop(key).task.cancel()
         for listener_id, listener in dataspace.definition.listeners.items():
             for service, subscription in listener.services.items():
                 if (key := subscription.id) not in self._couriers and not subscription.is_paused:
                     route = Route(dataspace, listener_id, service, key)
-                    courier = Courier(self._outbox, route, self._feed, self._progress[key], self._unsaved.set)
-                    self._couriers[key] = asyncio.create_task(courier.run())
+                    self._couriers[key] = Courier(self._outbox, route, feed, self._progress[key], self._unsaved.set)
 
     async def safe_to_trim(self) -> int:
         """The log position up to which no subscription needs anything, also after a crash."""
@@ -47,11 +53,13 @@ class Deliveries:
         self._feed.wake_all()  # Couriers that wait move on past what did not concern them.
         await asyncio.sleep(0)
         place = min((places.from_text(each.place) for each in self._progress.values()), default=self._feed.place)
-        await self._save()
+        if place != self._saved_place:
+            await self._save()
+            self._saved_place = place
         return places.last_whole_entry(place)
 
     async def stop(self, *, save: bool) -> None:
-        await cancel_all([self._task, *self._couriers.values()])
+        await cancel_all([self._task, *(courier.task for courier in self._couriers.values())])
         if save and self._unsaved.is_set():
             with suppress(Refusal):
                 await self._save()
@@ -66,7 +74,7 @@ class Deliveries:
             except Refusal:
                 await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
         with self._outbox.feeds.reading(self._dataspace, head) as self._feed:
-            self.follow(self._dataspace)
+            self._match_couriers(self._feed)
             while await self._unsaved.wait():
                 with suppress(Refusal):
                     await self._save()

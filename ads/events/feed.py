@@ -5,11 +5,13 @@ import time
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable
+from itertools import chain
 from operator import attrgetter
 
 from ads.commit.instance import READ_BYTES, Instance
 from ads.events import places
 from ads.events.stretches import Stretch, read_stretch
+from ads.events.wakeups import Waiter, Wakeups
 from ads.model.dataspaces import Definition
 from ads.model.errors import Refusal
 from ads.model.limits import MIB
@@ -17,20 +19,23 @@ from ads.model.limits import MIB
 RECENT_BYTES = MIB
 UNHEARD_PAUSE_SECONDS = 0.008
 """After changes that concerned nobody. Reading them a few commits at a time keeps idle readers cheap."""
-
-Waiter = asyncio.Future[int]
+LOG_READS_AT_ONCE = 4
 
 
 class Feed:
     """It reads only while somebody waits. Whoever has fallen behind reads the log alone, and so delays nobody."""
 
-    def __init__(self, instance: Instance, definition: Definition, place: int) -> None:
+    def __init__(self, instance: Instance, definition: Definition, place: int, wakeups: Wakeups) -> None:
         self._instance = instance
+        self._wakeups = wakeups
+        self._log_reads = asyncio.Semaphore(LOG_READS_AT_ONCE)
         self._space = definition.id
         self.log_id = definition.log_id
         self.place = place
         self.readers = 0
         self.grew_at = 0.0
+        self.catalog_state: object = None
+        """What the readers' rights depended on when they were last woken to check them."""
         self._recent: deque[tuple[int, Stretch]] = deque()
         """Each with the place at which it begins."""
         self._recent_bytes = 0
@@ -45,13 +50,15 @@ class Feed:
         if place >= self.place:
             return Stretch([], 0)
         if from_log or not self._recent or place < self._recent[0][0]:
-            return await read_stretch(self._instance, self._space, place)
+            async with self._log_reads:
+                await asyncio.sleep(0)  # An embedded backend answers without yielding.
+                return await read_stretch(self._instance, self._space, place)
         parts = []
         for start, stretch in reversed(self._recent):
             parts.append(stretch.parts[bisect_right(stretch.parts, place, key=attrgetter("place")) :])
             if start <= place:
                 break
-        return Stretch([part for some in reversed(parts) for part in some], 0)
+        return Stretch(list(chain.from_iterable(reversed(parts))), 0)
 
     async def wait(self, place: int, prefix: bytes, seconds: float | None = None) -> int:
         """Until a key with the prefix changes, or `wake_all`. Returns a place up to which none has."""
@@ -78,15 +85,11 @@ class Feed:
                 if not by_prefix:
                     del self._waiters[len(prefix)]
 
-    def _wake(self, waiters: set[Waiter]) -> None:
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(self.place)
+    def _wake(self, waiters: Iterable[Waiter]) -> None:
+        self._wakeups.add(self._space, waiters, self.place)
 
     def wake_all(self) -> None:
-        for by_prefix in self._waiters.values():
-            for alike in by_prefix.values():
-                self._wake(alike)
+        self._wake(waiter for by_prefix in self._waiters.values() for alike in by_prefix.values() for waiter in alike)
 
     def hint(self) -> None:
         """The log may have grown."""
@@ -96,7 +99,7 @@ class Feed:
 
     def forget_recent(self) -> None:
         self._recent.clear()
-        self._recent_bytes = 0
+        self._recent_bytes, self.grew_at = 0, 0.0
 
     def _skip_to(self, place: int) -> None:
         self.wake_all()
@@ -132,8 +135,7 @@ class Feed:
             return True
         concerned = self._concerned([key for part in stretch.parts for _, key, _ in part.changes.items])
         heard = bool(concerned) or not self._waiters
-        for waiters in concerned:
-            self._wake(waiters)
+        self._wake(chain.from_iterable(concerned))
         while self._recent and self._recent_bytes + stretch.size > RECENT_BYTES:
             self._recent_bytes -= self._recent.popleft()[1].size
         self._recent.append((self.place, stretch))
@@ -151,5 +153,9 @@ class Feed:
     def _concerns_anybody(self, keys: list[bytes]) -> bool:
         return not self._waiters or bool(self._concerned(keys))
 
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._waiters)
+
     def is_behind(self, head: int) -> bool:
-        return bool(self._waiters) and self.place < places.after_entry(head)
+        return self.is_awaited and self.place < places.after_entry(head)

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
 
+from ads.allowance import Allowance
 from ads.events import places
 from ads.events.feed import Feed
-from ads.model.errors import Refusal
+from ads.events.wakeups import Wakeups
+from ads.model.errors import Error, Refusal
 from ads.resolve.catalog import Catalog, Dataspace
 from ads.resolve.mirror import Mirror
 from ads.tasks import cancel_all
@@ -25,6 +27,8 @@ CATALOG_AGE_SECONDS = 0.25
 class Feeds:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self.waits = Allowance(catalog.limits.service_waits, "watches and waiting requests", Error.LimitExceeded)
+        self._wakeups = Wakeups()
         self._feeds: dict[Mirror, dict[str, Feed]] = {home: {} for home in catalog.mirrors.values()}
         self._pollers: dict[Mirror, asyncio.Task[None]] = {}
         self._marks: WeakValueDictionary[str, asyncio.Task[LogPage]] = WeakValueDictionary()
@@ -44,7 +48,7 @@ class Feeds:
         feeds, log_id = self._feeds[home], dataspace.definition.log_id
         feed = shared = feeds.get(space)
         if not feed or feed.log_id != log_id:
-            feed = Feed(home.instance, dataspace.definition, places.after_entry(log_head))
+            feed = Feed(home.instance, dataspace.definition, places.after_entry(log_head), self._wakeups)
             # Readers from before the backend went back in time are about to leave, and must not move the new feed.
             if not shared or shared.log_id < log_id:
                 feeds[space], home.instance.on_logged[space] = feed, feed.hint
@@ -74,17 +78,26 @@ class Feeds:
             busy = {space: until for space, until in busy.items() if until > now}
             spaces = list(busy)
             if now >= all_due:
-                spaces, all_due = list(feeds), now + len(feeds) * POLL_SECONDS_PER_FEED + 5 * BUSY_POLL_SECONDS
+                spaces = [space for space, feed in feeds.items() if feed.is_awaited]
+                all_due = now + len(spaces) * POLL_SECONDS_PER_FEED + 5 * BUSY_POLL_SECONDS
+                for feed in feeds.values():
+                    if 0 < feed.grew_at < now - BUSY_FOR_SECONDS:
+                        feed.forget_recent()
             with suppress(Refusal):
                 for space, head in (await home.instance.log_heads(spaces)).items():
-                    if not (feed := feeds.get(space)):
-                        continue
-                    if feed.is_behind(head):
+                    if space in feeds and feeds[space].is_behind(head):
                         busy[space] = now + BUSY_FOR_SECONDS
-                        feed.hint()
-                    elif feed.grew_at < now - BUSY_FOR_SECONDS:
-                        feed.forget_recent()
+                        feeds[space].hint()
                 await self._catalog.catch_up(home, CATALOG_AGE_SECONDS)
             if changes != (changes := self._catalog.changes(home)):
-                for feed in feeds.values():
-                    feed.wake_all()
+                self._wake_affected(home, feeds)
+
+    def _wake_affected(self, home: Mirror, feeds: dict[str, Feed]) -> None:
+        """Readers check their rights again after a change to the services, or to their own dataspace."""
+        system = self._catalog.system
+        for space, feed in feeds.items():
+            definition = home.definitions.get(space)
+            state = system.services.changes, definition, definition and system.claims.get(definition.full_name)
+            if state != feed.catalog_state:
+                feed.catalog_state = state
+                feed.wake_all()

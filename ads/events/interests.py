@@ -12,6 +12,9 @@ from ads.model.requests import Scalar
 from ads.model.results import Outcome
 from plugdb import Record
 
+RENDERINGS_KEPT = 8
+"""Of one part. Without a limit, each distinct interest would keep a copy of it."""
+
 
 def stored_prefix(interest: Interest, data_type: str) -> bytes:
     """What every stored key of interest begins with."""
@@ -30,14 +33,16 @@ def matching(part: Part, interest: Interest, data_type: str) -> list[tuple[str, 
 
 def render_part(part: Part, interest: Interest, definition: Definition, renderer: EventRenderer) -> bytes:
     """Empty if nothing in it is of interest."""
-    if interest not in part.rendered:
+    if (content := part.rendered.get(interest)) is None:
         tag, service = ITEM_TAGS[definition.data_type], part.changes.service or None
         groups = [
             EventGroup(operation, tag, table, None if operation == "expire" else service, part.time_ms, outcomes)
             for (operation, table), outcomes in _runs(matching(part, interest, definition.data_type), definition)
         ]
-        part.rendered[interest] = renderer.render_groups(groups)
-    return part.rendered[interest]
+        content = renderer.render_groups(groups)
+        if content and len(part.rendered) < RENDERINGS_KEPT:
+            part.rendered[interest] = content
+    return content
 
 
 def _runs(

@@ -1,6 +1,7 @@
 """Reads the log as parts, one for each request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from msgspec import Struct
 
@@ -9,6 +10,7 @@ from ads.commit.instance import Instance
 from ads.events import places
 from ads.model.dataspaces import Interest
 from ads.model.limits import MIB
+from ads.pacing import paced
 
 PAGE_BYTES = MIB // 2
 
@@ -48,12 +50,15 @@ async def read_stretch(
     if page.trimmed > after:
         return Stretch([], 0, places.after_entry(page.trimmed))
     is_last = not page.entries or page.entries[-1][0] >= page.head
-    if is_wanted and page.entries and not is_wanted([key for _, data in page.entries for key in keys_in(data)]):
-        return Stretch([], 0, is_last=is_last, passed_to=places.after_entry(page.entries[-1][0]))
-    parts = []
-    for position, data in page.entries:
-        entry = decode_entry(data)
-        for count, changes in enumerate(entry.changes, 1):
-            if (here := places.after_part(position, count, len(entry.changes))) > place:
-                parts.append(Part(here, changes.time_ms or entry.time_ms, changes))
+    if is_wanted and page.entries:
+        keys = await paced(space, (keys_in(data) for _, data in page.entries))
+        if not is_wanted(list(chain.from_iterable(keys))):
+            return Stretch([], 0, is_last=is_last, passed_to=places.after_entry(page.entries[-1][0]))
+    parts = await paced(space, (part for entry in page.entries for part in _parts_of(*entry) if part.place > place))
     return Stretch(parts, sum(len(data) for _, data in page.entries), is_last=is_last)
+
+
+def _parts_of(position: int, data: bytes) -> Iterator[Part]:
+    entry = decode_entry(data)
+    for count, changes in enumerate(entry.changes, 1):
+        yield Part(places.after_part(position, count, len(entry.changes)), changes.time_ms or entry.time_ms, changes)

@@ -2,17 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
 
 from ads.authorize import policy
 from ads.events import places
 from ads.events.feeds import Feeds
 from ads.events.interests import event_attributes, render_part, stored_prefix
+from ads.events.stretches import Part
 from ads.identify.identities import Identities
 from ads.model.dataspaces import Definition, Interest, Reference
 from ads.model.errors import Error, Refusal
 from ads.model.events import EventRenderer
+from ads.pacing import paced
 from ads.resolve.catalog import Catalog, Dataspace
 
 HEARTBEAT_SECONDS = 15
@@ -29,6 +31,7 @@ class Watches:
         self, token: str, reference: Reference, interest: Interest, cursor: str | None
     ) -> AsyncGenerator[bytes, None]:
         """Once it has begun, whatever goes wrong just ends it: reconnecting then gives the reason."""
+        service = (await self._identities.identify(token)).name
         dataspace = await self._admit(token, reference)
         definition = dataspace.definition
         dataspace.home.instance.check_key(definition.id)
@@ -41,22 +44,20 @@ class Watches:
             raise places.expired()
 
         prefix = stored_prefix(interest, definition.data_type)
-        with self._feeds.reading(dataspace, marks.head) as feed, suppress(Refusal):
+        with self._feeds.waits.hold(service), self._feeds.reading(dataspace, marks.head) as feed, suppress(Refusal):
             yield self._event(b"ready", definition, place)
-            heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
+            heartbeat_due, current = time.monotonic() + HEARTBEAT_SECONDS, definition
             while True:
                 stretch = await feed.read(place)
+                current = dataspace.home.definitions.get(definition.id) or current
+                changes = self._changes(stretch.parts, interest, current)
+                events = list(filter(None, await paced(service, changes))) if stretch.parts else []
                 current = (await self._admit(token, definition.reference)).definition
                 if stretch.trimmed_to or current.log_id != definition.log_id:
                     return
-                events = [
-                    self._event(b"change", current, part.place, content)
-                    for part in stretch.parts
-                    if (content := render_part(part, interest, current, self._renderer))
-                ]
                 progressed = bool(stretch.parts)
                 place = stretch.parts[-1].place if progressed else place
-                del stretch  # A client that stops reading should pin only what it is being sent.
+                del stretch, changes  # A client that stops reading should pin only what it is being sent.
                 if not events and time.monotonic() >= heartbeat_due:
                     events = [self._event(b"heartbeat", current, place)]
                 if events:
@@ -66,6 +67,12 @@ class Watches:
                     await asyncio.sleep(0 if progressed else 0.05)
                 else:
                     place = await feed.wait(place, prefix, max(0.001, heartbeat_due - time.monotonic()))
+
+    def _changes(self, parts: list[Part], interest: Interest, definition: Definition) -> Iterator[bytes]:
+        """An event for each part, or nothing for one that is of no interest."""
+        for part in parts:
+            content = render_part(part, interest, definition, self._renderer)
+            yield content and self._event(b"change", definition, part.place, content)
 
     async def _admit(self, token: str, reference: Reference) -> Dataspace:
         caller = await self._identities.identify(token)

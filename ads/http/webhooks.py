@@ -1,10 +1,14 @@
 """Posts events to services, signed as Standard Webhooks prescribes."""
 
+import asyncio
 import io
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ads.http.replies import XML
+from ads.model.events import BROKE_OFF, TOO_LARGE
 
 if TYPE_CHECKING:
     import aiohttp
@@ -16,9 +20,12 @@ class Webhooks:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
 
-    async def post(self, endpoint: str, secret: str, message_id: str, body: bytes) -> str | None:
+    async def post(self, endpoint: str, secrets: Sequence[str], message_id: str, body: bytes) -> str | None:
         """None if the service took it. The reason never repeats the endpoint, which only the admin may see."""
-        import aiohttp  # Here, because it takes a third of a start.
+        if not self._session:
+            # The import would take a third of a start, and on the event loop it would hold up every request.
+            await asyncio.to_thread(import_module, "aiohttp")
+        import aiohttp
         from standardwebhooks import Webhook
 
         now = datetime.now(UTC)
@@ -26,7 +33,7 @@ class Webhooks:
             "Content-Type": XML,
             "webhook-id": message_id,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": Webhook(secret).sign(message_id, now, body),
+            "webhook-signature": " ".join(Webhook(secret).sign(message_id, now, body) for secret in secrets),
         }
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),  # Or slow services could use up the others' connections.
@@ -37,6 +44,8 @@ class Webhooks:
         data = io.BytesIO(body)  # aiohttp sends a stream in pieces, and bytes in one.
         try:
             async with self._session.post(endpoint, data=data, headers=headers, allow_redirects=False) as response:
+                if response.status == 413:
+                    return TOO_LARGE
                 return None if 200 <= response.status < 300 else f"the endpoint answered {response.status}"
         except TimeoutError:
             return f"the endpoint did not answer within {TIMEOUT_SECONDS} s"
@@ -44,6 +53,8 @@ class Webhooks:
             return "TLS with the endpoint failed"
         except aiohttp.ClientConnectorError:
             return "cannot connect to the endpoint"
+        except aiohttp.ClientConnectionError:
+            return BROKE_OFF
         except (aiohttp.ClientError, ValueError) as error:
             return f"the post failed with {type(error).__name__}"
 

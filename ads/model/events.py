@@ -7,6 +7,10 @@ from msgspec import Struct
 
 from ads.model.results import Outcome
 
+# Two of the reasons for which a post fails. Both may be cured by a smaller batch.
+TOO_LARGE = "the endpoint answered 413"
+BROKE_OFF = "the endpoint closed the connection without an answer"
+
 
 class EventGroup(Struct, gc=False):
     """Items that one operation changed."""

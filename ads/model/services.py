@@ -14,3 +14,10 @@ class Service(Stored, frozen=True, kw_only=True):
 
     tokens: dict[str, bytes] = {}
     """Digests by token id."""
+
+    former_secrets: dict[str, int] = {}
+    """Signing secrets that have been rotated out, oldest first, each with the time until which it still signs."""
+
+    def secrets_at(self, time_ms: int) -> list[str]:
+        """Those that sign a delivery."""
+        return [self.signing_secret, *(secret for secret, until in self.former_secrets.items() if until > time_ms)]

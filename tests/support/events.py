@@ -49,6 +49,7 @@ class Receiver:
     def __init__(self, admin):
         self.posts = []
         self.answer = lambda: 204
+        self.most_bytes = float("inf")
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -57,7 +58,8 @@ class Receiver:
             def do_POST(self):
                 body = self.rfile.read(length := int(self.headers["Content-Length"]))
                 if len(body) == length:
-                    receiver.posts.append(post := Post(self.path, dict(self.headers), body, receiver.answer()))
+                    status = 413 if length > receiver.most_bytes else receiver.answer()
+                    receiver.posts.append(post := Post(self.path, dict(self.headers), body, status))
                     self.send_response(post.status)
                     self.send_header("Location", "/elsewhere")
                     self.send_header("Content-Length", "0")

@@ -61,6 +61,7 @@ async def _send_gap(outbox: Outbox, old: Definition, listener_id: str, service: 
     last = replace(old, renewed_log_id=layout.new_space(encrypted=False, after=old.log_id))
     body = outbox.renderer.render_event(event_attributes(last, 0, listener_id), outbox.renderer.render_gap())
     for attempt in range(GAP_ATTEMPTS):
-        if not await outbox.post(service.endpoint, service.signing_secret, f"msg_lost_{subscription_id}", body):
+        secrets = service.secrets_at(layout.now_ms())
+        if not await outbox.post(service.endpoint, secrets, f"msg_lost_{subscription_id}", body):
             return
         await asyncio.sleep(2**attempt / 2)
