@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from functools import partial
 
 from ads.commit import layout
 from ads.events.courier import Outbox
@@ -16,16 +15,14 @@ from ads.model.limits import Limits
 from ads.resolve.catalog import Dataspace
 from ads.resolve.mirror import Mirror
 from ads.tasks import best_effort, cancel_all
-from ads.upkeep import sweeper
-from ads.upkeep.chores import Chores
+from ads.upkeep import activity
 from ads.upkeep.leadership import Leadership
+from ads.upkeep.maintenance import WORKERS, Maintenance
 from ads.upkeep.rework import Reworks
 
 log = logging.getLogger(__name__)
 
-ROUND_SECONDS = 0.5
-ROUND_SECONDS_PER_DATASPACE = 0.003
-CATALOG_LOG_SECONDS = 600
+FAILURE_PAUSE_SECONDS = 0.5
 STOP_SECONDS = 2
 
 Duty = Callable[[], Awaitable[float]]
@@ -40,35 +37,58 @@ class Steward:
         self._reworks = reworks
         self._limits = limits
         self._leadership = Leadership(home.instance)
-        self._task: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
         self._deliveries: dict[str, Deliveries] = {}
-        self._forget()
-
-    def _forget(self) -> None:
-        self._dataspaces: dict[str, Dataspace] = {}
-        self._chores: dict[str, Chores] = {}
+        self._maintenance: Maintenance | None = None
+        """Set while this process leads."""
+        self._untidy: list[Dataspace] = []
         self._changes = -1
-        self._catalog_head, self._catalog_due = 0, 0.0
+        self._written: set[str] = set()
+        self._has_written = asyncio.Event()
+        home.instance.on_appended = self._note_append
+
+    def _note_append(self, space: str, size: int) -> None:
+        if self._maintenance:
+            self._maintenance.note_append(space, size)
+        elif space not in (activity.SPACE, layout.CATALOG):
+            self._written.add(space)
+            self._has_written.set()
 
     def start(self, *further_duties: Duty) -> None:
-        self._task = asyncio.create_task(self._run(self._follow_catalog, self._do_chores, *further_duties))
+        self._tasks = [asyncio.create_task(each) for each in (self._run(*further_duties), self._repeat(self._announce))]
 
     async def stop(self) -> None:
-        await cancel_all([self._task])
+        await cancel_all(self._tasks)
         async with best_effort(STOP_SECONDS):
             await self._end_deliveries(set(self._deliveries), save=True)
             await self._leadership.resign()
+            await activity.announce(self._home, self._written)
 
-    async def _run(self, *duties: Duty) -> None:
+    async def _announce(self) -> float:
+        await self._has_written.wait()
+        self._has_written.clear()
+        await activity.announce(self._home, self._written)
+        return activity.ANNOUNCE_SECONDS
+
+    async def _run(self, *further_duties: Duty) -> None:
         while True:
             term_end = await self._leadership.win()
+            maintenance = self._maintenance = Maintenance(self._home, self._lanes, self._deliveries, self._limits)
+            duties: list[Duty] = [
+                partial(self._follow_catalog, maintenance),
+                maintenance.plan,
+                maintenance.tend_catalog,
+            ]
             async with asyncio.TaskGroup() as group:
-                jobs = [group.create_task(self._repeat(duty)) for duty in duties]
+                jobs = [
+                    group.create_task(self._repeat(duty))
+                    for duty in (*duties, *[maintenance.work] * WORKERS, *further_duties)
+                ]
                 await self._leadership.keep(term_end)
                 for job in jobs:
                     job.cancel()
+            self._maintenance, self._changes = None, -1
             await self._end_deliveries(set(self._deliveries), save=False)
-            self._forget()
 
     async def _repeat(self, duty: Duty) -> None:
         while True:
@@ -77,17 +97,18 @@ class Steward:
             except Exception as error:
                 if not isinstance(error, Refusal):
                     log.exception("background work on instance %s failed unexpectedly", self._home.instance.id)
-                pause = ROUND_SECONDS
+                pause = FAILURE_PAUSE_SECONDS
             await asyncio.sleep(pause)
 
-    async def _follow_catalog(self) -> float:
+    async def _follow_catalog(self, maintenance: Maintenance) -> float:
         catalog = self._outbox.catalog
         await catalog.catch_up(self._home, CATALOG_AGE_SECONDS)
         if self._changes != (changes := catalog.changes(self._home)):
-            self._changes, self._dataspaces = changes, catalog.active_on(self._home)
+            self._changes, dataspaces = changes, catalog.active_on(self._home)
+            self._untidy = [each for each in dataspaces.values() if each.definition.untidy_tables]
             listened_to = {
                 key: each
-                for key, each in self._dataspaces.items()
+                for key, each in dataspaces.items()
                 if each.definition.listeners and not each.definition.is_cutting_over
             }
             renewed = {
@@ -102,6 +123,9 @@ class Steward:
                 else:
                     self._deliveries[key] = Deliveries(self._outbox, dataspace)
             await self._end_deliveries(self._deliveries.keys() - listened_to.keys(), save=True)
+            await maintenance.follow(dataspaces)
+        for dataspace in self._untidy:
+            self._reworks.start(dataspace)
         return CATALOG_AGE_SECONDS
 
     async def end_deliveries_of(self, key: str) -> None:
@@ -110,31 +134,3 @@ class Steward:
 
     async def _end_deliveries(self, keys: set[str], *, save: bool) -> None:
         await asyncio.gather(*(self._deliveries.pop(key).stop(save=save) for key in keys))
-
-    async def _do_chores(self) -> float:
-        self._chores = {
-            key: chores
-            if (chores := self._chores.get(key)) and chores.log_id == dataspace.definition.log_id
-            else Chores(self._lanes.of(dataspace), dataspace.definition, self._limits)
-            for key, dataspace in self._dataspaces.items()
-        }
-        heads = await self._home.instance.log_heads([layout.CATALOG, *self._chores])
-        unfinished = False
-        for count, (key, chores) in enumerate(self._chores.items(), 1):
-            if dataspace := self._dataspaces.get(key):
-                if dataspace.definition.untidy_tables:
-                    self._reworks.start(dataspace)
-                with suppress(Refusal):
-                    unfinished |= await chores.do(dataspace, heads[key], self._deliveries.get(key))
-            if count % 50 == 0:
-                await asyncio.sleep(0)
-        await self._tend_catalog(heads[layout.CATALOG])
-        return 0 if unfinished else ROUND_SECONDS + len(self._chores) * ROUND_SECONDS_PER_DATASPACE
-
-    async def _tend_catalog(self, head: int) -> None:
-        """A node whose mirror is older than what is trimmed here just loads the catalogue again."""
-        if time.monotonic() >= self._catalog_due:
-            if self._catalog_head:
-                await self._home.instance.trim_log(layout.CATALOG, self._catalog_head)
-            await sweeper.remove_old_marks(self._home.instance, layout.CATALOG)
-            self._catalog_head, self._catalog_due = head, time.monotonic() + CATALOG_LOG_SECONDS
