@@ -30,7 +30,8 @@ LINGER_SECONDS = 10
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: "Server", *, is_refused: bool) -> None:
+        self._is_refused = is_refused
         self.server = server
         self.is_broken = False
         """Nothing more will be read."""
@@ -48,13 +49,15 @@ class Connection(asyncio.Protocol):
         """The first is the one that is being answered."""
         self._is_lingering = self._is_at_eof = False
         self._stalled_at = self._unsent = 0.0
-        self._since = time.monotonic()
+        self.since = time.monotonic()
         """When it began to idle, to linger, or to receive a head."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.address: str | None = (transport.get_extra_info("peername") or [None])[0]
         self.server.connections.add(self)
+        if self._is_refused:
+            self._refuse_as_full()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.server.connections.discard(self)
@@ -108,7 +111,7 @@ class Connection(asyncio.Protocol):
         if self._head_bytes > HEAD_BYTES:
             return self._refuse(431, Error.LimitExceeded, "a request's headers hold at most 64 KiB")
         if self._head_bytes and not waiting:
-            self._since = time.monotonic()
+            self.since = time.monotonic()
         if (self._incoming and self._incoming.unread > BUFFER_BYTES) or self._is_far_ahead():
             self.transport.pause_reading()
         return self._start_next()
@@ -173,7 +176,7 @@ class Connection(asyncio.Protocol):
                 log.exception("a response failed unexpectedly")
                 exchange.stays_open = False
             finally:
-                self._is_answering, self._since = False, time.monotonic()
+                self._is_answering, self.since = False, time.monotonic()
                 self._exchanges.popleft()
                 is_done = self.is_broken and (not self._exchanges or self.transport.is_closing())
                 if is_last := is_done or not exchange.stays_open:
@@ -206,10 +209,25 @@ class Connection(asyncio.Protocol):
         if not linger or self._is_at_eof or self.server.is_stopping:
             self.transport.close()
         elif not self.transport.is_closing():
-            self._is_lingering, self._since = True, time.monotonic()
+            self._is_lingering, self.since = True, time.monotonic()
             self.transport.resume_reading()
             if self.transport.can_write_eof():
                 self.transport.write_eof()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether closing it loses no request or reply."""
+        return not (self._exchanges or self.transport.is_closing() or self.transport.get_write_buffer_size())
+
+    def _refuse_as_full(self) -> None:
+        self._refuse(503, Error.Unavailable, "this node has no room for more connections; it is safe to retry")
+
+    def close_as_full(self) -> None:
+        """A request may be on its way, and then finds the refusal in place of a reset."""
+        if not self._is_lingering:
+            self._refuse_as_full()
+        self.transport.close()
+        self.server.loop.call_later(0.01, self.transport.abort)  # With TLS, closing waits for the client.
 
     def end_stream(self) -> None:
         if self.task and self._is_answering and self._exchanges[0].is_streaming:
@@ -219,13 +237,13 @@ class Connection(asyncio.Protocol):
         unsent = self.transport.get_write_buffer_size()
         if not unsent or unsent < self._unsent or not self._unsent:
             self._stalled_at = now
-        self._unsent, waited = unsent, now - self._since
+        self._unsent, waited = unsent, now - self.since
         patience = 1 if self.server.is_stopping else STALLED_SECONDS
         if now - self._stalled_at > patience:
             self.transport.abort()
         elif self._is_lingering:
             if unsent:
-                self._since = now
+                self.since = now
             elif waited > LINGER_SECONDS or self.server.is_stopping:
                 self.transport.abort()
         elif self._exchanges or unsent:

@@ -1,18 +1,28 @@
 """Serves a node on a socket that is already bound."""
 
 import asyncio
+import heapq
+import logging
 import socket
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from operator import attrgetter
 
+from ads.http.capacity import most_connections
 from ads.http.connection import Connection
 from ads.http.routes import Routes
 from ads.node import Node
 from ads.tasks import cancel_all
 
+log = logging.getLogger(__name__)
+
 BACKLOG = 2048
+ACCEPTS_AT_ONCE = 32
+SETTLING_PASSES = 4
+"""Opening or closing a connection takes about so many passes of the loop, and until then the count is off."""
+COMPLAIN_EVERY_SECONDS = 10
 DRAIN_SECONDS = 10
 HEAD_SECONDS = 10
 
@@ -26,6 +36,67 @@ class Server:
         self.head_seconds = min(HEAD_SECONDS, node.limits.request_read_seconds)
         self.connections: set[Connection] = set()
         self.is_stopping = False
+        self._most_connections = most_connections()
+        self._opening: dict[asyncio.Task[None], None] = {}
+        """Connections that have been accepted but are not set up yet, oldest first. With TLS that can take long."""
+        self._quiet_until = 0.0
+
+    async def accept(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+        """The loop's own server would accept until no descriptor is left, and then reset connections in silence."""
+        while True:
+            try:
+                await self._accept_some(listener, tls)
+            except OSError as error:
+                self._complain(f"cannot accept a connection: {error.strerror}")
+                self._make_room()
+                await asyncio.sleep(0.01)
+
+    async def _accept_some(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+        with suppress(BlockingIOError, ConnectionAbortedError):
+            accepted, _ = await self.loop.sock_accept(listener)
+            if is_full := self._count() >= self._most_connections:
+                self._complain(f"all {self._most_connections:,} connections are in use")
+            self._open(accepted, tls, is_refused=is_full and not self._make_room())
+            for _ in range(min(ACCEPTS_AT_ONCE, self._most_connections - self._count())):
+                self._open(listener.accept()[0], tls, is_refused=False)
+        for _ in range(SETTLING_PASSES):
+            await asyncio.sleep(0)
+
+    def _count(self) -> int:
+        return len(self.connections) + len(self._opening)
+
+    def _open(self, accepted: socket.socket, tls: ssl.SSLContext | None, *, is_refused: bool) -> None:
+        async def set_up() -> None:
+            with suppress(OSError):
+                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                await self.loop.connect_accepted_socket(
+                    lambda: Connection(self, is_refused=is_refused),
+                    accepted,
+                    ssl=tls,
+                    ssl_handshake_timeout=HEAD_SECONDS if tls else None,
+                )
+
+        self._opening[task := self.loop.create_task(set_up())] = None
+        task.add_done_callback(self._opening.pop)
+
+    def _make_room(self) -> bool:
+        """Ends stalled handshakes, or else the connections that have been idle longest. Says if that is enough."""
+        count = max(self._most_connections // 16, 1)
+        if len(self._opening) > count + ACCEPTS_AT_ONCE:
+            for task in list(self._opening)[:count]:
+                task.cancel()
+            return True
+        idle = heapq.nsmallest(count, (each for each in self.connections if each.is_idle), key=attrgetter("since"))
+        for connection in idle:
+            connection.close_as_full()
+        return self._count() - len(idle) < self._most_connections
+
+    def _complain(self, problem: str) -> None:
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + COMPLAIN_EVERY_SECONDS
+            log.warning(
+                "%s, so idle ones are closed and new ones may be refused; raise the limit of open files", problem
+            )
 
     def _check_times(self) -> None:
         now = time.monotonic()
@@ -44,7 +115,7 @@ class Server:
         while self.connections and time.monotonic() < give_up:
             self._check_times()
             await asyncio.sleep(0.01)
-        tasks = [connection.task for connection in self.connections]
+        tasks = [*self._opening, *(connection.task for connection in self.connections)]
         for connection in list(self.connections):
             connection.transport.abort()
         await cancel_all(tasks)
@@ -54,11 +125,14 @@ class Server:
 async def serving(node: Node, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
     """On the way out, requests that are under way get their replies."""
     server = Server(node)
-    accepting = await server.loop.create_server(lambda: Connection(server), sock=listener, ssl=tls, backlog=BACKLOG)
+    listener.setblocking(False)
+    listener.listen(BACKLOG)
+    accepting = asyncio.create_task(server.accept(listener, tls))
     clock = asyncio.create_task(server.keep_time())
     try:
         yield
     finally:
-        accepting.close()
+        await cancel_all([accepting])
+        listener.close()
         clock.cancel()
         await server.drain()

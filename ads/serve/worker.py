@@ -9,7 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from ads.http.capacity import most_connections, raise_file_limit
 from ads.http.server import serving
 from ads.http.webhooks import Webhooks
 from ads.model.config import Config
@@ -38,12 +40,16 @@ class Setup(Struct, frozen=True):
 def work(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], parent: int | None = None) -> None:
     """Serves until a signal comes, or until the `parent`'s sentinel shows that it has gone."""
     start_logging()
+    raise_file_limit()
     run(_serve(setup, listener, on_ready, parent))
 
 
 async def _serve(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], parent: int | None) -> None:
     webhooks = Webhooks()
-    node = Node(setup.config, setup.data_dir, setup.admin_token, webhooks.post, setup.shared_folder)
+    # Where connections are few, one service's watches and waiting requests must not take them all.
+    waits = min(setup.config.limits.service_waits, most_connections() * 3 // 4)
+    config = replace(setup.config, limits=replace(setup.config.limits, service_waits=waits))
+    node = Node(config, setup.data_dir, setup.admin_token, webhooks.post, setup.shared_folder)
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
     for each in STOP_SIGNALS:
