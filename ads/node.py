@@ -45,9 +45,9 @@ class Node:
     ) -> None:
         self.limits = config.limits
         self.audit = Audit(data_dir)
-        self.tally = Tally(shared_folder)
         self._instances = [Instance(each, data_dir) for each in config.instances]
         self._catalog = Catalog(self._instances, config.system_instance, Keyring(config.master_keys), config.limits)
+        self.tally = Tally(shared_folder, self._catalog.system.claims)
         self._custodians = Custodians(self._catalog, data_dir, self._on_loss, follows=config.follows_system)
         self._last_gaps: list[asyncio.Task[None]] = []
         self._recovery = Recovery(self._catalog)
@@ -110,7 +110,7 @@ class Node:
 
         policy.check_metrics(caller)
         health = await self._catalog.health(HEALTH_SECONDS)
-        counts = await self.tally.of_all_workers(self._catalog.system.claims)
+        counts = await self.tally.of_all_workers()
         names = set(self._catalog.system.claims)
         quotas = await listings.quotas(self._catalog, health)
         return await asyncio.to_thread(lambda: Snapshot(counts, names, health, quotas, wanted).render())

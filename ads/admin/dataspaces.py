@@ -2,15 +2,17 @@
 
 from msgspec.structs import replace
 
-from ads.admin import definitions, edits, existence, holds
+from ads.admin import definitions, edits, existence, holds, service_limits
 from ads.admin.listings import view_of
 from ads.authorize import policy
 from ads.model.commands import DataspaceSpec
-from ads.model.dataspaces import Move, full_name
+from ads.model.dataspaces import Definition, Move, full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
 from ads.model.views import DataspaceView
 from ads.resolve.catalog import Catalog, Dataspace
+
+REMEMBERED_PARTS = 1000
 
 
 async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_admin: bool = True) -> DataspaceView:
@@ -28,7 +30,8 @@ async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_ad
     blank = definitions.blank_for(spec, owner, catalog.keyring)
     home = catalog.home_named(spec.instance_id)
     definition = edits.finished(blank, definitions.created(blank, caller, spec), by_admin=by_admin)
-    definition = await existence.bring_about(catalog, home, definition, claim)
+    async with service_limits.checked(catalog, caller, None, definition):
+        definition = await existence.bring_about(catalog, home, definition, claim)
     return view_of(Dataspace(definition, home), caller, action="created")
 
 
@@ -92,7 +95,9 @@ async def _update(
     new = definitions.updated(old, home.instance.id, caller, spec, await log_head_for(dataspace, spec), users)
     action = "unchanged" if new == old else "updated"
     if new != old:
-        new = await home.definitions.replace(old.id, old, edits.finished(old, new, by_admin=by_admin))
+        new = edits.finished(old, new, by_admin=by_admin and _is_remembered(catalog, caller, old))
+        async with service_limits.checked(catalog, caller, old, new):
+            new = await home.definitions.replace(old.id, old, new)
     return view_of(Dataspace(new, home), caller, action=action)
 
 
@@ -104,4 +109,14 @@ async def remove_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec)
     if listener_id not in old.listeners:
         raise Refusal(Error.DoesNotExist, f"dataspace {old.name} has no listener {listener_id}")
     new = replace(old, listeners=edits.without(old.listeners, listener_id))
-    await dataspace.home.definitions.replace(old.id, old, edits.finished(old, new, by_admin=True))
+    new = edits.finished(old, new, by_admin=_is_remembered(catalog, caller, old))
+    await dataspace.home.definitions.replace(old.id, old, new)
+
+
+def _is_remembered(catalog: Catalog, caller: Caller, definition: Definition) -> bool:
+    """Whether the names of what a call changes are kept, so that the config file leaves those parts alone.
+
+    A service that keeps adding and removing listeners or grants would otherwise fill the definition with old names.
+    """
+    is_configured = definition.full_name in catalog.system.configured
+    return caller.is_admin or is_configured or len(definition.set_by_admin) < REMEMBERED_PARTS

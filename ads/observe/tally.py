@@ -11,6 +11,7 @@ import msgspec
 
 BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 SHARE_SECONDS = 0.1
+FOLD_SERIES = 1000
 
 Labels = tuple[str, str, str, str]
 """Dataspace, backend, operation and result."""
@@ -25,17 +26,27 @@ class Counts(msgspec.Struct, array_like=True):
 
 
 class Tally:
-    def __init__(self, shared_folder: Path | None) -> None:
+    def __init__(self, shared_folder: Path | None, dataspaces: Container[str]) -> None:
+        self._dataspaces = dataspaces
+        self._fold_at = FOLD_SERIES
         self._counts = Counts()
         self._file = shared_folder and shared_folder / f"{secrets.token_hex(8)}.counts"
         self._is_due = False
 
     def count_request(self, labels: Labels, seconds: float) -> None:
-        series = self._counts.requests.get(labels) or self._counts.requests.setdefault(labels, [0] * (len(BOUNDS) + 2))
+        series = self._counts.requests.get(labels) or self._new_series(labels)
         series[bisect_left(BOUNDS, seconds)] += 1
         series[-1] += seconds
         if self._file and not self._is_due:
             self._share_soon()
+
+    def _new_series(self, labels: Labels) -> list[float]:
+        """Dataspaces may come and go for ever, whether or not anybody asks for the metrics."""
+        requests = self._counts.requests
+        if len(requests) >= self._fold_at:
+            self._fold_removed()
+            self._fold_at = 2 * len(requests) + FOLD_SERIES
+        return requests.setdefault(labels, [0] * (len(BOUNDS) + 2))
 
     def count_delivery(self, dataspace: str, result: str) -> None:
         deliveries = self._counts.deliveries
@@ -54,18 +65,18 @@ class Tally:
                 (draft := self._file.with_suffix(".draft")).write_bytes(msgspec.msgpack.encode(self._counts))
                 draft.replace(self._file)
 
-    async def of_all_workers(self, dataspaces: Container[str]) -> list[bytes]:
+    async def of_all_workers(self) -> list[bytes]:
         """Packed Counts, each with all that was answered before this call. Workers that died still count."""
-        self._fold_removed(dataspaces)
+        self._fold_removed()
         if not self._file:
             return [msgspec.msgpack.encode(self._counts)]
         await asyncio.sleep(1.5 * SHARE_SECONDS)
         self._share()
         return [path.read_bytes() for path in self._file.parent.glob("*.counts")]
 
-    def _fold_removed(self, dataspaces: Container[str]) -> None:
+    def _fold_removed(self) -> None:
         """So that memory follows the dataspaces that exist, while no total ever falls."""
-        requests = self._counts.requests
+        requests, dataspaces = self._counts.requests, self._dataspaces
         for labels in [labels for labels in requests if labels[0] and labels[0] not in dataspaces]:
             series, rest = requests.pop(labels), ("", *labels[1:])
             requests[rest] = list(map(sum, zip(series, requests.get(rest, [0] * len(series)), strict=True)))
