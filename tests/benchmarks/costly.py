@@ -1,0 +1,97 @@
+"""Each costly input against a new service with 1 GB of memory, while another dataspace is read."""
+
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from types import SimpleNamespace
+
+import uvloop
+
+from tests.benchmarks import costly_inputs as inputs
+from tests.benchmarks.reader import paced_reads
+from tests.benchmarks.report import print_header, print_row
+from tests.benchmarks.targets import memory_mb
+from tests.support.processes import Ads
+from tests.support.stores import redis_says, running
+
+MEMORY_BYTES = 10**9
+REDIS_MEMORY = "100mb"
+
+INPUTS = {
+    "nothing": inputs.nothing,
+    "a wrong leaf 11 levels down a recursive schema": inputs.nested_document,
+    "a flat 1 MB document, wrong throughout": inputs.flat_document,
+    "a backtracking pattern": inputs.backtracking_pattern,
+    "Redis: 1,500 reads of 100 kB, each with an Idempotency-Key": inputs.keyed_reads,
+    "Redis: 400 MB of overwrites in 8 dataspaces": inputs.log_flood,
+    "Redis: filled with items, which are then deleted": inputs.full_store,
+    "expiry among 6,600 dataspaces": inputs.many_dataspaces,
+    "a service makes 1,200 private dataspaces": inputs.private_dataspaces,
+    "1,000 takers with distinct patterns": partial(inputs.waiting, operation="take"),
+    "1,000 waiting queries with distinct patterns": partial(inputs.waiting, operation="query"),
+    "1,000 dead endpoints": inputs.dead_endpoints,
+    "get-listeners on 1,000 backlogs, 16 calls at once": inputs.admin_calls,
+    "1,100 idle connections, with 1,024 open files": inputs.idle_connections,
+    "a receiver that takes 100 kB, and a rotated secret": inputs.small_receiver,
+}
+
+
+def read(space, started, stopping, results):
+    def keys():
+        started.set()
+        yield from ["k"] * 100
+        while not stopping.is_set():
+            yield "k"
+
+    delays = uvloop.run(paced_reads(space, keys()))
+    results.put((delays[len(delays) * 99 // 100], delays[-1]))
+
+
+def peak_mb(ads):
+    """Of the service and the processes that it has started."""
+    total = 0
+    for pid in (ads.process.pid, *ads.children()):
+        with suppress(OSError, TypeError):
+            total += memory_mb(SimpleNamespace(pid=pid), "VmHWM")
+    return total
+
+
+def measure(folder, name, costly):
+    with ExitStack() as stack:
+        config = None
+        if name.startswith("Redis"):
+            store = stack.enter_context(running("redis", folder.parent))
+            redis_says(store.port, "config", "set", "maxmemory", REDIS_MEMORY)
+            config = store.instance()
+        files = ["--nofile=1024"] * (costly is inputs.idle_connections)
+        ads = Ads(
+            folder, config=config, program=["prlimit", f"--data={MEMORY_BYTES}", *files, sys.executable, "-m", "ads"]
+        )
+        stack.callback(ads.kill)
+        space = inputs.usable(ads.start())
+        space.put("k", "v")
+        steps = stack.enter_context(closing(costly(ads)))
+        next(steps)
+        started, stopping, results = multiprocessing.Event(), multiprocessing.Event(), multiprocessing.Queue()
+        reader = multiprocessing.Process(target=read, args=(space, started, stopping, results))
+        reader.start()
+        stack.callback(reader.kill)
+        assert started.wait(60)
+        # On Linux this lowers the priority of the sending threads alone, so that they take no core from the others.
+        with ThreadPoolExecutor(1, initializer=os.nice, initargs=(10,)) as sender:
+            outcome = sender.submit(next, steps).result()
+        stopping.set()
+        p99, longest = results.get(timeout=60)
+        assert "Traceback" not in ads.output(), ads.output()
+        print_row(name, f"{p99:.0f}", f"{longest:.0f}", f"{peak_mb(ads):.0f}", outcome)
+
+
+def run(folder, options):
+    print_header("input", "p99 ms", "longest ms", "peak MB", "outcome")
+    wanted = [each for each in options.only or () if each != "costly"]
+    for number, (name, costly) in enumerate(INPUTS.items()):
+        if not wanted or any(each in name for each in wanted):
+            measure(folder / f"costly{number}", name, costly)
