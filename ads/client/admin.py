@@ -21,9 +21,9 @@ from ads.client.deployments import (
     read_restored,
     write_package,
 )
-from ads.client.items import write_json
 from ads.client.modes import Handle, Mode, dual
 from ads.client.session import Repeat, Session, read_all, with_query
+from ads.client.values import write_json
 from ads.render.markup import element
 
 LONG_WORK_SECONDS = 3600

@@ -9,8 +9,7 @@ from lxml.etree import _Element as Element
 from msgspec import Struct
 
 from ads.client.op import Op
-from ads.client.values import plain_text, read_cell, spelt
-from ads.client.values import write_json as write_json
+from ads.client.values import plain_text, read_cell, spelt, write_json
 from ads.model import json_values
 from ads.model.json_values import JsonText
 from ads.render.markup import attributes, escape, escape_text

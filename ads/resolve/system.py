@@ -4,6 +4,7 @@ They live in the catalogue of the system instance, and follow it when `move-syst
 """
 
 import asyncio
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,8 @@ from ads.resolve.mirror import Mirror
 from ads.resolve.records import CUSTODY_KEY, ROLLOUT_KEY, Claim, Configured, Handover, Presence, Retired
 from ads.resolve.tables import Edit, StoredT, Table
 from plugdb import Conflict, Record
+
+log = logging.getLogger(__name__)
 
 CHANGED_KEY = b"system-changed"
 """Every commit to the system tables gives it a fresh stamp, which shows a move whether its copy is current."""
@@ -88,6 +91,7 @@ class System:
             await asyncio.sleep(PROMOTION_SECONDS)
             with suppress(Conflict):
                 await target.store_custody(replace(arriving, system_id="", arriving=""))
+        log.warning("the system instance is now %s; name it as system-instance in the config file", target.instance.id)
         former.feed(None)
         self.home = target
         target.feed(self)

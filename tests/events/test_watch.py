@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support.processes import eventually
-from tests.support.wire import Client, Space, entry, grant, row, service_tag, tag
+from tests.support.wire import Client, Space, entry, grant, row, schema, service_tag, tag
 
 
 def test_a_watch_tells_what_changes_after_ready(kv, watch):
@@ -145,3 +145,11 @@ def test_a_watcher_hears_its_keys_among_floods_of_others(kv, watch):
             time.sleep(0.02)
         kv.put(f"mine/{n}", "v")
     assert watcher.take(8) == [f"put mine/{n}=v@1" for n in range(8)]
+
+
+def test_dropped_and_retyped_data_makes_events(admin, lines, watch):
+    lines.do("put", row("a", {"level": "WARN", "ms": 1, "note": "n"}), row("b", {"level": "INFO"})).ok()
+    Space(admin, lines.name, "other").do("put", row("c", {"level": "x"})).ok()
+    watcher = watch(lines)
+    admin.create(lines.name, schema("2.0", lines="level* ms:decimal"), data_type="column", drop_data=True).ok()
+    assert sorted(watcher.take(2)) == ["delete c@1", "put a=level:WARN@2"]

@@ -94,3 +94,19 @@ async def test_nor_once_its_proof_has_expired(ads, monkeypatch):
     once(ads, land_and_stall)
     assert (await ads.request(COUNT)).error == "OutcomeUnknown"
     assert await ads.contents() == {"n": "1"}
+
+
+async def test_a_commit_that_is_visible_but_cannot_be_confirmed_is_not_acknowledged(embed, store):
+    """As on a primary whose synchronous standby is down: reads show the commit, and no further write returns."""
+    ads = await embed(store=store, timeout=1)
+    (await ads.create()).ok()
+
+    async def land_unconfirmed(space, commit):
+        await ads.real_commit(space, commit)
+        if space != "catalog":
+            raise OutcomeUnknown("not replicated")
+
+    ads.on_commit(land_unconfirmed)
+    assert (await ads.request(COUNT)).error == "OutcomeUnknown"
+    ads.on_commit(None)
+    assert (await ads.request(COUNT)).ok().all("value") == ["2"]

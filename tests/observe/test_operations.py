@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ads.observe.acts import Act
@@ -95,3 +96,27 @@ def test_the_log_leaves_out_what_an_exception_quotes():
         record = logging.LogRecord("ads", logging.ERROR, "", 0, "two\nlines", (), sys.exc_info())
     line = JsonLines().format(record)
     assert value not in line and "\n" not in line and json.loads(line)["exception"] == "ValueError"
+
+
+DIES_AFTER_THE_CHANGE = """
+import os, signal
+from ads.cli import app
+from ads.resolve.catalog import Catalog
+Catalog.put_in_force = lambda self: os.kill(os.getpid(), signal.SIGKILL)
+app(prog_name="ads")
+"""
+
+
+def test_a_change_is_audited_though_the_process_dies_before_its_reply(new_ads):
+    doomed = new_ads(program=[sys.executable, "-c", DIES_AFTER_THE_CHANGE]).start()
+    with pytest.raises(OSError):
+        doomed.admin.create("Made")
+    doomed.process.wait()
+    ads = new_ads(data_dir=doomed.data_dir).start()
+    ads.restart().admin.definition("Made").ok()
+    (record,) = map(json.loads, (ads.data_dir / "audit.log").read_text().splitlines())
+    assert (record["function"], record["result"], record["about"]) == (
+        "create",
+        "OutcomeUnknown",
+        [{"dataspace": "Made"}],
+    )

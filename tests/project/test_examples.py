@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+from tests.support.replicated_redis import RedisSentinel
 from tests.support.stores import STORES, running
 from tests.support.wire import ROOT, Space, row
 
@@ -19,7 +20,7 @@ def environment(*stores):
 
 
 def test_no_example_goes_untried():
-    tried = {*STORES, "dataconfig", "mixed"} - {"sqlite"}
+    tried = {*STORES, "dataconfig", "mixed", "redis-sentinel"} - {"sqlite"}
     assert {path.stem for path in (ROOT / "config").iterdir()} == tried
 
 
@@ -29,6 +30,12 @@ def test_the_example_for_each_store(store, new_ads, request):
     space = admin.new_space()
     assert space.put("k", "v").get("version") == "1"
     admin.remove(space.name).ok()
+
+
+def test_the_sentinel_example(new_ads):
+    with running(RedisSentinel) as store:
+        admin = new_ads(config=example("redis-sentinel"), env=environment(store)).start().admin
+        assert admin.new_space().put("k", "v").get("version") == "1"
 
 
 def test_the_dataspaces_of_the_first_example(new_ads):

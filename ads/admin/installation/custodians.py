@@ -31,6 +31,7 @@ from ads.resolve.mirror import Mirror
 from ads.resolve.records import UNOWNED, Custody
 from ads.resolve.system import PROMOTION_SECONDS
 from ads.tasks import cancel_all
+from plugdb import Conflict
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +113,7 @@ class Custodian:
         self._revocations: Revocations | None = None
         self._doubted: set[Receipt] = set()
         self._doubts = 0
+        self._unrecorded: frozenset[str] | None = None
         self._restarts: int | None = None
         self._refused: tuple[StartError, float] | None = None
         self._complaint = ""
@@ -159,6 +161,15 @@ class Custodian:
                 await (system if system.home is self._home else self._home).refresh(time.perf_counter() - ROUND_SECONDS)
                 if receipt := self.instance.evidence.newest_commit:
                     await self.doubt(receipt)
+                await self._record_promotions()
+
+    async def _record_promotions(self) -> None:
+        """Apart from the check, so that a new primary serves reads even while it cannot take writes."""
+        if (promotions := self._unrecorded) is not None and promotions != self._home.custody.promotions:
+            with suppress(Conflict):
+                await self._home.store_custody(replace(self._home.custody, promotions=promotions))
+        elif self._home.custody.installation:
+            self._unrecorded = None
 
     def _distrust(self) -> None:
         self._doubts += 1
@@ -186,17 +197,13 @@ class Custodian:
         is_checking.set(True)
         instance, doubts, restarts = self.instance, self._doubts, self.instance.restarts
         grace_end = time.monotonic() + (0 if self._restarts in (None, restarts) else GRACE_SECONDS)
-        repair, key_of = rewind.Repair(instance), instance.key_of
-        instance.key_of = partial(self._team.catalog.key_of, repair.mirror)
         try:
-            await until_committed(partial(self._attempt, repair, []))
+            await until_committed(partial(self._attempt, rewind.Repair(self._team.catalog, instance), []))
         except StartError as error:
             self._refused = error, time.monotonic() + REFUSED_SECONDS
             raise
         except OSError as error:
             raise StartError(f"cannot use {self._team.folder}: {error.strerror}") from None
-        finally:
-            instance.key_of = key_of
         await asyncio.sleep(grace_end - time.monotonic())
         self._home.reload()
         self._restarts, self._complaint = restarts, ""
@@ -219,7 +226,9 @@ class Custodian:
 
         promotions = await instance.promotions()
         lost = await self._lost_receipts(stored, promotions)
-        custody = replace(custody, promotions=promotions)
+        if lost or custody != stored:
+            custody = replace(custody, promotions=promotions)
+        self._unrecorded = None if custody.promotions == promotions else promotions
         if self._revocations and any(each.space == layout.CATALOG for each in lost):
             about += await repair.revoke_again(self._revocations.known())
         if lost and stored.era <= (era := max(each.era for each in lost)):

@@ -24,7 +24,7 @@ from ads.commit.writer import until_committed
 from ads.events import places, progress
 from ads.model.dataspaces import COLUMN, NO_TABLE, Definition, Subscription
 from ads.model.errors import Refusal
-from ads.resolve.catalog import Dataspace
+from ads.resolve.catalog import Catalog, Dataspace
 from ads.resolve.mirror import DEFINITIONS, Mirror
 from ads.resolve.records import CUSTODY_KEY, Custody
 from ads.resolve.system import System
@@ -75,8 +75,8 @@ async def _is_missing(instance: Instance, receipt: Receipt) -> bool:
 class Repair:
     """Works on a mirror of its own, because the node's mirror waits for the check that this is part of."""
 
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
+    def __init__(self, catalog: Catalog, instance: Instance) -> None:
+        self._catalog, self._instance = catalog, instance
         self.mirror = Mirror(instance)
         self.system = System({instance.id: self.mirror}, instance.id)
 
@@ -103,7 +103,11 @@ class Repair:
         era = max(time.time_ns() // 1000, max(floors) + WRITES_SINCE)
         heads = await self._instance.log_heads([each.id for each in olds])
         guards = {old.id: guard for old, (guard, _) in zip(olds, stamps, strict=True)}
-        news = await each_of(olds, lambda old: self._renewed(old, era, guards[old.id], heads[old.id]))
+        key_of, self._instance.key_of = self._instance.key_of, partial(self._catalog.key_of, self.mirror)
+        try:
+            news = await each_of(olds, lambda old: self._renewed(old, era, guards[old.id], heads[old.id]))
+        finally:
+            self._instance.key_of = key_of
 
         edits = ([self.mirror.definitions.edit(old.id, old, new)] for old, new in zip(olds, news, strict=True))
         *first, last = in_commits(edits) or [[]]

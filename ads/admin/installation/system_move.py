@@ -8,7 +8,6 @@ whoever finds the source promotes the target. An instance's leader clears away w
 """
 
 import asyncio
-import logging
 import secrets
 import time
 from collections.abc import Awaitable
@@ -33,7 +32,6 @@ from ads.resolve.tables import PREFIX, Edit, in_commits
 from ads.tasks import best_effort
 from plugdb import Commit, Conflict, Record, pack
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PACKAGES, PRESENCES, LOOSE = (PREFIX + name + b"/" for name in (b"packages", b"presences", b"loose"))
@@ -64,7 +62,6 @@ async def move_system(catalog: Catalog, target: Mirror) -> bool:
     except Refusal as refusal:
         message = f"the move is decided, and ADS will finish it, but for now: {refusal.message}"
         raise Refusal(Error.OutcomeUnknown, message) from refusal
-    log.warning("the system instance is now %s; name it as system-instance in every config file", target.instance.id)
     async with best_effort(CLEAN_UP_SECONDS):
         await clear_leftovers(catalog, source)
         for home in catalog.mirrors.values():

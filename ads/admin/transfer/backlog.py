@@ -10,6 +10,7 @@ from ads.commit.changes import Changes
 from ads.commit.writer import Writer, until_committed
 from ads.events import places, progress
 from ads.events.stretches import PAGE_BYTES, Part, read_stretch
+from ads.model.errors import Error, Refusal
 from ads.resolve.catalog import Dataspace
 from plugdb import Record, pack
 
@@ -44,6 +45,8 @@ class Backlog:
             stretch = await read_stretch(self._instance, self._space, self._place)
             if stretch.trimmed_to:
                 self._place = self._lost_through = stretch.trimmed_to
+            elif not stretch.parts:
+                raise Refusal(Error.Unavailable, f"the log of dataspace {source.definition.name} has lost entries")
             packed: list[Raw] = []
             size = 0
             for part in stretch.parts:
