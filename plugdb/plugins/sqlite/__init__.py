@@ -14,10 +14,11 @@ import apsw
 
 from plugdb import Backend, Commit, Conflict, LogPage, Misconfigured, Page, Record, Settings, Unavailable
 from plugdb.plugins.sqlite import logs, tables
-from plugdb.plugins.sqlite.commits import checks_hold, plan_commit, plan_drop
+from plugdb.plugins.sqlite.commits import checks_hold, plan_commit, plan_drop, plan_trim
 from plugdb.plugins.sqlite.folding import Folder
 from plugdb.plugins.sqlite.journal import Journal
-from plugdb.plugins.sqlite.transactions import THREAD_ROWS, Transactions
+from plugdb.plugins.sqlite.shrinking import Shrinker, make_shrinkable
+from plugdb.plugins.sqlite.transactions import Transactions
 
 
 class SQLiteSettings(Settings, frozen=True, kw_only=True):
@@ -44,6 +45,7 @@ class SQLiteBackend(Backend[SQLiteSettings]):
             raise Misconfigured(f"cannot use {self._path}: {error}") from error
         self._transactions = Transactions(self._writer, self._journal, self._thread, self.settings.timeout / 2)
         self._folder = Folder(self._journal, self._transactions)
+        self._shrinker = Shrinker(self._spare, lambda: self._journal.last)
         self._is_open = True
 
     def _connect(self) -> None:
@@ -51,27 +53,36 @@ class SQLiteBackend(Backend[SQLiteSettings]):
         if not self._path.exists():
             # Closing any descriptor of the file would drop SQLite's locks, so an existing one is not touched.
             self._path.touch(0o600)
-        self._writer, self._reader = self._connections = [apsw.Connection(str(self._path)) for _ in range(2)]
+        self._connections = [apsw.Connection(str(self._path)) for _ in range(3)]
+        self._writer, self._reader, self._spare = self._connections
         for connection in self._connections:
             connection.set_busy_timeout(int(self.settings.timeout * 1000))
             connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
-            connection.pragma("temp_store", "memory")  # Where a statement of many rows keeps its undo pages.
+        self._writer.pragma("temp_store", "memory")  # Where a statement of many rows keeps its undo pages.
+        self._reader.pragma("temp_store", "memory")
         self._writer.pragma("cache_size", -8000)  # The reader's is emptied by every commit, so it stays small.
         layout = self._writer.pragma("user_version")
         self.check_layout(layout)
+        if not layout:
+            self._writer.pragma("auto_vacuum", "incremental")  # It must come before the first write to the file.
         self._writer.pragma("journal_mode", "wal")
         self._writer.pragma("journal_size_limit", 64 * 2**20)
         if not layout:
             self._writer.execute(f"BEGIN IMMEDIATE; {tables.TABLES} PRAGMA user_version = {self.layout}; COMMIT")
-        self._journal = Journal()
+        make_shrinkable(self._spare)
+        self._journal = Journal(on_replaced=self._count_restart)
         with self._writer:
             self._journal.catch_up(self._writer)
         self._writer.set_busy_timeout(0)
+
+    def _count_restart(self) -> None:
+        self.restarts += 1
 
     async def close(self) -> None:
         if self._is_open:
             self._is_open = False
             await self._folder.stop()
+            await self._shrinker.stop()
             if self._transactions.flusher:
                 await self._transactions.flusher
         while self._connections:
@@ -128,8 +139,8 @@ class SQLiteBackend(Backend[SQLiteSettings]):
             return logs.heads(connection, [self._prefix + space for space in spaces])
 
     async def trim_log(self, space: str, through: int) -> None:
-        statements = logs.trim(self._prefix + space, through)
-        await self._transactions.write(lambda transaction: transaction.add(*statements, rows=THREAD_ROWS))
+        while not await self._transactions.write(partial(plan_trim, self._prefix + space, through)):
+            pass
 
     async def drop(self, space: str) -> bool:
         is_gone = await self._transactions.write(partial(plan_drop, self._journal, self._prefix + space))

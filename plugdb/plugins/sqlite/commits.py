@@ -1,4 +1,4 @@
-"""Turns a commit, or a step of a drop, into a transaction's statements."""
+"""Turns a commit, or a step of a trim or a drop, into a transaction's statements."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from plugdb import MAX_KEY_BYTES, Commit, count_within, pack
 from plugdb.plugins.sqlite import logs, tables
 from plugdb.plugins.sqlite.journal import Entry, Journal
 from plugdb.plugins.sqlite.tables import HEAD_MARK, SMALL_BYTES, Rows, decode_heads
-from plugdb.plugins.sqlite.transactions import Transaction
+from plugdb.plugins.sqlite.transactions import THREAD_ROWS, Transaction
 
-DROP_ROWS = 2000
-DROP_BYTES = 16 * 2**20
+DROP_ROWS = 1000
+DROP_BYTES = 2 * 2**20
 AFTER_ALL_KEYS = b"\xff" * (MAX_KEY_BYTES + 1)
 
 
@@ -57,6 +57,14 @@ def _set_large_apart(space: str, commit: Commit, puts: Rows, transaction: Transa
     for key, _ in large:
         if record := commit.writes[key]:
             puts[key] = pack((record.stamp, record.expires))
+
+
+def plan_trim(space: str, through: int, transaction: Transaction) -> bool:
+    """Whether this step is the last."""
+    oldest = _first(transaction.connection, "position", "log", "entry", space)
+    step = min(through, oldest[-1]) if oldest else through
+    transaction.add(*logs.trim(space, step), rows=THREAD_ROWS)
+    return step == through
 
 
 def plan_drop(journal: Journal, space: str, transaction: Transaction) -> bool:

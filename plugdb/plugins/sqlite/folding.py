@@ -71,11 +71,11 @@ class Folder:
 
     async def _fold(self) -> None:
         journal, self._put = self._journal, 0
-        through = journal.last
+        through, schema_version = journal.last, journal.schema_version
         left = [(space, list(pending.sorted_keys())) for space, pending in journal.pending.items()]
         while left and journal.first <= through:
             await self._transactions.write(partial(self._slice, left))
-        await self._transactions.write(partial(_trim, through))
+        await self._transactions.write(partial(self._trim, through, schema_version))
         await self._transactions.write(lambda _: None)  # Its beginning finds the journal trimmed.
 
     def _slice(self, left: Left, transaction: Transaction) -> None:
@@ -90,7 +90,8 @@ class Folder:
             if not keys:
                 left.pop()
 
-
-def _trim(through: int, transaction: Transaction) -> None:
-    transaction.append(Entry("", {}, []))  # The journal is never left empty, so that its positions go on.
-    transaction.add(("DELETE FROM journal WHERE position <= ?", (through,)), size=JOURNAL_BYTES)
+    def _trim(self, through: int, schema_version: int | None, transaction: Transaction) -> None:
+        if schema_version != self._journal.schema_version:  # The file now holds a journal that was not folded.
+            return
+        transaction.append(Entry("", {}, []))  # The journal is never left empty, so that its positions go on.
+        transaction.add(("DELETE FROM journal WHERE position <= ?", (through,)), size=JOURNAL_BYTES)

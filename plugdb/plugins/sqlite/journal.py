@@ -7,7 +7,7 @@ Every process replays the journal, and so can also keep what it has read while o
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -65,7 +65,13 @@ class Pending:
 class Journal:
     """Used on the event loop alone, and only after `catch_up` in the same transaction."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_replaced: Callable[[], None]) -> None:
+        self._on_replaced = on_replaced
+        self.schema_version: int | None = None
+        """SQLite raises it when the file's content is replaced, as by restoring a copy into it."""
+        self._forget()
+
+    def _forget(self) -> None:
         self.first = self.last = 0
         """The positions that have been replayed."""
         self.size = self.keys = 0
@@ -77,6 +83,11 @@ class Journal:
         """Counts only for keys that are not pending."""
 
     def catch_up(self, connection: apsw.Connection) -> None:
+        if (schema_version := connection.execute("PRAGMA schema_version").get) != self.schema_version:
+            if self.schema_version is not None:
+                self._forget()
+                self._on_replaced()
+            self.schema_version = schema_version
         first, last = connection.execute(ENDS).get
         if last is None or (first, last) == (self.first, self.last):
             return

@@ -99,6 +99,7 @@ class Transactions:
         transaction, self._is_committing = Transaction(self._connection, self._journal), False
         try:
             await self._begin()
+            schema_version = self._journal.schema_version
             for plan, done in self._waiting:
                 if not done.done() and transaction.rows < GROUP_ROWS:
                     group.append((plan, done))
@@ -112,8 +113,9 @@ class Transactions:
                 if not done.done():
                     done.set_exception(kind(f"{self._filename}: {error}"))
         else:
-            for entry in transaction.entries:
-                self._journal.replay(*entry)
+            if schema_version == self._journal.schema_version:
+                for entry in transaction.entries:
+                    self._journal.replay(*entry)
             for (_, done), result in zip(group, results, strict=True):
                 if not done.done():
                     done.set_result(result)
