@@ -18,7 +18,7 @@ from typing import Any
 import pytest
 import pytest_asyncio
 
-from plugdb import MAX_COMMIT_BYTES, MAX_KEY_BYTES, MAX_KEYS, MAX_WRITES, Backend, Commit, Conflict, Record
+from plugdb import MAX_COMMIT_BYTES, MAX_KEY_BYTES, MAX_KEYS, MAX_WRITES, Backend, Commit, Conflict, Record, Unavailable
 from plugdb.registry import find_plugin
 
 Store = Backend[Any]
@@ -66,10 +66,7 @@ async def log_all(backend: Store, space: str, after: int = 0) -> list[tuple[int,
     return entries
 
 
-@pytest.mark.asyncio
-class BackendContract:
-    """Give a subclass the `plugin`'s entry-point name and a `settings` fixture."""
-
+class _Fixtures:
     plugin: str
 
     @pytest_asyncio.fixture
@@ -94,6 +91,11 @@ class BackendContract:
     @pytest.fixture
     def space(self) -> str:
         return secrets.token_hex(8)
+
+
+@pytest.mark.asyncio
+class BackendContract(_Fixtures):
+    """What every plugin must pass. Give a subclass the `plugin`'s entry-point name and a `settings` fixture."""
 
     async def test_a_new_space_is_empty(self, backend: Store, space: str) -> None:
         assert await read_all(backend, space, [b"a", b"b"]) == [None, None]
@@ -324,3 +326,41 @@ class BackendContract:
             await backend.commit(space, Commit({}, {b"fence": Record(n + 1)}))
             a, b = await read_all(backend, space, [b"a", b"b"])
             assert a == b
+
+    async def test_the_optional_parts_raise_no_false_alarm(self, connect: Connect, space: str) -> None:
+        one = await connect()
+        restarts, promotions = one.restarts, await one.promotions()
+        other = await connect()
+        commits = [Commit({}, {b"%d" % n: Record(1)}, b"entry") for n in range(20)]
+        await asyncio.gather(*(node.commit(space, commit) for commit in commits for node in (one, other)))
+        assert len(await scan_all(one, space)) == 20
+        assert one.restarts == restarts
+        assert await one.promotions() == await other.promotions() == promotions
+        assert isinstance(await one.free_bytes(), int | None)
+
+
+@pytest.mark.asyncio
+class RestartContract(_Fixtures):
+    """For a plugin that counts `restarts`. It also needs a `restart` fixture: a function that restarts the server."""
+
+    @pytest.mark.parametrize("call", ["read", "scan", "read_log", "log_heads"])
+    async def test_a_restart_is_counted_before_any_result(
+        self, backend: Store, space: str, restart: Callable[[], None], call: str
+    ) -> None:
+        calls: dict[str, Callable[[], Awaitable[object]]] = {
+            "read": lambda: read_all(backend, space, [b"k"]),
+            "scan": lambda: scan_all(backend, space),
+            "read_log": lambda: log_all(backend, space),
+            "log_heads": lambda: backend.log_heads([space]),
+        }
+        await backend.commit(space, Commit({}, {b"k": Record(1)}, b"entry"))
+        expected, restarts = await calls[call](), backend.restarts
+        await asyncio.to_thread(restart)
+        async with asyncio.timeout(60):
+            while True:
+                try:
+                    assert await calls[call]() == expected
+                    break
+                except Unavailable:
+                    await asyncio.sleep(0.05)
+        assert backend.restarts > restarts

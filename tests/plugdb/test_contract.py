@@ -1,6 +1,6 @@
 import pytest
 
-from plugdb.testkit import BackendContract
+from plugdb.testkit import BackendContract, RestartContract
 
 
 class TestEveryStore(BackendContract):
@@ -8,3 +8,15 @@ class TestEveryStore(BackendContract):
     def settings(self, store):
         self.plugin = store.plugin
         return store.settings()
+
+
+@pytest.mark.stores("sqlite", "redis", "postgresql")
+class TestRestarts(RestartContract):
+    @pytest.fixture
+    def settings(self, store):
+        self.plugin = store.plugin
+        return store.settings()
+
+    @pytest.fixture
+    def restart(self, store):
+        return lambda: store.go_back_to(store.take_copy())
