@@ -21,7 +21,7 @@ from ads.cli.commands import (
     fail,
     group,
 )
-from ads.cli.files.options import EXTENSIONS, Format, FormatOption, open_with_shape, rows
+from ads.cli.files.options import EXTENSIONS, Format, open_space, rows
 
 app = group()
 
@@ -33,7 +33,9 @@ def export(
     file: Annotated[Path, Argument(metavar="[FILE]", help="- is standard output.")] = STANDARD_STREAM,
     table: TableName = None,
     prefix: Prefix = "",
-    file_format: FormatOption = None,
+    file_format: Annotated[
+        Format | None, Option("--format", case_sensitive=False, help="Default: by the extension.")
+    ] = None,
     key_column: Annotated[str | None, Option(metavar="NAME", help="What to call the column of keys.")] = None,
     owner: Owner = None,
     private: Private = None,
@@ -47,7 +49,8 @@ def export(
     usual = EXTENSIONS.get(file.suffix.lower()) if to_file else Format.JSONL if call.json else Format.CSV
     if not (file_format := file_format or usual):
         fail(f"{file} does not end in .csv or .jsonl; give --format")
-    space, shape = open_with_shape(call, dataspace, table, owner, private)
+    source = open_space(call, dataspace, table, owner, private)
+    space, shape = source.space, source.shape
     key_name, count = key_column or shape.key_name, 0
     taken = f"there is a column {key_name} already; give the keys another name with --key-column"
     if key_name in (EXPIRES, *(shape.types or ())):

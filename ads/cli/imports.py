@@ -1,11 +1,13 @@
 """The command that reads a table, entries or documents from a file."""
 
+import csv
 import io
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn, cast
+from typing import TYPE_CHECKING, Annotated, BinaryIO, NoReturn, TypeVar
 
 from typer import Argument, BadParameter, Option
 
@@ -21,13 +23,31 @@ from ads.cli.commands import (
     fail,
     group,
 )
-from ads.cli.files.options import EXTENSIONS, Format, FormatOption, open_with_shape, rows
+from ads.cli.files.options import EXTENSIONS, open_space, rows
 
 if TYPE_CHECKING:
-    from ads.cli.files.import_check import Check
+    from ads.cli.files.grids import Grid
     from ads.cli.files.import_load import Tally
+    from ads.cli.files.import_preview import Preview
+    from ads.cli.files.records import Header, Problem, Problems, Row
 
+T = TypeVar("T")
 app = group()
+
+TYPES = ("string", "integer", "decimal", "boolean", "datetime", "json", "bytes")
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    JSONL = "jsonl"
+    TEXT = "text"
+    XLSX = "xlsx"
+    XLS = "xls"
+    ODS = "ods"
+
+
+WORKBOOKS = {".xlsx": Format.XLSX, ".xlsm": Format.XLSX, ".xlsb": Format.XLSX, ".xls": Format.XLS, ".ods": Format.ODS}
+FORMATS = {extension: Format(each) for extension, each in EXTENSIONS.items()} | WORKBOOKS
 
 
 class DecimalMark(StrEnum):
@@ -51,81 +71,219 @@ def _checked_delimiter(text: str | None) -> str | None:
     return text
 
 
+def _pairs(option: str, texts: list[str] | None, choices: tuple[str, ...] = ()) -> dict[str, str]:
+    """A name in a file may hold =, so the last one separates."""
+    pairs: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        if not name or not value or (choices and value not in choices):
+            wanted = f"one of {', '.join(choices)}" if choices else "the column or field"
+            raise BadParameter(f"give the name in the file, = and {wanted}, not {text}", param_hint=option)
+        if pairs.setdefault(name, value) != value:
+            raise BadParameter(f"it is given twice for {name}", param_hint=option)
+    return pairs
+
+
+def _parsed(option: str, parse: Callable[[str], T], text: str | None) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise BadParameter(str(error), param_hint=option) from None
+
+
 @command(app, "import")
 def import_file(
     call: Call,
     dataspace: DataspaceName,
     file: Annotated[Path, Argument(metavar="FILE", help="- is standard input.")],
     table: TableName = None,
-    file_format: FormatOption = None,
+    file_format: Annotated[
+        Format | None,
+        Option(
+            "--format", case_sensitive=False, help="text is PostgreSQL's COPY. Default: by the extension, else csv."
+        ),
+    ] = None,
+    replace: Annotated[bool, Option("--replace", help="Erase the columns and fields that the file lacks.")] = False,
+    add: Annotated[bool, Option("--add", help="Leave items that exist as they are.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would happen, and write nothing.")] = False,
     key_column: Annotated[str | None, Option(metavar="NAME", help="The column of keys. Default: key.")] = None,
     auto_key: Annotated[bool, Option("--auto-key", help="Give each row a new key.")] = False,
+    mapped: Annotated[
+        list[str] | None,
+        Option("--map", metavar="NAME=COLUMN", help="Store it as this column or field. May be repeated."),
+    ] = None,
     skip_column: Annotated[list[str] | None, Option(metavar="NAME", help="Leave it out. May be repeated.")] = None,
-    add: Annotated[bool, Option("--add", help="Keep items that exist, instead of replacing them.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check the file, and write nothing.")] = False,
+    types: Annotated[
+        list[str] | None, Option("--type", metavar="NAME=TYPE", help=f"Read it as {', '.join(TYPES)}. May be repeated.")
+    ] = None,
+    fields: Annotated[bool, Option("--fields", help="Make a column called value a document's field too.")] = False,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet, in a workbook that has several.")] = None,
+    header_row: Annotated[int | None, Option(min=1, metavar="LINE", help="Default: found below any title.")] = None,
+    columns: Annotated[str | None, Option(metavar="NAME,...", help="The names, for a file with no header.")] = None,
     encoding: Annotated[str, Option(callback=_checked_encoding, help="Unless the file has a BOM.")] = "utf-8",
     delimiter: Annotated[str | None, Option(callback=_checked_delimiter, help="Default: as in the header.")] = None,
-    decimal_mark: Annotated[DecimalMark | None, Option(help="In decimal columns.")] = None,
+    null: Annotated[list[str] | None, Option(metavar="TEXT", help="Stands for no value. May be repeated.")] = None,
+    decimal_mark: Annotated[DecimalMark | None, Option(help="In numbers.")] = None,
     date_format: Annotated[str | None, Option(help="In datetime columns, such as '%d/%m/%Y %H:%M'.")] = None,
-    verbatim: Annotated[bool, Option("--verbatim", help="Do not undo the marks that export puts in CSV.")] = False,
+    timezone: Annotated[
+        str | None,
+        Option("--timezone", "--time-zone", metavar="ZONE", help="Of times without an offset, such as Europe/Berlin."),
+    ] = None,
+    verbatim: Annotated[
+        bool | None, Option("--verbatim/--exported", help="Keep or undo the marks that export puts in CSV.")
+    ] = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
-    """Read CSV or JSON Lines into a table, entries or documents. Writes nothing if any of the file is wrong."""
-    from ads.cli.files import csv_files, json_lines
-    from ads.cli.files.headers import Choices
+    """Read CSV, JSON Lines, a workbook or PostgreSQL's COPY into a table, entries or documents.
+
+    Columns that the file lacks are kept. Writes nothing if any of the file is wrong.
+    """
+    from ads.cli.files.datetimes import DateFormat, zone_named
+    from ads.cli.files.grids import Grid, Layout
+    from ads.cli.files.headers import Choices, Matcher
     from ads.cli.files.import_check import Check
-    from ads.cli.files.import_load import Tally, load
+    from ads.cli.files.import_load import Loader, Mode, Tally
+    from ads.cli.files.import_preview import Preview, allowed_operations
     from ads.cli.files.records import DOCUMENTS
     from ads.cli.files.scratch_files import spooled
-    from ads.cli.files.spellings import Spellings
-    from ads.cli.files.text_lines import read_lines
+    from ads.cli.files.spellings import Spellings, split_nulls
 
-    if key_column and auto_key:
-        fail("give --key-column or --auto-key, not both")
-    space, shape = open_with_shape(call, dataspace, table, owner, private)
-    if shape.types is None:
+    file_format = file_format or FORMATS.get(file.suffix.lower())
+    for clash, message in [
+        (key_column and auto_key, "give --key-column or --auto-key, not both"),
+        (add and replace, "give --add or --replace, not both"),
+        (columns and header_row, "give --columns or --header-row, not both; --map renames a column"),
+        (sheet and file_format not in WORKBOOKS.values(), "only a workbook has sheets; give --format xlsx"),
+        (
+            file_format is Format.JSONL and (columns or header_row or null),
+            "JSON Lines takes no --columns, --header-row or --null",
+        ),
+    ]:
+        if clash:
+            fail(message)
+    mode = Mode.KEEP if add or auto_key else Mode.REPLACE if replace else Mode.UPDATE
+    nulls, dropped = split_nulls(null or ())
+    spellings = Spellings(
+        decimal_mark,
+        _parsed("--date-format", DateFormat, date_format),
+        _parsed("--timezone", zone_named, timezone),
+        dropped,
+    )
+    choices = Choices(
+        key_column=key_column,
+        auto_key=auto_key,
+        skipped=skip_column or (),
+        as_fields=fields,
+        mapped=_pairs("--map", mapped),
+        types=_pairs("--type", types, TYPES),
+    )
+    layout = Layout(
+        delimiter=delimiter,
+        sheet=sheet,
+        header_row=header_row,
+        nulls=nulls,
+        columns=next(csv.reader([" ".join((columns or "").splitlines())])),
+        verbatim=verbatim,
+        is_csv=file_format is Format.CSV,
+    )
+
+    target = open_space(call, dataspace, table, owner, private)
+    if fields and target.shape is not DOCUMENTS:
+        fail(f"--fields is for documents, which {dataspace} does not hold")
+    allowed = allowed_operations(call.client, {"dataspace": dataspace, "owner": owner, "private": private}, table)
+    if not allowed & mode.operations:
+        fail(f"AccessDenied: this import needs {mode.rights} in data-crud, which this token does not hold")
+    if target.shape.types is None:
         output.complain("this token may not read the schema, so columns and types are checked only as rows are written")
-    check = Check(shape, Choices(key_column, auto_key, skip_column or ()), Spellings(decimal_mark, date_format))
-    csv_reader = csv_files.Reader(shape, delimiter, verbatim)
-    is_json = (file_format or EXTENSIONS.get(file.suffix.lower())) is Format.JSONL
+
+    matcher = Matcher(target.shape, choices, target.definition.json_schema if target.definition else None)
+    grid, check = Grid(layout, matcher.is_known), Check(matcher, spellings)
     with ExitStack() as stack:
         source = sys.stdin.buffer if file == STANDARD_STREAM else stack.enter_context(file.open("rb"))
         with output.progress("Checking") as report:
-            lines = read_lines(cast(io.BufferedReader, source), encoding)
-            parts = (
-                json_lines.read(lines, skip_column or (), documents=shape is DOCUMENTS)
-                if is_json
-                else csv_reader.read(lines)
-            )
+            parts = read_parts(source, file_format, encoding, grid, documents=target.shape is DOCUMENTS)
             portions = stack.enter_context(spooled(check.records(output.reported(parts, report))))
-        if check.problems:
-            _refuse(call, check)
-        if csv_reader.decoded:
-            marks = "an apostrophe that guards against formulas, or $base64:"
-            output.complain(f"undid export's marks ({marks}) in {csv_reader.decoded:,} of the cells; see --verbatim")
-        tally = Tally(check.rows)
+        preview = Preview(target, mode, allowed, check.rows, check.problems)
+        if not check.problems.count and (dry_run or preview.may_find_problems):
+            with output.progress("Comparing", check.rows) as report:
+                preview.run(portions(), report)
+        if check.problems.count:
+            _refuse(call, check.problems)
+        _mention(grid)
         if dry_run:
-            call.show(tally, f"Checked {rows(tally.rows)} and found nothing wrong. Nothing was written.")
+            _foretell(call, preview)
             return
-        with output.progress("Importing", tally.rows) as report:
-            load(space, shape, portions, tally, add, report)
+        with output.progress("Importing", check.rows) as report:
+            Loader(target.space, target.shape, mode, allowed, tally := Tally(check.rows)).load(portions(), report)
     _conclude(call, tally)
 
 
-def _refuse(call: Call, check: "Check") -> NoReturn:
-    for problem in check.problems:
+def read_parts(
+    source: BinaryIO, file_format: Format | None, encoding: str, grid: "Grid", *, documents: bool
+) -> "Iterator[Header | Row | Problem]":
+    from ads.cli.files import copy_text, csv_files, json_lines
+    from ads.cli.files.text_lines import read_lines
+
+    if file_format in WORKBOOKS.values():
+        from ads.cli.files import workbooks
+
+        return workbooks.read(source, grid)
+    lines = read_lines(source, encoding)
+    if file_format is Format.JSONL:
+        return json_lines.read(lines, documents=documents)
+    return copy_text.read(lines, grid) if file_format is Format.TEXT else csv_files.read(lines, grid)
+
+
+def _refuse(call: Call, problems: "Problems") -> NoReturn:
+    for problem in problems.first:
         output.complain(str(problem))
     if call.json:
-        problems = [{"line": each.line, "column": each.column, "cause": each.cause} for each in check.problems]
-        call.show({"written": 0, "problem_count": check.problem_count, "problems": problems}, "")
-    more = check.problem_count - len(check.problems)
+        listed = [{"line": each.line, "column": each.column, "cause": each.cause} for each in problems.first]
+        call.show({"written": 0, "problem_count": problems.count, "problems": listed}, "")
+    more = problems.count - len(problems.first)
     fail(f"and {more:,} more; " * bool(more) + "nothing was written")
 
 
-def _conclude(call: Call, tally: "Tally") -> None:
+def _mention(grid: "Grid") -> None:
+    if grid.header_below_title:
+        output.complain(f"took line {grid.header_below_title} as the header, and left out the title above it")
+    if grid.decoded:
+        marks = "an apostrophe that guards against formulas, or $base64:"
+        output.complain(f"undid export's marks ({marks}) in {grid.decoded:,} of the cells; see --verbatim")
+
+
+def _foretell(call: Call, preview: "Preview") -> None:
+    from msgspec.structs import asdict
+
+    tally, unchecked = preview.tally, preview.unchecked
+    counts = {
+        "add": tally.written - tally.updated - preview.replaced,
+        "update": tally.updated,
+        "replace": preview.replaced,
+    }
+    if not preview.can_read:
+        counts = {"write": tally.written}
+    plan = " and ".join(f"{verb} {rows(count)}" for verb, count in counts.items() if count) or "write no row"
+    erased = dict(sorted(preview.erased.items()))
+    sentences = [f"Checked {rows(tally.rows)}. An import would {plan}.{_left_out(tally, 'It would leave out')}"]
+    if erased:
+        sentences.append(f"It would erase {', '.join(f'{name} in {rows(count)}' for name, count in erased.items())}.")
+    if unchecked:
+        sentences.append(
+            f"This token may not read {' or '.join(unchecked)}, so the file could not be compared with that."
+        )
+    facts = asdict(tally) | {"written": 0, "updated": 0, "would": counts, "would_erase": erased, "unchecked": unchecked}
+    call.show(facts, output.printable(" ".join([*sentences, "Nothing was written."])))
+
+
+def _left_out(tally: "Tally", words: str) -> str:
     left = {"already there": tally.existing, "expired": tally.expired}
-    notes = "".join(f" Left out {rows(count)} as {why}." for why, count in left.items() if count)
+    return "".join(f" {words} {rows(count)} as {why}." for why, count in left.items() if count)
+
+
+def _conclude(call: Call, tally: "Tally") -> None:
+    notes = _left_out(tally, "Left out")
     if call.json or not tally.error:
         call.show(tally, f"Imported {rows(tally.written)}.{notes}")
     if tally.error:

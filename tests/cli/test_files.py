@@ -7,28 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ads.cli.files import csv_files, json_lines
-from ads.cli.files.headers import Choices
-from ads.cli.files.import_check import Check
 from ads.cli.files.records import ENTRIES, Record, Shape
 from ads.cli.files.scratch_files import portions, whole_file
-from ads.cli.files.spellings import Spellings
-from ads.cli.files.text_lines import read_lines
 from ads.client import op
 from ads.client.batches import _portions
 from ads.client.items import write_item
 from ads.model.limits import VALUE_BYTES
+from tests.cli.reading import TABLE, read
 
-TABLE = Shape({"note": "string", "ms": "integer", "cost": "decimal", "ok": "boolean", "at": "datetime"})
 AWKWARD = Shape({"key": "string", "-x": "string", "ms": "integer", "cost": "decimal", "ok": "boolean"})
-
-
-def read(data, shape=TABLE, *, module=csv_files, encoding="utf-8", delimiter=None, verbatim=False, **options):
-    spellings = Spellings(options.pop("decimal_mark", None), options.pop("date_format", None))
-    check = Check(shape, Choices(**options), spellings)
-    lines = read_lines(io.BufferedReader(io.BytesIO(data.encode() if isinstance(data, str) else data)), encoding)
-    reader = csv_files.Reader(shape, delimiter, verbatim) if module is csv_files else module
-    records = [Record(each.key, each.cells, each.expires) for each in check.records(reader.read(lines))]
-    return "\n".join(map(str, check.problems)) or records
 
 
 def written(records, shape, module=csv_files):
@@ -36,7 +23,7 @@ def written(records, shape, module=csv_files):
     return file.getvalue().decode()
 
 
-pieces = [*"=+-@＝＋－＠,;\t\r\n '\"\xa0\ufeff\u2028\x85a1é", "$base64:", "sep=;"]
+pieces = [*"=+-@＝＋－＠,;\t\r\n '\"\xa0\ufeff\u2028\x85a1é", "$base64:", "sep=;", r"\N", r"\x00", "|", "key"]
 texts = st.lists(st.sampled_from(pieces), max_size=8).map("".join)
 values = texts | st.binary(max_size=5)
 rows = st.fixed_dictionaries(
@@ -61,7 +48,7 @@ def records_of(cells):
 @given(data=st.data())
 def test_what_is_written_is_read_back(module, shape, data):
     records = data.draw(records_of(values.map(ENTRIES.to_cells) if shape is ENTRIES else rows))
-    assert read(written(records, shape, module), shape, module=module) == records
+    assert read(written(records, shape, module), shape, "csv" if module is csv_files else "jsonl") == records
 
 
 @given(records_of(st.fixed_dictionaries({"key": texts, "-x": texts})))
@@ -83,7 +70,7 @@ def test_json_lines_has_numbers_and_booleans():
     record = Record("k", {"note": "5", "ms": "12345678901234567890123", "cost": "1.10", "ok": "true"})
     expected = '{"key":"k","note":"5","ms":12345678901234567890123,"cost":1.10,"ok":true}\n'
     assert written([record], TABLE, json_lines) == expected
-    found = read('\r\n{"key": 7, "cost": 1.5e-7, "note": null}\r\n', module=json_lines)
+    found = read('\r\n{"key": 7, "cost": 1.5e-7, "note": null}\r\n', file_format="jsonl")
     assert found == [Record("7", {"cost": "0.00000015"})]
 
 
@@ -103,8 +90,25 @@ def test_csv_as_spreadsheets_save_it(encoding, end, delimiter, start):
     [
         (b"key,note\na,caf\xe9", "--encoding", {"encoding": "cp1252"}, {"note": "café"}),
         ("key,note\na,x".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, {"note": "x"}),
-        ("key|note\na|x", "--delimiter", {"delimiter": "|"}, {"note": "x"}),
-        ("key;x,y\na;1", "--delimiter", {"delimiter": ";", "skipped": ["x,y"]}, {}),
+        ("key~note\na~x", "--delimiter", {"delimiter": "~"}, {"note": "x"}),
+        ("a\tx", "--columns", {"columns": ["key", "note"], "file_format": "text"}, {"note": "x"}),
+        ("a,x", "--columns", {"columns": ["key", "note"]}, {"note": "x"}),
+        ("by,me\nkey,note\na,x", "--header-row", {"header_row": 2}, {"note": "x"}),
+        ("key,remark\na,x", "--map", {"mapped": {"Remark": "note"}}, {"note": "x"}),
+        ("key,cost,note\na,NaN,NaN", "--null='NaN'", {"nulls": ["NaN"]}, {"note": "NaN"}),
+        ("key,ms,note\na,#N/A,", "--null='#N/A'", {"nulls": ["#N/A"]}, {}),
+        ("key,ms,note\na,NULL,", "--null='NULL'", {"nulls": ["NULL"]}, {"note": ""}),
+        ("key,at\na,-infinity", "--null='-infinity'", {"nulls": ["-infinity"]}, {}),
+        ("key,note\na,\\N", "--null", {"nulls": [r"\N"]}, {}),
+        ("key,note\na,\\N", "--verbatim", {"verbatim": True}, {"note": r"\N"}),
+        ("key,note\na,\\x00ff", "=bytes", {"types": {"note": "bytes"}}, {"note": b"\0\xff"}),
+        ("key,note\na,\\x00ff", "=string", {"types": {"note": "string"}}, {"note": r"\x00ff"}),
+        ("key\tnote\na\tx\\ny", "--format text", {"file_format": "text"}, {"note": "x\ny"}),
+        ("key\tnote\na\tx\\ny", "--format csv", {"file_format": "csv"}, {"note": r"x\ny"}),
+        ('key\tnote\na\t"x"', "--format text", {"file_format": "text"}, {"note": '"x"'}),
+        ('key\tnote\na\t"x" y', "--format text", {"file_format": "text"}, {"note": '"x" y'}),
+        ("key,note\na,'-1'", "--verbatim", {"verbatim": True}, {"note": "'-1'"}),
+        ("key,note\na,'-1'", "--exported", {"verbatim": False}, {"note": "-1'"}),
         ("key;cost\na;3,25", "--decimal-mark", {"decimal_mark": ","}, {"cost": "3.25"}),
         ("key;cost\na;1.234", "--decimal-mark", {"decimal_mark": "."}, {"cost": "1.234"}),
         ("key,at\na,01/02/2027", "--date-format", {"date_format": "%d/%m/%Y"}, {"at": "2027-02-01T00:00:00"}),
@@ -123,15 +127,21 @@ def test_a_refusal_names_the_option_that_settles_it(data, cause, options, cells)
     ("data", "place", "cause"),
     [
         ("", "line 1", "empty"),
-        (b"PK\x03\x04\x14\0", "line 1", ".xlsx"),
+        (b"PK\x03\x04\x14\0\x98", "line 1", "--format xlsx"),
         (b"key\r\n" + b"".join(b"%d\r\n" % n for n in range(5000)) + b"\xe9\r\n", "line 5002", "0xE9"),
         ('{"key": "a"}', "line 1", "--format jsonl"),
         ("key,ms,MS", "line 1, column MS", "twice"),
         ("key,note,key", "line 1, column key", "twice"),
+        ("key,cost $,cost %", "line 1, column cost %", "twice"),
         ('sep=,\nkey,note\na,"x\ny"\na,z', "line 5, column key", "also on line 3"),
         ('key,note\na,"x\nb,y', "line 2", "never closed"),
         ('key,note\na,"x"y', "line 2", "closing quote"),
         ("key,ms,note\na,1,234,", "line 2", "needs quotes"),
+        ('key,ms,note\na,"1",x,"y"', "line 2", "this row 4"),
+        ('key,cost\na,"$1,234.50"', "line 2, column cost", "currency"),
+        ("key,cost\na,15%", "line 2, column cost", "percent"),
+        ("key,ms\na,1.5", "line 2, column ms", "round it"),
+        ("key,at\na,46418", "line 2, column at", "format the column as dates"),
         ("key,ms,note\na,1", "line 2", "this row 2"),
         ("key,,ms\na,x,1", "line 2, column 2", "no name"),
         ("key,ms\n,1", "line 2, column key", "empty"),
@@ -167,7 +177,7 @@ def test_wrong_csv_is_refused_with_its_place_and_cause(data, place, cause):
     ],
 )
 def test_wrong_json_lines_are_refused(line, cause):
-    problem = read('{"key": "fine", "value": ""}\n' + line, ENTRIES, module=json_lines)
+    problem = read('{"key": "fine", "value": ""}\n' + line, ENTRIES, file_format="jsonl")
     assert problem.startswith("line 2") and cause in problem
 
 

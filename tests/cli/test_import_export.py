@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ads.cli.files.import_load import Tally, load
+from ads.cli.files.import_load import Loader, Mode, Tally
 from ads.cli.files.records import ENTRIES, Record
 from ads.client import Client, Item, OutcomeUnknown, QuotaExceeded, Unavailable
 from tests.support.commands import CommandLine
@@ -93,5 +93,6 @@ def test_a_stop_halfway_is_counted(failure, counts):
         return [failure if step.key == "4" else Item(step.key, None, 1) for step in steps]
 
     portions = [[Record(str(line), {"value": ""}, None, line) for line in (n, n + 1)] for n in (1, 3, 5)]
-    load(SimpleNamespace(batch=batch), ENTRIES, portions, tally := Tally(6), False, lambda done: None)
+    loader = Loader(SimpleNamespace(batch=batch), ENTRIES, Mode.REPLACE, frozenset(["put"]), tally := Tally(6))
+    loader.load(portions, lambda done: None)
     assert (tally.written, tally.in_doubt, tally.error_line) == counts and failure.message in tally.error

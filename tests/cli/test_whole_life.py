@@ -23,7 +23,7 @@ def test_documents_are_found_taken_and_carried_to_files(ads, tmp_path):
     lines = ['{"key":"a","value":{"kind":"x","n":1.10}}', '{"key":"b","value":{"kind":"20","n":20,"in":{"t":"=1"}}}']
     ads("import", "Jobs", "-", "--format", "jsonl", typed="\n".join(lines).encode())
     assert "line 2, column value" in ads.failure("import", "Jobs", "-", typed=b"key,value\nc,[]")
-    assert "stands whole" in ads.failure("import", "Jobs", "-", typed=b"key,kind\nc,x")
+    assert "breaks the JSON Schema" in ads.failure("import", "Jobs", "-", typed=b"key,size\nc,x")
     assert "SchemaViolation" in ads.failure("put", "Jobs", "c", "{}")
     assert "remove the JSON Schema" in ads.failure(
         "dataspace", "create", "Jobs", "--index", "kind", "--schema-version", 1.1

@@ -1,28 +1,32 @@
-"""CSV, as spreadsheets save and open it."""
+"""CSV, as spreadsheets and PostgreSQL write it."""
 
 import codecs
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import BinaryIO
+from itertools import chain, islice
+from typing import Any, BinaryIO
 
-from ads.cli.files.csv_cells import BYTES, from_cell, to_cell, unguarded
-from ads.cli.files.records import EXPIRES, Header, Problem, Record, Row, Shape, quoted
+from ads.cli.files.csv_cells import to_cell
+from ads.cli.files.grids import HEADER_SEARCH_LINES, Grid, Layout, Line
+from ads.cli.files.records import EXPIRES, Header, Problem, Record, Row, Shape, Unreadable, quoted
 from ads.cli.files.scratch_files import spooled
 from ads.cli.files.text_lines import LONGEST_LINE
 from ads.model.column_types import IS_VALID
 from ads.model.requests import Scalar
 
-DELIMITERS = ",;\t"
+DELIMITERS = ",;\t|"
 SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
-QUOTED = re.compile(r'"[^"]*"?')
+COPY_NULL = r"\N"
+COPY_ESCAPED = re.compile(r"[^\\]*+(?:\\[\\bfnrtv][^\\]*+)+")
+NEEDS_QUOTES = re.compile(r'\A\Z|["\t\r\n]')
 
 CAUSES = {
     "unexpected end": "a quote is never closed",
     "field limit": "a cell is too long, or a quote is never closed",
     "expected after": 'text follows a closing quote; inside quotes, a quote is written ""',
 }
+WHICH_FORMAT = "give --format text if this is the text format of PostgreSQL's COPY, or else --format csv"
 
 
 def write(file: BinaryIO, records: Iterable[Record], shape: Shape, key_name: str) -> None:
@@ -38,7 +42,7 @@ def write(file: BinaryIO, records: Iterable[Record], shape: Shape, key_name: str
             yield record
 
     def spelt(value: Scalar | None, kind: str) -> str:
-        if value is None or (value == "" and shape.every_column_needed):
+        if value is None or (value == "" and shape.has_one_value):
             return ""
         if kind in ("integer", "decimal") and isinstance(value, str) and IS_VALID[kind](value):
             return value
@@ -48,72 +52,128 @@ def write(file: BinaryIO, records: Iterable[Record], shape: Shape, key_name: str
     with spooled(surveyed()) as portions:
         writer = csv.writer(codecs.getwriter("utf-8")(file))
         writer.writerow(map(to_cell, [key_name, *types, *[EXPIRES] * any_expires]))
-        for record in chain.from_iterable(portions):
+        for record in chain.from_iterable(portions()):
             row = [to_cell(record.key), *[spelt(record.cells.get(name), kind) for name, kind in types.items()]]
             if any_expires:
                 row.append(record.expires.isoformat() if record.expires else "")
             writer.writerow(row)
 
 
-class Reader:
-    def __init__(self, shape: Shape, delimiter: str | None = None, verbatim: bool = False) -> None:
-        self._empty = "" if shape.every_column_needed else None
-        self._delimiter = delimiter
-        self._verbatim = verbatim
-        self.decoded = 0
-        """How many cells lost a guard or became bytes."""
+def read(lines: Iterator[str], grid: Grid) -> Iterator[Header | Row | Problem]:
+    layout = grid.layout
+    csv.field_size_limit(LONGEST_LINE)
+    head, delimiter = list(islice(lines, layout.header_row or HEADER_SEARCH_LINES)), layout.delimiter
+    if head and (declared := SEP_LINE.fullmatch(head[0].rstrip("\r\n"))):
+        head[0], delimiter = "\n", delimiter or declared[1]
+    if head and head[0].startswith(('{"', "[{", '{ "')):
+        raise Problem(1, "this looks like JSON; for JSON Lines, give --format jsonl")
+    delimiter = delimiter or _delimiter(head, grid)
+    (first, names), _ = grid.split(_leniently(head, delimiter))
+    header_text = head[first - 1] if head else ""
 
-    def read(self, lines: Iterator[str]) -> Iterator[Header | Row | Problem]:
-        first, header_text, delimiter = self._find_header(lines)
-        csv.field_size_limit(LONGEST_LINE)
-        reader = csv.reader(chain([header_text], lines), delimiter=delimiter, strict=True)
-        line = first
+    # Export ends its lines with CRLF, as Excel does. PostgreSQL and LibreOffice end theirs with LF, except on Windows.
+    verbatim = False if layout.verbatim is None and header_text.endswith("\r\n") else layout.verbatim
+    may_be_postgresql = verbatim is None
+    if layout.columns and delimiter == "\t" and may_be_postgresql and not layout.is_csv:
+        raise Problem(1, f"the file has tabs and no header; {WHICH_FORMAT}")
+    splitter = _Splitter(delimiter, layout, may_be_postgresql)
+    rows = splitter.rows(chain(head[first - 1 :], lines), first, [] if layout.columns else names)
+    if not layout.columns:
+        _, names = next(rows)
+    form = Header(0, (), may_group_with_points=delimiter != ",", may_hold_bytea=may_be_postgresql)
+    yield from grid.rows((first, names), rows, form, verbatim=verbatim)
+
+
+def _leniently(head: list[str], delimiter: str) -> Iterator[Line]:
+    """Splits the lines among which the header is sought, since a title need not be proper CSV."""
+    reader, number = csv.reader(head, delimiter=delimiter), 1
+    for cells in reader:
+        yield number, cells
+        number = reader.line_num + 1
+
+
+def _delimiter(head: list[str], grid: Grid) -> str:
+    """The one with which the header names the most known columns."""
+    wanted = len(grid.layout.columns)
+    fits: dict[str, tuple[int, bool]] = {}
+    number = 1
+    for delimiter in DELIMITERS:
+        lines = _leniently(head, delimiter)
+        if line := next((each for each in lines if each[1]), None) if wanted else grid.header_among(lines):
+            number, cells = line
+            fits[delimiter] = (len(cells) == wanted if wanted else grid.known_names(line)), len(cells) > 1
+    best = [each for each in fits if fits[each] == max(fits.values())]
+    if wanted == 1 or not best or not fits[best[0]][1]:
+        return ","
+    if len(best) > 1:
+        raise Problem(number, f"the line holds {' and '.join(map(repr, best))}; give --delimiter")
+    return best[0]
+
+
+class _Splitter:
+    """Adds to the csv module what it does not tell: whether a cell stood in quotes, or behind spaces."""
+
+    def __init__(self, delimiter: str, layout: Layout, may_be_postgresql: bool) -> None:
+        self._delimiter, self._nulls = delimiter, set(layout.nulls)
+        # Where a file has its own marker for null, a bare empty cell is the empty text. A spreadsheet's errors,
+        # such as #N/A, are no such marker.
+        if all(each.startswith("#") for each in layout.nulls):
+            self._nulls.add("")
+        self._may_be_postgresql = may_be_postgresql
+        self._may_be_copy_text = may_be_postgresql and delimiter == "\t" and not layout.is_csv
+        self._padded_left: set[int] = set()
+        self._padded_right: set[int] = set()
+
+    def rows(self, lines: Iterable[str], number: int, header: list[str]) -> Iterator[Line]:
+        """`header` is the first row as the csv module splits it, or empty if that row holds data."""
+        self._padded_left = {place for place, name in enumerate(header) if name.startswith(" ") and name.strip()}
+        self._padded_right = {place for place, name in enumerate(header) if name.endswith(" ") and name.strip()}
+        always = self._nulls != {""} or bool(self._padded_left or self._padded_right)
+        signs = re.compile(r'["\\]' if self._may_be_copy_text else r'""|\\N')
+        raw: list[str] = []
+
+        def noted() -> Iterator[str]:
+            for line in lines:
+                raw.append(line)
+                yield line
+
+        reader = csv.reader(noted(), delimiter=self._delimiter, strict=True, skipinitialspace=bool(self._padded_left))
         try:
-            names = next(reader)
-            named = [place for place, name in enumerate(names) if name.strip()]
-            nameless = [place for place, name in enumerate(names) if not name.strip()]
-            header = tuple(names[place] if self._verbatim else unguarded(names[place]) for place in named)
-            yield Header(line, header, may_group_with_points=delimiter != ",")
-            line = first + reader.line_num
             for cells in reader:
-                if not any(cells) or (len(cells) == 1 < len(named) and cells[0].isspace()):
-                    pass
-                elif not max(named[-1:], default=0) < len(cells) <= len(names):
-                    advice = f"; a cell that holds {delimiter!r} needs quotes" * (len(cells) > len(names))
-                    yield Problem(line, f"the header has {len(names)} cells and this row {len(cells)}{advice}")
-                elif stray := [place for place in nameless if place < len(cells) and cells[place].strip()]:
-                    yield Problem(line, f"{quoted(cells[stray[0]])} has no name in the header", str(stray[0] + 1))
+                text = "".join(raw)
+                if header:
+                    header = []
+                    self._may_be_copy_text &= '"' not in text
+                    yield number, cells
+                elif always or (('"' in text or "\\" in text) and signs.search(text)):
+                    yield number, list(self._exactly(cells, text))
                 else:
-                    yield self._row(line, header, [cells[place] for place in named] if nameless else cells)
-                line = first + reader.line_num
+                    yield number, [cell or None for cell in cells]
+                number += len(raw)
+                raw.clear()
         except csv.Error as error:
-            raise Problem(line, next((CAUSES[each] for each in CAUSES if each in str(error)), str(error))) from None
+            cause = next((CAUSES[each] for each in CAUSES if each in str(error)), str(error))
+            raise Problem(number, cause + f"; {WHICH_FORMAT}" * self._may_be_copy_text) from None
 
-    def _find_header(self, lines: Iterator[str]) -> tuple[int, str, str]:
-        """Its number, its text and the delimiter."""
-        delimiter = self._delimiter
-        for number, text in enumerate(lines, 1):
-            if declared := SEP_LINE.fullmatch(text.rstrip("\r\n")):
-                delimiter = delimiter or declared[1]
-            elif text.startswith(("{", "[{")):
-                raise Problem(number, "this looks like JSON; for JSON Lines, give --format jsonl")
-            elif text.strip(DELIMITERS + ' "\r\n'):
-                # No column's name holds a delimiter, so the header settles which one it is.
-                found = [each for each in DELIMITERS if each in QUOTED.sub("", text)]
-                if len(found) > 1 and not delimiter:
-                    raise Problem(number, f"the header holds {' and '.join(map(repr, found))}; give --delimiter")
-                return number, text, delimiter or "".join(found) or ","
-        raise Problem(1, "the file is empty; CSV begins with a header that names the columns")
-
-    def _row(self, line: int, header: tuple[str, ...], cells: list[str]) -> Row | Problem:
-        values: list[Scalar | None] = [cell or self._empty for cell in cells]
-        if not self._verbatim and ("'" in (whole := "".join(cells)) or BYTES in whole):
-            for place, cell in enumerate(cells):
-                try:
-                    value = from_cell(cell)
-                except ValueError:
-                    return Problem(line, f"what follows {BYTES} is not base64; --verbatim keeps text", header[place])
-                if isinstance(value, bytes) or value != cell:
-                    values[place] = value
-                    self.decoded += 1
-        return Row(line, values)
+    def _exactly(self, cells: list[str], text: str) -> Iterator[Any]:
+        """Follows the cells through the text that they were read from."""
+        at = 0
+        for place, cell in enumerate(cells):
+            start = at
+            while self._padded_left and text.startswith(" ", at):
+                at += 1
+            spaces, is_quoted = text[start:at], text.startswith('"', at)
+            at += len(cell) + (2 + cell.count('"') if is_quoted else 0) + 1
+            if not is_quoted:
+                cell = cell if place in self._padded_left else spaces + cell
+                cell = cell.rstrip(" ") if place in self._padded_right else cell
+            if not is_quoted and cell in self._nulls:
+                yield None
+            elif self._may_be_copy_text and (
+                not NEEDS_QUOTES.search(cell) if is_quoted else cell == COPY_NULL or COPY_ESCAPED.fullmatch(cell)
+            ):
+                yield Unreadable(f"{quoted(text[start : at - 1])} has two readings; {WHICH_FORMAT}")
+            elif self._may_be_postgresql and not is_quoted and cell == COPY_NULL:
+                yield Unreadable(r"\N may stand for a null; if so give --null '\N', or else --verbatim")
+            else:
+                yield cell

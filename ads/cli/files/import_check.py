@@ -1,31 +1,46 @@
-"""Finds whatever the service would refuse in a file, before any of it is written."""
+"""Turns rows into records, and finds whatever the service would refuse in them before any is written."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-from ads.cli.files.headers import Choices, Places, locate
-from ads.cli.files.records import Cells, Header, Problem, Record, Row, Shape, quoted
-from ads.cli.files.spellings import Spellings
+import msgspec
+from msgspec.structs import replace
+
+from ads.cli.files import documents
+from ads.cli.files.headers import Matcher, Places
+from ads.cli.files.records import (
+    DOCUMENTS,
+    VALUE,
+    FieldPath,
+    Header,
+    Literal,
+    Problem,
+    Problems,
+    Record,
+    Row,
+    Unreadable,
+    quoted,
+    size_in_bytes,
+)
+from ads.cli.files.spellings import BYTEA, Spellings, read_bytea
 from ads.model.errors import Refusal
-from ads.model.json_values import checked_object
+from ads.model.json_values import checked_object, decode_new
 from ads.model.limits import KEY_BYTES, VALUE_BYTES, Limits
 from ads.model.requests import Scalar, size_of
 from ads.render.markup import NOT_XML
 
-PROBLEMS_KEPT = 20
 HEADERS_KEPT = 1000
 LONGEST_TTL = timedelta(days=36525)
+DEPTH = Limits().request_depth
 
 
 class Check:
-    def __init__(self, shape: Shape, choices: Choices, spellings: Spellings) -> None:
-        self._shape, self._choices, self._spellings = shape, choices, spellings
+    def __init__(self, matcher: Matcher, spellings: Spellings) -> None:
+        self._matcher, self._shape, self._spellings = matcher, matcher.shape, spellings
         self.rows = 0
-        self.problem_count = 0
-        self.problems: list[Problem] = []
-        """The first few."""
+        self.problems = Problems()
 
     def records(self, parts: Iterable[Header | Row | Problem]) -> Iterator[Record]:
         """They are fit to write only if there is no problem once the last one has come."""
@@ -36,30 +51,45 @@ class Check:
                 for row, places in self._placed(parts):
                     self.rows += 1
                     record = self._record(row, places, keys)
-                    if not self.problem_count:
+                    if not self.problems.count:
                         yield record
             except Problem as problem:
-                self._note(problem)
+                self.problems.note(problem)
+                return
             except sqlite3.OperationalError as error:
                 raise OSError(f"the temporary list of keys cannot be kept: {error}") from None
+        # These come first, because a wrong column explains many wrong rows.
+        about_columns = [*self._matcher.last_problems(), *self._idle_options()]
+        self.problems.first[:0] = about_columns
+        self.problems.count += len(about_columns)
+
+    def _idle_options(self) -> Iterator[Problem]:
+        """Where no schema gives the types, an option about spelling could be passed over without a word."""
+        spellings, met = self._spellings, self._matcher.types_met
+        if self._matcher.knows_types or not self.rows:
+            return
+        if (spellings.date_format or spellings.timezone) and "datetime" not in met:
+            yield Problem(1, "--date-format and --timezone apply to no column; name one with --type NAME=datetime")
+        if spellings.decimal_mark == "," and not met & {"decimal", "integer"}:
+            yield Problem(1, "--decimal-mark applies to no column; name one with --type NAME=decimal")
 
     def _placed(self, parts: Iterable[Header | Row | Problem]) -> Iterator[tuple[Row, Places]]:
         known: dict[tuple[str, ...], Places] = {}
-        names: tuple[str, ...] = ()
+        places = Places(Header(0, ()))
         for part in parts:
             if isinstance(part, Row):
-                yield part, known[names]
+                if not places.problems:
+                    yield part, places
             elif isinstance(part, Problem):
-                self._note(part)
-            elif (names := part.names) not in known:
+                self.problems.note(part)
+            elif part.names in known:
+                places = known[part.names]
+            else:
                 if len(known) == HEADERS_KEPT:
                     known.clear()
-                known[names] = locate(part, self._shape, self._choices)
-
-    def _note(self, problem: Problem) -> None:
-        self.problem_count += 1
-        if len(self.problems) < PROBLEMS_KEPT:
-            self.problems.append(problem)
+                places = known[part.names] = self._matcher.locate(part)
+                for problem in places.problems:
+                    self.problems.note(problem)
 
     def _record(self, row: Row, places: Places, keys: sqlite3.Connection) -> Record:
         record, names = Record("", {}, None, row.line), places.header.names
@@ -67,65 +97,120 @@ class Check:
             try:
                 record.key = _key(row.cells[places.key], row.line, keys)
             except ValueError as error:
-                self._note(Problem(row.line, str(error), names[places.key]))
-        record.cells = self._cells(row, places)
+                self.problems.note(Problem(row.line, str(error), names[places.key]))
+        self._fill(record, row, places)
+        if (size := size_in_bytes(record.cells)) > VALUE_BYTES:
+            largest = max(record.cells, key=lambda name: size_of(record.cells[name]))
+            self.problems.note(Problem(row.line, f"the row has {size:,} bytes, and the limit is 4 MiB", largest))
         if places.expires is not None:
             try:
-                record.expires = _expiry(row.cells[places.expires])
+                record.expires = self._expiry(row.cells[places.expires])
             except ValueError as error:
-                self._note(Problem(row.line, str(error), names[places.expires]))
+                self.problems.note(Problem(row.line, str(error), names[places.expires]))
         return record
 
-    def _cells(self, row: Row, places: Places) -> Cells:
-        cells: Cells = {}
-        for place, name, kind in places.columns:
-            value = row.cells[place]
+    def _fill(self, record: Record, row: Row, places: Places) -> None:
+        fields: list[tuple[FieldPath, object]] = []
+        cleared = []
+        for column in places.columns:
+            cell, kind = row.cells[column.place], column.type
             try:
-                if value is None:
-                    if self._shape.every_column_needed:
-                        raise ValueError("it cannot be null")
-                elif kind == "string":
-                    cells[name] = value if isinstance(value, bytes) else _carried(value)
+                if places.are_fields and type(cell) is Literal and cell == "null":
+                    fields.append((column.path, None))
+                elif (value := None if cell is None else self._value(cell, kind, places)) is None:
+                    if places.are_fields or not self._shape.has_one_value:
+                        cleared.append(column.path)
+                    elif places.header.has_nulls or self._shape is DOCUMENTS:
+                        raise ValueError("it cannot be null; give it a value, or remove the row")
+                    else:
+                        record.cells[VALUE] = ""
+                elif not places.are_fields:
+                    # The spool would keep a subclass of str as an object, which is much slower.
+                    record.cells[column.path[0]] = str(value) if type(value) is Literal else value
                 elif isinstance(value, bytes):
-                    raise ValueError(f"a column of the type {kind} cannot hold bytes")
-                elif kind == "json":
-                    cells[name] = _carried(checked_object(value, Limits().request_depth))
-                elif text := value.strip():
-                    cells[name] = self._spellings.read(kind, text, places.header.may_group_with_points)
+                    raise ValueError("a document cannot hold bytes; --verbatim keeps the cell as text")
+                else:
+                    fields.append((column.path, documents.as_field(kind, value)))
             except (ValueError, Refusal) as error:
-                self._note(Problem(row.line, str(error), places.header.names[place]))
-        if (size := sum(map(size_of, cells.values()))) > VALUE_BYTES:
-            largest = max(cells, key=lambda name: size_of(cells[name]))
-            self._note(Problem(row.line, f"the row has {size:,} bytes, and the limit is 4 MiB", largest))
-        return cells
+                self.problems.note(Problem(row.line, str(error), places.header.names[column.place]))
+        if cleared:
+            record.cleared = tuple(cleared)
+        if places.are_fields:
+            try:
+                record.cells[VALUE] = _carried(checked_object(documents.assembled(fields), DEPTH))
+            except (ValueError, Refusal) as error:
+                self.problems.note(Problem(row.line, str(error)))
+
+    def _value(self, cell: Scalar, kind: str | None, places: Places) -> Scalar | None:
+        """Raises ValueError or Refusal with the cause."""
+        if type(cell) is Unreadable:
+            raise ValueError(cell)
+        if isinstance(cell, bytes):
+            if kind not in (None, "string", "bytes"):
+                raise ValueError(f"a column of the type {kind} cannot hold bytes")
+            return cell
+        if kind is None or kind == "string":
+            if places.are_fields:
+                return cell
+            if not kind and places.header.may_hold_bytea and cell.startswith("\\x") and BYTEA.fullmatch(cell):
+                advice = "give --type 'NAME=bytes' for this column, or --type 'NAME=string' to keep the text"
+                raise ValueError(f"{quoted(cell)} may be PostgreSQL's spelling of bytes; {advice}")
+            return _carried(cell)
+        if not cell or cell.isspace() or cell in self._spellings.dropped:
+            return None
+        if kind == "bytes":
+            return read_bytea(cell)
+        if kind != "json":
+            return self._spellings.read(kind, cell, places.header.may_group_with_points)
+        if self._shape is DOCUMENTS and not places.are_fields:
+            if not cell.lstrip().startswith("{"):
+                raise ValueError(f"{quoted(cell)} is not a JSON object; to make the column a field, give --fields")
+            return _carried(checked_object(cell, DEPTH))
+        try:
+            decode_new(str(cell))
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(f"{quoted(cell)} is not JSON: {error}") from None
+        return _carried(cell.strip())
+
+    def _expiry(self, cell: Scalar | None) -> datetime | None:
+        if isinstance(cell, Unreadable):
+            raise ValueError(cell)
+        if not cell or cell.isspace() or cell in self._spellings.dropped or (type(cell) is Literal and cell == "null"):
+            return None
+        text = cell if isinstance(cell, str) else repr(cell)
+        try:
+            spelt = replace(self._spellings, date_format=None).read("datetime", text)
+        except ValueError:
+            spelt = self._spellings.read("datetime", text)
+        if not (expires := datetime.fromisoformat(spelt)).tzinfo:
+            raise ValueError(f"{quoted(text)} has no zone; write it like 2027-01-31T09:00:00Z, or give --timezone")
+        if expires - datetime.now(UTC) > LONGEST_TTL:
+            raise ValueError("an item can expire at most 100 years from now; leave the cell empty for no expiry")
+        return expires
 
 
 def _carried(text: str) -> str:
     if not text.isprintable() and (found := NOT_XML.search(text)):
-        raise ValueError(f"text cannot hold U+{ord(found[0]):04X}, which XML cannot carry")
+        advice = "remove it" + ", or give --encoding utf-16-le if the file is that" * (found[0] == "\0")
+        raise ValueError(f"text cannot hold U+{ord(found[0]):04X}, which XML cannot carry; {advice}")
     return text
 
 
 def _key(key: Scalar | None, line: int, keys: sqlite3.Connection) -> str:
+    if type(key) is not str and isinstance(key, str):
+        key = _plain_key(key)
     if not key or isinstance(key, bytes):
         raise ValueError("a key must be text, and cannot be empty")
     if size_of(_carried(key)) > KEY_BYTES:
         raise ValueError(f"the key has {size_of(key):,} bytes, and the limit is {KEY_BYTES:,}")
     if not keys.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (key, line)).rowcount:
         (first,) = keys.execute("SELECT line FROM seen WHERE key = ?", (key,)).fetchone()
-        raise ValueError(f"the key {quoted(key)} is also on line {first}")
+        raise ValueError(f"the key {quoted(key)} is also on line {first}; remove one of the rows")
     return key
 
 
-def _expiry(cell: Scalar | None) -> datetime | None:
-    if not cell:
-        return None
-    try:
-        expires = datetime.fromisoformat(str(cell).strip())
-    except ValueError:
-        expires = None
-    if not expires or not expires.tzinfo:
-        raise ValueError(f"{quoted(str(cell))} is not a time with its zone, such as 2027-01-31T09:00:00Z")
-    if expires - datetime.now(UTC) > LONGEST_TTL:
-        raise ValueError("an item can expire at most 100 years from now")
-    return expires
+def _plain_key(cell: str) -> str:
+    """The text of a number, boolean or date."""
+    if isinstance(cell, Unreadable):
+        raise ValueError(cell)
+    return "" if cell == "null" or cell.startswith(("{", "[")) else str(cell)

@@ -1,15 +1,15 @@
-"""JSON Lines: one flat object for each row, with numbers kept digit for digit."""
+"""JSON Lines: one object for each row, with numbers kept digit for digit."""
 
 import base64
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, BinaryIO
 
 import msgspec
 
-from ads.cli.files.records import EXPIRES, Header, Problem, Record, Row, Shape
+from ads.cli.files.records import EXPIRES, Header, Literal, Problem, Record, Row, Shape, Unreadable
 from ads.model.json_values import JsonText, decode_fields
 from ads.model.requests import Scalar
 
@@ -38,8 +38,8 @@ def write(file: BinaryIO, records: Iterable[Record], shape: Shape, key_name: str
         file.write(msgspec.json.encode(members) + b"\n")
 
 
-def _without_exponent(number: str) -> str:
-    return f"{Decimal(number):f}" if SMALL_EXPONENT.search(number) else number
+def _without_exponent(number: str) -> Literal:
+    return Literal(f"{Decimal(number):f}" if SMALL_EXPONENT.search(number) else number)
 
 
 def _refuse_constant(name: str) -> None:
@@ -48,33 +48,31 @@ def _refuse_constant(name: str) -> None:
 
 # Objects come as tuples of pairs, so that a name given twice is seen.
 DECODER = json.JSONDecoder(
-    object_pairs_hook=tuple, parse_int=str, parse_float=_without_exponent, parse_constant=_refuse_constant
+    object_pairs_hook=tuple, parse_int=Literal, parse_float=_without_exponent, parse_constant=_refuse_constant
 )
 
 
-def read(
-    lines: Iterable[str], skipped: Collection[str] = (), *, documents: bool = False
-) -> Iterator[Header | Row | Problem]:
-    """A member that is skipped may hold anything."""
+def read(lines: Iterable[str], *, documents: bool = False) -> Iterator[Header | Row | Problem]:
+    """For documents, every member but a string keeps its JSON text."""
     header = None
     for line, text in enumerate(lines, 1):
         if text.isspace():
             continue
         if header is None and (text.lstrip().startswith("[") or text.strip() == "{"):
             raise Problem(line, "JSON Lines has one whole object on each line; jq -c makes that from other JSON")
+        cells: list[Scalar | None]
         try:
             members = _members(line, text)
             if documents:
-                members = tuple((name, _text_of(line, text, name) if type(it) is tuple else it) for name, it in members)
-            cells = [
-                value if type(value) is str else None if name in skipped else _cell(line, name, value)
-                for name, value in members
-            ]
+                texts = _texts(line, text)
+                cells = [it if type(it) is str else Literal(texts[name], "utf-8") for name, it in members]
+            else:
+                cells = [value if isinstance(value, str) else _cell(value) for _, value in members]
         except Problem as problem:
             yield problem
             continue
         if (names := tuple([name for name, _ in members])) != header:
-            yield Header(line, header := names)
+            yield Header(line, header := names, is_json=True, has_nulls=True)
         yield Row(line, cells)
 
 
@@ -92,22 +90,22 @@ def _members(line: int, text: str) -> tuple[tuple[str, Any], ...]:
     return members
 
 
-def _text_of(line: int, text: str, name: str) -> str:
+def _texts(line: int, text: str) -> dict[str, msgspec.Raw]:
     try:
-        return bytes(decode_fields(text)[name]).decode()
+        return decode_fields(text)
     except msgspec.DecodeError as error:
-        raise Problem(line, f"this is not JSON: {error}", name) from None
+        raise Problem(line, f"this is not JSON: {error}") from None
 
 
-def _cell(line: int, name: str, value: object) -> Scalar | None:
+def _cell(value: object) -> Scalar | None:
     match value:
         case None:
             return None
         case bool():
-            return str(value).lower()
+            return Literal(str(value).lower())
         case tuple([("base64", str(text))]):
             try:
                 return base64.b64decode(text, validate=True)
             except ValueError:
-                raise Problem(line, "this is not base64", name) from None
-    raise Problem(line, 'a column cannot hold an array or an object, except {"base64": "…"} for bytes', name)
+                return Unreadable("this is not base64")
+    return Unreadable('a column cannot hold an array or an object, except {"base64": "…"} for bytes')

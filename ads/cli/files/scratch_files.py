@@ -3,14 +3,13 @@
 import os
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from ads.cli.files.records import Record
+from ads.cli.files.records import Record, size_in_bytes
 from ads.model.limits import ATOMIC_ITEMS, MIB
-from ads.model.requests import size_of
 
 COLUMN_MARKUP = 200
 LONGEST_ESCAPE = 8
@@ -21,8 +20,8 @@ def portions(records: Iterable[Record]) -> Iterator[list[Record]]:
     portion: list[Record] = []
     size = 0
     for record in records:
-        cells = record.cells
-        cost = LONGEST_ESCAPE * (len(record.key) + sum(map(size_of, cells.values()))) + COLUMN_MARKUP * (len(cells) + 1)
+        columns = len(record.cells) + len(record.cleared)
+        cost = LONGEST_ESCAPE * (len(record.key) + size_in_bytes(record.cells)) + COLUMN_MARKUP * (columns + 1)
         if portion and (len(portion) == ATOMIC_ITEMS or size + cost > MIB):
             yield portion
             portion, size = [], 0
@@ -33,15 +32,19 @@ def portions(records: Iterable[Record]) -> Iterator[list[Record]]:
 
 
 @contextmanager
-def spooled(records: Iterable[Record]) -> Iterator[Iterator[list[Record]]]:
-    """Reads them all into a nameless file, and then gives them back in portions."""
+def spooled(records: Iterable[Record]) -> Iterator[Callable[[], Iterator[list[Record]]]]:
+    """Reads them all into a nameless file. Each call of the result then gives them back in portions."""
     with tempfile.TemporaryFile() as file:
         count = 0
         for portion in portions(records):
             pickle.dump(portion, file)
             count += 1
-        file.seek(0)
-        yield (pickle.load(file) for _ in range(count))
+
+        def replay() -> Iterator[list[Record]]:
+            file.seek(0)
+            return (pickle.load(file) for _ in range(count))
+
+        yield replay
 
 
 @contextmanager

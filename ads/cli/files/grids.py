@@ -1,0 +1,124 @@
+"""What CSV, PostgreSQL's text format and workbooks share: a header, perhaps below a title, and rows of cells."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice, takewhile
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ads.cli.files.csv_cells import BYTES, from_cell, unguarded
+from ads.cli.files.records import Header, Problem, Row, Unreadable, quoted
+
+HEADER_SEARCH_LINES = 50
+
+Line = tuple[int, list[Any]]
+"""A row's first line in the file, and its cells. A cell is text, or None if it is null."""
+
+
+class Layout(Struct, frozen=True, kw_only=True):
+    """What the user has said about the file."""
+
+    delimiter: str | None = None
+    sheet: str | None = None
+    header_row: int | None = None
+
+    nulls: Collection[str] = ()
+    """What the file writes for a null."""
+
+    columns: Sequence[str] = ()
+    """The names of the columns, for a file that has no header."""
+
+    verbatim: bool | None = None
+    """True keeps the marks that export puts in cells, and False undoes them. None leaves it to the file's form."""
+
+    is_csv: bool = False
+    """Whether the file's name or an option says CSV, so that it cannot be PostgreSQL's text format."""
+
+
+class Grid:
+    def __init__(self, layout: Layout, is_known: Callable[[str], bool]) -> None:
+        self.layout = layout
+        self._is_known = is_known
+        self.header_below_title: int | None = None
+        """The header's line, if it was found below other text."""
+        self.decoded = 0
+        """How many cells lost a guard or became bytes."""
+
+    def known_names(self, line: Line) -> int:
+        return sum(self._is_known(name) for name in set(line[1]) if name)
+
+    def header_among(self, first_lines: Iterable[Line]) -> Line | None:
+        """The row that the user named, or else the first of those that name the most known columns."""
+        filled = (line for line in first_lines if _filled(line))
+        if self.layout.header_row:
+            return next((line for line in filled if line[0] == self.layout.header_row), None)
+        return max(filled, key=self.known_names, default=None)
+
+    def split(self, lines: Iterator[Line]) -> tuple[Line, Iterator[Line]]:
+        """The header, and the rows below it."""
+        if self.layout.columns:
+            return (1, list(self.layout.columns)), lines
+        first = list(islice(lines, self.layout.header_row or HEADER_SEARCH_LINES))
+        if header := self.header_among(first):
+            return header, chain(self._below(header, first), lines)
+        if self.layout.header_row:
+            raise Problem(self.layout.header_row, "--header-row names this line, but no row begins on it")
+        raise Problem(1, "the file is empty; it must begin with a header that names the columns")
+
+    def _below(self, header: Line, first_lines: list[Line]) -> list[Line]:
+        """Leaves out the title, unless it looks like a row of data."""
+        place = first_lines.index(header)
+        if not self.layout.header_row and any(map(_filled, first_lines[:place])):
+            self.header_below_title = header[0]
+            for above in takewhile(_filled, reversed(first_lines[:place])):
+                if _filled(above) >= max(2, _filled(header)):
+                    advice = "give --header-row with the line of the header"
+                    raise Problem(above[0], f"this looks like a row, but line {header[0]} like the header; {advice}")
+        return first_lines[place + 1 :]
+
+    def rows(
+        self, names: Line, lines: Iterable[Line], form: Header, *, verbatim: bool | None
+    ) -> Iterator[Header | Row | Problem]:
+        """`form` is a header without names, which says what the format is like."""
+        header_line, all_names = names
+        named = [place for place, name in enumerate(all_names) if name and name.strip()]
+        nameless = [place for place in range(len(all_names)) if place not in named]
+        header = tuple(str(all_names[place]) if verbatim else unguarded(all_names[place]) for place in named)
+        yield replace(form, line=header_line, names=header)
+        fewest, most = named[-1] + 1 if named else 0, len(all_names)
+        for number, cells in lines:
+            if not any(cells) or (len(cells) == 1 < len(named) and cells[0].isspace()):
+                continue
+            if not fewest <= len(cells) <= most:
+                advice = "; a cell that holds the delimiter needs quotes" * (len(cells) > most)
+                yield Problem(number, f"the header has {most} cells and this row {len(cells)}{advice}")
+            elif nameless and (stray := [n for n in nameless if n < len(cells) and (cells[n] or "").strip()]):
+                advice = f"name its column on line {header_line}, or give --header-row if that is not the header"
+                yield Problem(
+                    number, f"{quoted(cells[stray[0]])} has no name in the header; {advice}", str(stray[0] + 1)
+                )
+            else:
+                cells = [cells[place] for place in named] if nameless else cells
+                if not verbatim and ("'" in (whole := "".join(filter(None, cells))) or BYTES in whole):
+                    cells = [cell and self._unmarked(cell, is_sure=verbatim is False) for cell in cells]
+                yield Row(number, cells)
+
+    def _unmarked(self, cell: str, *, is_sure: bool) -> str | bytes:
+        if type(cell) is not str:
+            return cell
+        try:
+            value = from_cell(cell)
+        except ValueError:
+            return Unreadable(f"what follows {BYTES} is not base64; --verbatim keeps it as text")
+        if isinstance(value, str) and value == cell:
+            return cell
+        if not is_sure:
+            advice = "give --verbatim to keep it as it stands, or --exported to undo the mark"
+            return Unreadable(f"{quoted(cell)} may hold a mark of ads export; {advice}")
+        self.decoded += 1
+        return value
+
+
+def _filled(line: Line) -> int:
+    return sum(1 for cell in line[1] if cell and not cell.isspace())
