@@ -249,12 +249,13 @@ def test_a_backup_is_restored(store, installation, new_ads):
     assert old.stop() == 0
     written.receiver.answer = lambda: 204
     ads = new_ads(config=store.instance(), env=WITH_KEY).start()
-    ads.admin.restore(written.backup).ok()
+    assert ads.admin.restore(written.backup).ok().root.get("paused") == "true"
     assert_whole(ads.admin, written, ignored=("version", "instance-id"))
     assert int(Space(ads.admin, "Prefs").get("large").get("version")) > 1
     assert_goes_on(ads, written)
 
-    ads.admin.admin("resume")
     Space(ads.admin, "Prefs").put("heard/4", "new")
+    assert len(written.receiver.events) == 1
+    ads.admin.admin("resume").ok()
     heard = [each.split("@")[0] for each in written.receiver.hears("put heard/4")]
     assert list(dict.fromkeys(heard)) == ["put heard/1=taken", "gap", "put heard/4=new"]
