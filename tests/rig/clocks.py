@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 import time
 from pathlib import Path
 
@@ -17,7 +18,8 @@ class Clock:
         path.write_bytes(bytes(8))
         with path.open("r+b") as file:
             self._shared = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
-        self.environment = {"RIG_CLOCK": str(path), "PYTHONPATH": str(Path(__file__).with_name("clock_shim"))}
+        python_path = filter(None, (str(Path(__file__).with_name("clock_shim")), os.environ.get("PYTHONPATH")))
+        self.environment = {"RIG_CLOCK": str(path), "PYTHONPATH": os.pathsep.join(python_path)}
         self.offset = 0
 
     def set_offset(self, seconds):

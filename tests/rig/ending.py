@@ -20,6 +20,9 @@ class Ending:
         """A request whose sender gave up may still land, so this repeats until two reads agree."""
         history = self._history
         async with asyncio.timeout(RECOVERY_SECONDS):
+            for space in SPACES:  # After a rewind, ADS builds the indexes again.
+                while (await self._admin.definition(space)).xpath(".//*[@building='true']"):
+                    await asyncio.sleep(0.1)
             while True:
                 await self._empty_jobs()
                 before = [await self._read_all(space) for space in SPACES]

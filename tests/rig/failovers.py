@@ -39,12 +39,13 @@ class Failovers:
         self.is_asynchronous = type(store) in ASYNCHRONOUS.values()
 
     def kinds(self, restores):
+        """Its share of one round of faults, which makes about a third."""
         if self.is_asynchronous:
-            return ["promote lagging"]
+            return ["promote lagging"] * 6
         if type(self._store) in SYNCHRONOUS.values():
-            return PROMOTIONS
+            return PROMOTIONS * 2
         if restores:
-            return RESTORES if self._store.servers else ["restore stopped"]
+            return ["restore running"] * 5 * bool(self._store.servers) + ["restore stopped"]
         return []
 
     async def promote(self, how, seconds, chance):

@@ -38,9 +38,8 @@ class Faults:
         return not kind.endswith("backend") or self._store.servers or self._store.plugin == "sqlite"
 
     def _round(self):
-        """Each kind once, and those that replace the backend so often that they make about a third."""
         failovers = self._failovers.kinds(self._plan.restores)
-        return self._plan.only or [*filter(self._is_possible, COMMON_FAULTS), *(failovers * 6)[:6]]
+        return self._plan.only or [*filter(self._is_possible, COMMON_FAULTS), *failovers]
 
     async def run(self):
         """A network fault may run on into the next fault, and a clock that was stepped may stay wrong for several."""
