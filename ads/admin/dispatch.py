@@ -3,9 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ads.admin import dataspaces, listings, services
 from ads.admin.installation.pauses import resume
 from ads.admin.installation.system_move import move_system
+from ads.admin.schema_rules import why_it_stands
 from ads.commit.writer import until_committed
 from ads.model.commands import Command
 from ads.model.dataspaces import full_name
@@ -32,7 +35,8 @@ async def administer(catalog: Catalog, reworks: Reworks, caller: Caller, command
     if is_change(command):
         await catalog.put_in_force()
     if command.function == "create":
-        return [await followed_up(catalog, reworks, caller, view) for view in views if isinstance(view, DataspaceView)]
+        made = [await followed_up(catalog, reworks, caller, view) for view in views if isinstance(view, DataspaceView)]
+        return [replace(view, note=why_it_stands(view.schema, command.dataspaces[0].schema)) for view in made]
     return views
 
 

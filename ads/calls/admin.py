@@ -10,6 +10,7 @@ from ads.admin.transfer.backup import Backup
 from ads.admin.transfer.restore import Restore
 from ads.authorize import policy
 from ads.calls.replies import Reply, counted, refuse
+from ads.execute.offload.work import offloader_of
 from ads.identify.identities import Identities
 from ads.model.commands import Command
 from ads.model.dataspaces import full_name
@@ -27,6 +28,7 @@ from ads.parse.parameters import Parameters, read_backup, read_restore, read_upl
 from ads.parse.trees import parse
 from ads.render.answers import render_answer
 from ads.resolve.catalog import Catalog
+from ads.schedule.admin_queue import AdminQueue
 from ads.upkeep.rework import Reworks
 
 
@@ -48,20 +50,23 @@ class AdminCalls:
         self._tally = tally
         self._audit = audit
         self._limits = limits
+        self._queue = AdminQueue()
 
     async def admin(self, token: str, body: bytes, address: str | None = None) -> Reply:
         arrived, root, caller, command = time.monotonic(), None, None, None
         try:
             caller = await self._identify(token)
-            root = parse(body, self._limits)
-            command = read_command(root, self._limits)
-            policy.check_function(caller, command.function)
-            run = partial(self._administer, caller, command)
-            if is_change(command):
-                act = Act(caller.name, command.function, UNKNOWN, subjects(command))
-                reply = await self._change(act, address, run, "admin", echo_of(root))
-            else:
-                reply = Reply(render_answer(command.function, await run(), root.get("conversation-id")))
+            async with self._queue.turn(caller, len(body)):
+                caller = await self._identify(token)  # The token may have been revoked while the call waited.
+                root = parse(body, self._limits)
+                command = await offloader_of(caller.name).run(partial(read_command, root, self._limits))
+                policy.check_function(caller, command.function)
+                run = partial(self._administer, caller, command)
+                if is_change(command):
+                    act = Act(caller.name, command.function, UNKNOWN, subjects(command))
+                    reply = await self._change(act, address, run, "admin", echo_of(root))
+                else:
+                    reply = Reply(render_answer(command.function, await run(), root.get("conversation-id")))
         except Exception as error:
             reply = refuse("admin", error, echo_of(root), caller)
         if reply.act and command:

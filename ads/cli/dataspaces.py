@@ -60,8 +60,10 @@ def create(
         max_requests_per_second=max_requests_per_second,
         drop_data=drop_data,
     )
+    note = f"; {made.note}" if made.note else ""
     call.show(
-        made, f"{made.name}: {made.action}." + f" Still building: {output.cell(made.building)}." * bool(made.building)
+        made,
+        f"{made.name}: {made.action}{note}." + f" Still building: {output.cell(made.building)}." * bool(made.building),
     )
 
 

@@ -78,6 +78,9 @@ class Dataspace(Struct):
     progress: int | None
     move_error: str | None
 
+    note: str | None = None
+    """After `create`: why the stored schema stands, if an older one was given."""
+
 
 class Service(Struct):
     name: str
@@ -214,6 +217,7 @@ def read_dataspace(node: Element) -> Dataspace:
         node.get("moving-to"),
         _number(node, "progress"),
         node.get("move-error"),
+        node.get("note"),
     )
 
 

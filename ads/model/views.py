@@ -55,6 +55,9 @@ class DataspaceView(Struct, frozen=True):
     max_requests_per_second: int = 0
     move: MoveView | None = None
 
+    note: str | None = None
+    """Why the stored schema stands, where a call asked for an older one."""
+
     building: frozenset[tuple[str, str]] = frozenset()
     """The tables and fields whose indexes are not whole yet."""
 

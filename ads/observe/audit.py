@@ -20,7 +20,9 @@ from typing import Any
 
 import msgspec
 
-from ads.model.errors import Error
+from ads.model.errors import Error, Refusal
+from ads.model.limits import KIB, MIB
+from ads.model.rights import ADMIN
 from ads.observe.acts import Act
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,11 @@ FILE_NAME = "audit.log"
 JOURNALS = "audit.pending"
 BURST = 1000
 """So many refusals of one caller are written at once, and then one a second, so a flood cannot fill the disk."""
+REFUSAL_BYTES = KIB
+"""A longer refusal counts as several."""
+CHANGE_BURST_BYTES = 64 * MIB
+CHANGE_BYTES_PER_SECOND = 2 * KIB
+"""No change may go unrecorded, so a service whose changes pass these two has to wait."""
 UNKNOWN = Error.OutcomeUnknown.name
 
 Fields = dict[str, Any]
@@ -52,10 +59,26 @@ def _else_logged(fields: Fields) -> Iterator[None]:
         log.error("cannot write the audit record: %s", error.strerror, extra={"fields": {"audit": fields}})
 
 
+class _Budgets:
+    """A token bucket of bytes for each caller."""
+
+    def __init__(self, burst: int, per_second: int) -> None:
+        self._burst, self._per_second = burst, per_second
+        self._spent_until: dict[str | None, float] = {}
+
+    def admit(self, caller: str | None, size: int) -> bool:
+        now = time.monotonic()
+        spent_until = max(self._spent_until.get(caller, now), now)
+        if has_room := spent_until < now + self._burst / self._per_second:
+            self._spent_until[caller] = spent_until + size / self._per_second
+        return has_room
+
+
 class Audit:
     def __init__(self, data_dir: Path) -> None:
         self._path, self._journals = data_dir / FILE_NAME, data_dir / JOURNALS
-        self._busy_until: dict[str | None, float] = {}
+        self._refusals = _Budgets(BURST * REFUSAL_BYTES, REFUSAL_BYTES)
+        self._changes = _Budgets(CHANGE_BURST_BYTES, CHANGE_BYTES_PER_SECOND)
         self._left_out: dict[str | None, int] = {}
         self._journal: FileIO | None = None
         self._numbers = count()
@@ -69,6 +92,8 @@ class Audit:
     async def recording(self, act: Act, address: str | None) -> AsyncIterator[None]:
         """Around a change. Records the act as it stands afterwards, or as it stands now if the process dies."""
         number, fields = next(self._numbers), _fields(act, address)
+        if act.caller != ADMIN.name and not self._changes.admit(act.caller, len(msgspec.json.encode(fields))):
+            raise Refusal(Error.RateLimited, "this service has made too many admin changes; retry more slowly")
         self._under_way += 1
         try:
             with _else_logged(fields):
@@ -119,12 +144,9 @@ class Audit:
     def _admitted(self, act: Act, address: str | None) -> Fields | None:
         fields = _fields(act, address)
         if act.result not in ("ok", UNKNOWN):
-            now = time.monotonic()
-            busy_until = max(self._busy_until.get(act.caller, now), now) + 1
-            if busy_until > now + BURST:
+            if not self._refusals.admit(act.caller, max(REFUSAL_BYTES, len(msgspec.json.encode(fields)))):
                 self._left_out[act.caller] = self._left_out.get(act.caller, 0) + 1
                 return None
-            self._busy_until[act.caller] = busy_until
             if left_out := self._left_out.pop(act.caller, 0):
                 fields["refusals-left-out"] = left_out
         return fields

@@ -32,6 +32,7 @@ def render_dataspace(view: DataspaceView) -> str:
         "moving-to": view.move and view.move.instance_id,
         "progress": view.move and view.move.items_copied,
         "move-error": view.move and view.move.last_error,
+        "note": view.note,
         "available": None if view.available else False,
         "action": view.action,
     }

@@ -1,10 +1,12 @@
 """Writes what admin calls show of services, plugins and dataspaces."""
 
+import time
+
 from ads.model.rights import METRICS
 from ads.model.views import DataspaceView, InstanceView, ListenerView, PluginView, ServiceView, View
 from ads.render.dataspaces import render_dataspace
 from ads.render.listeners import render_listener
-from ads.render.markup import element
+from ads.render.markup import element, timestamp
 
 
 def render_view(view: View) -> str:
@@ -29,6 +31,7 @@ def _render_service(view: ServiceView) -> str:
     tokens = "".join(element("token", {"token-id": each}) for each in service.tokens if view.with_token_ids)
     if service.name == METRICS:
         return element(METRICS, issued, tokens)
+    overlap_end = max(service.former_secrets.values(), default=0)
     category, name = service.name.split(".")
     attributes = {
         "category": category,
@@ -39,6 +42,7 @@ def _render_service(view: ServiceView) -> str:
         "priority": service.priority,
         **issued,
         "signing-secret": service.signing_secret if view.with_secret else None,
+        "overlap-ends": timestamp(overlap_end) if overlap_end > time.time() * 1000 else None,
         "action": view.action,
     }
     return element("service", attributes, tokens)

@@ -16,7 +16,7 @@ from ads.execute.ledger import Ledger
 from ads.execute.overlay import Overlay, has_value
 from ads.execute.tables import Table
 from ads.model.dataspaces import Definition
-from ads.model.errors import Refusal
+from ads.model.errors import Damaged, Refusal
 from ads.resolve.catalog import Dataspace
 from ads.tasks import cancel_all
 from plugdb import Record, pack
@@ -52,6 +52,8 @@ class Refit(Job[int]):
             overlay.store(key, record, None, 0)
             overlay.note("expire" if 0 < record.expires <= overlay.now else "delete", key, record.stamp)
             overlay.writes[layout.FLOOR] = Record(max(stamp_of(overlay.stored(layout.FLOOR)), record.stamp))
+        elif record and type(record.value) is Damaged:
+            return  # Nobody can read it, and the write that replaces it will follow the definition.
         elif record and self._cells is not None and not self._cells.issuperset(record.value):
             cells = {name: value for name, value in record.value.items() if name in self._cells}
             event = None if 0 < record.expires <= overlay.now else "put"

@@ -5,10 +5,12 @@ import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from ads.model.errors import Refusal
 from ads.observe.acts import Act
 from ads.observe.audit import BURST, Audit
 from ads.observe.logs import JsonLines
@@ -86,6 +88,18 @@ def test_a_flood_of_refusals_crowds_out_no_other_record(tmp_path):
         audit.record(act, None)
     lines = (tmp_path / "audit.log").read_text().splitlines()
     assert BURST < len(lines) < 2 * BURST and "A.B" in lines[-1]
+
+
+async def test_a_service_cannot_fill_the_audit_record_with_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr("ads.observe.audit.CHANGE_BURST_BYTES", 25_000)
+    audit, made = Audit(tmp_path), []
+    for caller in ("A.B", "A.B", "A.B", "A.B", "C.D", *["admin"] * 4):
+        with suppress(Refusal):
+            async with audit.recording(Act(caller, "create", "ok", [{"dataspace": "D" * 10_000}]), None):
+                made.append(caller)
+    audit.close()
+    lines = (tmp_path / "audit.log").read_text().splitlines()
+    assert made == [json.loads(line)["caller"] for line in lines] == ["A.B"] * 3 + ["C.D"] + ["admin"] * 4
 
 
 def test_the_log_leaves_out_what_an_exception_quotes():

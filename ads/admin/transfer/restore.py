@@ -19,6 +19,7 @@ from ads.admin.transfer.restored_copy import Copy
 from ads.admin.transfer.sections import Section, number_in
 from ads.commit import layout
 from ads.commit.writer import until_committed
+from ads.execute.offload.work import offloader_of
 from ads.model import backup_frames as frames
 from ads.model.backup_frames import Header
 from ads.model.commands import RestoreOptions
@@ -91,7 +92,7 @@ class Restore:
             self._services.append(msgspec.msgpack.decode(payload, type=Service))
         elif kind == frames.DEFINITION and self._copies is None:
             self._found.append(msgspec.msgpack.decode(payload, type=tuple[str, Definition]))
-            check_definition(self._found[-1][1])
+            await offloader_of(ADMIN.name).run(partial(check_definition, self._found[-1][1]))
         elif self._header and kind in (frames.ITEMS, frames.CHANGES, frames.FLOOR, frames.END, *packages.KINDS):
             if self._copies is None:
                 self._copies = await self._stage(staged, self._header)
