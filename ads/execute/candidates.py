@@ -10,42 +10,53 @@ from typing import Any
 from ads.commit import layout
 from ads.commit.instance import PAGE_ROWS
 from ads.execute.context import Target
+from ads.execute.offload.work import offloader_of, with_checkpoints
 from ads.execute.plan import Step
 from ads.execute.query.selection import Selection
 from ads.execute.search import Pages, Search
+from ads.model.errors import Refusal
 from ads.model.json_values import decode_document, parts_of
-from ads.model.limits import MIB
+from ads.model.limits import KIB, MIB
+from ads.model.queries import Comparison, Condition
 from ads.model.requests import Range
 from ads.pacing import paced
 from plugdb import Record
 
 FIRST_PAGE_ROWS = 32
+CHEAP_CHARACTERS = 16 * KIB
+"""A document is tested on the event loop if its length times the pattern's comparisons is no more than this."""
 UNSEEN_BYTES = 8 * MIB
 """A pattern that is further behind the log searches afresh."""
 
 
 class Version:
-    """One version of a document. It is decoded at most once, however many patterns test it."""
+    """One version of a document. A small one is decoded at most once, however many patterns test it."""
 
     def __init__(self, key: bytes, record: Record) -> None:
         self.key, self.record = key, record
+        self.length = 0 if record.value is None else len(parts_of(record.value)[0])
 
     @cached_property
     def document(self) -> Any:
         return decode_document(self.record.value)
 
-    def free_at(self, selection: Selection) -> int | None:
-        """When the document can be taken, if it ever can as it stands."""
-        if self.record.value is None:
-            return None
-        _, attempts, lease_end = parts_of(self.record.value)
-        if attempts >= (selection.query.max_attempts or attempts + 1):
-            return None
-        return lease_end if not selection.query.where.parts or selection.holds(self.document) else None
-
 
 def free_at(selection: Selection, record: Record | None) -> int | None:
-    return Version(b"", record).free_at(selection) if record else None
+    """When the document can be taken, if it ever can as it stands."""
+    when = _lease_end(selection, record) if record else None
+    return when if record and when is not None and selection.matches(record.value) else None
+
+
+def _lease_end(selection: Selection, record: Record) -> int | None:
+    """None if the document is gone, or has been taken too often."""
+    if record.value is None:
+        return None
+    _, attempts, lease_end = parts_of(record.value)
+    return None if attempts >= (selection.query.max_attempts or attempts + 1) else lease_end
+
+
+def _count_comparisons(condition: Condition) -> int:
+    return 1 if isinstance(condition, Comparison) else sum(map(_count_comparisons, condition.parts))
 
 
 class Candidates:
@@ -56,9 +67,13 @@ class Candidates:
 
     worked_at = 0.0
 
+    failure: Refusal | None = None
+    """Why its pattern could not be tested. Its takers are told, and then it is dropped."""
+
     def __init__(self, target: Target, step: Step, span: Range, selection: Selection) -> None:
         self._new_search = partial(Search, target, step, span, values=True)
         self._selection = selection
+        self._comparisons = _count_comparisons(selection.query.where)
         self.restart()
 
     def restart(self) -> None:
@@ -85,7 +100,7 @@ class Candidates:
             self._pages = search.pages(self._page_rows)
         rows = await anext(self._pages, None)
         if rows:
-            await paced(self.service, map(partial(self._note, layout.now_ms()), (Version(*row) for row in rows)))
+            await self._note_all([Version(*row) for row in rows])
             self._searched_to, self._page_rows = rows[-1][0], min(4 * self._page_rows, PAGE_ROWS)
         self.is_complete = rows is None
         if self.is_complete or (rows and not keeps_page):
@@ -99,16 +114,34 @@ class Candidates:
 
     async def catch_up(self) -> None:
         while self.unseen:
-            await paced(self.service, map(partial(self._note, layout.now_ms()), self.unseen.popleft()))
+            await self._note_all(self.unseen.popleft())
         self._unseen_bytes = 0
 
-    def _note(self, now: int, version: Version) -> None:
+    async def _note_all(self, versions: list[Version]) -> None:
+        verdicts: dict[Version, bool] = {}
+        longest = CHEAP_CHARACTERS // self._comparisons if self._comparisons else float("inf")
+        if costly := [each for each in versions if each.length > longest and self._start <= each.key < self._stop]:
+            try:
+                verdicts = await offloader_of(self.service).run(partial(self._test, costly))
+            except Refusal as refusal:
+                self.failure = refusal
+                return
+        await paced(self.service, map(partial(self._note, layout.now_ms(), verdicts), versions))
+
+    def _test(self, versions: list[Version]) -> dict[Version, bool]:
+        return {each: self._selection.matches(each.record.value) for each in with_checkpoints(versions)}
+
+    def _note(self, now: int, verdicts: dict[Version, bool], version: Version) -> None:
         key, record = version.key, version.record
         if key in self._versions:
             self.forget(key, self._versions[key])
         if not self._start <= key < self._stop or 0 < record.expires <= now:
             return
-        if (when := version.free_at(self._selection)) is None:
+        if (when := _lease_end(self._selection, record)) is None:
+            return
+        if (matches := verdicts.get(version)) is None:
+            matches = self._selection.holds(version.document if self._comparisons else {})
+        if not matches:
             return
         if when <= now:
             self._versions[key] = record.stamp

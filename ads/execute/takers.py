@@ -43,7 +43,7 @@ class Taker(Struct, eq=False):
     offer: asyncio.Future[Offer | None]
     """None if nothing was free by `until`."""
 
-    service: str = ""
+    service: str
     candidates: Candidates | None = None
 
     has_looked: bool = False
@@ -126,6 +126,8 @@ class Takers:
 
     async def _serve(self, takers: list[Taker]) -> float:
         """Returns how long nothing is due."""
+        for pattern in [pattern for pattern, candidates in self._patterns.items() if candidates.failure]:
+            del self._patterns[pattern]
         in_use = set(await paced(self._space, map(self._candidates_of, takers)))
         idle = [pattern for pattern, candidates in self._patterns.items() if candidates not in in_use]
         for pattern in idle[:-IDLE_PATTERNS]:
@@ -149,6 +151,9 @@ class Takers:
         if taker.offer.done():
             return IDLE_SECONDS
         candidates, left = self._candidates_of(taker), taker.until - time.monotonic()
+        if candidates.failure:
+            taker.offer.set_exception(candidates.failure)
+            return IDLE_SECONDS
         if not candidates.unseen and (offer := candidates.first_free(self._offered)):
             self._offered.add(offer[0])
             taker.offer.set_result(offer)

@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
+from weakref import WeakValueDictionary
 
 from ads.authorize import policy
 from ads.events import places
+from ads.events.feed import Feed
 from ads.events.feeds import Feeds
 from ads.execute.candidates import Candidates
 from ads.execute.context import Context
 from ads.execute.job import Outdated
+from ads.execute.offload.work import offloader_of, with_checkpoints
 from ads.execute.plan import Step
 from ads.execute.query.selection import Selection
 from ads.execute.search import Search
@@ -34,6 +37,7 @@ class Waiting:
         self._feeds = feeds
         self._takers: dict[tuple[str, int], Takers] = {}
         self._keyed_takes: dict[tuple[str, bytes, bytes], asyncio.Future[None]] = {}
+        self._testing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def stop(self) -> None:
         await cancel_all(takers.task for takers in self._takers.values())
@@ -46,7 +50,17 @@ class Waiting:
             raise Outdated
 
     async def take(self, context: Context, step: Step, span: Range, selection: Selection, until: float) -> bytes | None:
+        with self._wait(context):
+            return await self._take_once(context, step, span, selection, until)
+
+    def _wait(self, context: Context) -> AbstractContextManager[None]:
+        """The request gives up its place among those that run, and counts among its service's that wait."""
         context.visit.step_aside()
+        return self._feeds.waits.hold(context.service, context.visit.size)
+
+    async def _take_once(
+        self, context: Context, step: Step, span: Range, selection: Selection, until: float
+    ) -> bytes | None:
         if not (slot := context.slot):
             return await self._take(context, step, span, selection, until)
         # A repeat waits for the first request, because it could not see the document that the first is being offered.
@@ -70,7 +84,7 @@ class Waiting:
         new_candidates = partial(Candidates, context.target, step, span, selection)
         while True:
             takers, offered = self._takers_of(context), asyncio.get_running_loop().create_future()
-            takers.join(Taker(context.visit.arrived, until, pattern, new_candidates, offered))
+            takers.join(Taker(context.visit.arrived, until, pattern, new_candidates, offered, context.service))
             is_spent = False
             try:
                 if not (offer := await self._offer(context, offered)):
@@ -108,20 +122,34 @@ class Waiting:
 
     async def for_match(self, context: Context, step: Step, span: Range, head: int, until: float) -> bool:
         """Whether an item that the query may match was written after the log's `head`, and before `until`."""
-        context.visit.step_aside()
         search, place = Search(context.target, step, span, values=True), places.after_entry(head)
-        with self._feeds.reading(context.target.dataspace, head) as feed:
+        # A change wakes all of a service's waiting queries, and they take turns to read and test it.
+        turn = self._testing.setdefault((context.service, context.target.definition.id), asyncio.Lock())
+        with self._wait(context), self._feeds.reading(context.target.dataspace, head) as feed:
             while (left := until - time.monotonic()) > 0:
                 place = await feed.wait(place, step.prefix + span.prefix.encode(), min(left, RECHECK_SECONDS))
-                stretch = await feed.read(place)
-                await asyncio.sleep(0)
+                is_found = False
+                if place < feed.place:
+                    async with turn:
+                        is_found, place = await _look(context.service, step, search, feed, place)
                 await self.recheck(context)
-                changes = (item for part in stretch.parts for item in part.changes.items)
-                written = [new.value for _, key, new in changes if search.start <= key < search.stop]
-                if stretch.trimmed_to or any(_matches(step, value) for value in written):
+                if is_found:
                     return True
-                place = stretch.parts[-1].place if stretch.parts else place
         return False
+
+
+async def _look(service: str, step: Step, search: Search, feed: Feed, place: int) -> tuple[bool, int]:
+    """Whether the changes after the place may hold a match, and the place after them."""
+    await asyncio.sleep(0)
+    stretch = await feed.read(place)
+    if stretch.trimmed_to or not stretch.parts:
+        return bool(stretch.trimmed_to), place
+
+    def any_matches() -> bool:
+        changes = with_checkpoints(item for part in stretch.parts for item in part.changes.items)
+        return any(search.start <= key < search.stop and _matches(step, new.value) for _, key, new in changes)
+
+    return await offloader_of(service).run(any_matches), stretch.parts[-1].place
 
 
 async def _replay(context: Context, step: Step, slot: ReplySlot) -> bytes | None:

@@ -6,6 +6,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from itertools import pairwise
+from pathlib import Path
 from types import SimpleNamespace
 
 import uvloop
@@ -25,6 +27,7 @@ INPUTS = {
     "a wrong leaf 11 levels down a recursive schema": inputs.nested_document,
     "a flat 1 MB document, wrong throughout": inputs.flat_document,
     "a backtracking pattern": inputs.backtracking_pattern,
+    "put, query and take of 1.3 million values in 4 MB": inputs.dense_document,
     "Redis: 1,500 reads of 100 kB, each with an Idempotency-Key": inputs.keyed_reads,
     "Redis: 400 MB of overwrites in 8 dataspaces": inputs.log_flood,
     "Redis: filled with items, which are then deleted": inputs.full_store,
@@ -39,15 +42,18 @@ INPUTS = {
 }
 
 
-def read(space, started, stopping, results):
+def read(space, pid, started, stopping, results):
+    """Also notes the processor time of the service's event loop, which other processes' load does not distort."""
+    loop_ms = []
+
     def keys():
         started.set()
-        yield from ["k"] * 100
-        while not stopping.is_set():
+        while len(loop_ms) < 100 or not stopping.is_set():
+            loop_ms.append(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 10**6)
             yield "k"
 
     delays = uvloop.run(paced_reads(space, keys()))
-    results.put((delays[len(delays) * 99 // 100], delays[-1]))
+    results.put((delays[len(delays) * 99 // 100], delays[-1], max(b - a for a, b in pairwise(loop_ms))))
 
 
 def peak_mb(ads):
@@ -76,7 +82,7 @@ def measure(folder, name, costly):
         steps = stack.enter_context(closing(costly(ads)))
         next(steps)
         started, stopping, results = multiprocessing.Event(), multiprocessing.Event(), multiprocessing.Queue()
-        reader = multiprocessing.Process(target=read, args=(space, started, stopping, results))
+        reader = multiprocessing.Process(target=read, args=(space, ads.process.pid, started, stopping, results))
         reader.start()
         stack.callback(reader.kill)
         assert started.wait(60)
@@ -84,13 +90,13 @@ def measure(folder, name, costly):
         with ThreadPoolExecutor(1, initializer=os.nice, initargs=(10,)) as sender:
             outcome = sender.submit(next, steps).result()
         stopping.set()
-        p99, longest = results.get(timeout=60)
+        figures = results.get(timeout=60)
         assert "Traceback" not in ads.output(), ads.output()
-        print_row(name, f"{p99:.0f}", f"{longest:.0f}", f"{peak_mb(ads):.0f}", outcome)
+        print_row(name, *(f"{each:.0f}" for each in (*figures, peak_mb(ads))), outcome)
 
 
 def run(folder, options):
-    print_header("input", "p99 ms", "longest ms", "peak MB", "outcome")
+    print_header("input", "p99 ms", "longest ms", "most loop ms", "peak MB", "outcome")
     wanted = [each for each in options.only or () if each != "costly"]
     for number, (name, costly) in enumerate(INPUTS.items()):
         if not wanted or any(each in name for each in wanted):

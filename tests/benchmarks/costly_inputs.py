@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from standardwebhooks import Webhook
 
 from ads.client import Client
+from tests.execute.test_costly import EXPRESSION, expression, on_a
 from tests.support.events import Receiver, Watcher, changes_in, listen
 from tests.support.processes import eventually
 from tests.support.wire import Space, document, entry, grant, grants, indexes, service_tag, tag
@@ -57,21 +58,24 @@ def refused_by_schema(ads, rules, value):
 
 
 def nested_document(ads):
-    nodes = [{"properties": {"op": {"const": op}, "args": {"items": {"$ref": "#"}}}} for op in ("and", "or", "not")]
-    value = {"op": "wrong"}
-    for _ in range(11):
-        value = {"op": "and", "args": [value]}
-    return refused_by_schema(ads, {"oneOf": [*nodes, {"required": ["leaf"]}]}, value)
+    return refused_by_schema(ads, EXPRESSION, expression(11, "x"))
 
 
 def flat_document(ads):
-    choices = [{"const": f"choice {n}"} for n in range(20)]
-    return refused_by_schema(ads, {"properties": {"all": {"items": {"oneOf": choices}}}}, {"all": [1] * 330_000})
+    choices = [{"items": {"type": kind}} for kind in ("null", "string", "boolean", "object")]
+    return refused_by_schema(ads, on_a({"anyOf": choices}), {"a": [1] * 330_000})
 
 
 def backtracking_pattern(ads):
-    rules = {"properties": {"all": {"items": {"pattern": "^(a+)+(?!a)$"}}}}
-    return refused_by_schema(ads, rules, {"all": ["a" * 40 + "!"] * 1000})
+    return refused_by_schema(ads, on_a({"items": {"pattern": "^(a+)+(?!a)$"}}), {"a": ["a" * 40 + "!"] * 1000})
+
+
+def dense_document(ads):
+    space = usable(ads, indexes("kind"), data_type="document")
+    match, text = tag("match", '{"kind": 1}'), '{"kind":1,"a":[' + "[]," * 1_300_000 + "[]]}"
+    yield
+    results = [send(space, each) for each in (tag("put", document("k", text)), tag("query", match), tag("take", match))]
+    yield f"{sum(results)} of 3 succeed"
 
 
 def keyed_reads(ads):

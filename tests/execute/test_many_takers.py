@@ -6,6 +6,7 @@ import random
 import pytest
 
 from ads.execute import candidates, takers
+from ads.execute.offload.sandbox import TooCostly
 from tests.support.wire import document, tag
 
 
@@ -40,3 +41,30 @@ async def test_leases_that_were_not_remembered_still_lapse(embed, monkeypatch):
         (await take(ads, 1, lease=1)).ok()
     again = await asyncio.gather(*(take(ads, 1, wait=20, lease=60) for _ in keys))
     assert sorted(reply.item.get("key") for reply in again) == keys
+
+
+async def test_large_documents_are_matched_like_small_ones(embed):
+    ads = await embed(timeout=10)
+    (await ads.create(data_type="document")).ok()
+    large = [document(f"k{n}", {"kind": n, "values": [1.5] * 30_000}) for n in range(3)]
+    (await ads.request(tag("put", *large[:2]))).ok()
+    waiting = asyncio.create_task(take(ads, 2, wait=60))
+    assert (await take(ads, 1)).item.get("key") == "k1"
+    (await ads.request(tag("put", large[2]))).ok()
+    assert (await waiting).item.get("key") == "k2" and not (await take(ads, 3)).ok().items
+
+
+async def test_a_pattern_that_is_too_costly_fails_only_its_own_takers(embed, monkeypatch):
+    ads = await embed(timeout=10)
+    (await ads.create(data_type="document")).ok()
+    (await ads.request(tag("put", document("large", {"text": "x" * 100_000})))).ok()
+    other = asyncio.create_task(take(ads, 1, key="small", wait=60))
+
+    def too_costly(*_):
+        raise TooCostly
+
+    with monkeypatch.context() as patch:
+        patch.setattr(candidates.Candidates, "_test", too_costly)
+        assert (await take(ads, 2, wait=60)).errors == [TooCostly().error.name]
+    (await ads.request(tag("put", document("small", {"kind": 1})))).ok()
+    assert (await other).item.get("key") == "small" and not (await take(ads, 2)).ok().items

@@ -84,6 +84,8 @@ def test_watches_and_waiting_requests(admin, service, watch):
     space = admin.new_space(grants(grant(service.service, "CRUD")), data_type="document").by(service)
     first, second = watch(space), watch(space)
     assert watch(space).error == "LimitExceeded" and not watch(space.by(admin)).error
+    for operation in ("take", "query"):
+        assert space.request(tag(operation, wait=2)).errors == ["LimitExceeded"]
     space.do("put", document("k", {})).ok()
     first.close()
     assert eventually(lambda: space.request(tag("take", wait=5)).items)[0].get("key") == "k"
