@@ -3,8 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal, InvalidOperation
 from enum import Enum
@@ -21,8 +20,7 @@ INT_DIGITS = 100_000
 """A longer integer is read as a Decimal, since making an int of it takes quadratic time."""
 FINER_THAN_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
-
-_decode_with_floats = msgspec.json.Decoder().decode
+ALWAYS_EXACT = frozenset((str, int, bool, type(None)))
 
 
 def plain_text(text: object, what: str) -> str:
@@ -105,11 +103,28 @@ _READERS: dict[type, Callable[[str], Any]] = {
 
 
 def write_json(value: object) -> str:
-    # Most documents hold only JSON's own types, and reading one back proves that faster than walking it.
-    with suppress(TypeError, ValueError):
-        if _decode_with_floats(text := json_values.encode(value)) == value:
-            return text
-    return json_values.encode(_for_json(value))
+    return json_values.encode(value if _are_plain((value,)) else _for_json(value))
+
+
+def _are_plain(values: Iterable[Any]) -> bool:
+    """Whether they hold only what the encoder writes exactly. Most documents do, and this is faster than a copy."""
+    for value in values:
+        if (kind := type(value)) in ALWAYS_EXACT:
+            continue
+        if kind is dict:
+            for name in value:
+                if type(name) is not str:
+                    return False
+            is_plain = _are_plain(value.values())
+        elif kind is list:
+            is_plain = _are_plain(value)
+        elif kind is Decimal:
+            is_plain = value.is_finite() and len(str(value)) <= NUMBER_DIGITS
+        else:
+            is_plain = kind is float and math.isfinite(value)
+        if not is_plain:
+            return False
+    return True
 
 
 def _for_json(value: object) -> object:

@@ -1,5 +1,6 @@
-"""A client with several nodes. Here they are ways to one service, each of which can fail by itself."""
+"""A client with several nodes. Most are only ways to one service, each of which can fail by itself."""
 
+import signal
 import socket
 from urllib.parse import urlsplit
 
@@ -126,3 +127,20 @@ class Writing:
     def __bool__(self):
         self._entries.put("k", "2")
         return False
+
+
+@pytest.mark.stores("redis")
+def test_real_nodes_that_freeze_and_die_in_turn(store, new_ads, quick_checks):
+    first, second = (new_ads(config=store.instance()).start() for _ in range(2))
+    with Client([first.url, second.url], first.token, timeout=3600) as client:
+        entries = client.entries(client.admin.create(unique()).name)
+        assert entries.count("n") == 1
+        first.signal(signal.SIGSTOP)
+        assert entries.count("n") == 2
+        with entries.watch() as changes:
+            assert entries.count("n") == 3
+            # It wakes to find the request that was repeated elsewhere.
+            first.signal(signal.SIGCONT)
+            second.kill()
+            assert entries.count("n") == 4
+            assert [next(changes).changes[0].value for _ in range(2)] == ["3", "4"]
