@@ -42,5 +42,5 @@ def ads_client(ads_server: Server) -> "Iterator[Client]":
     """The admin's client of an empty ADS."""
     from ads.client import Client  # Here, because every run of pytest loads this module.
 
-    with Client(*ads_server) as client:
+    with Client(*ads_server, use_proxy=False) as client:
         yield client

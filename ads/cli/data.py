@@ -21,7 +21,7 @@ from ads.cli.commands import (
     read_file,
     read_text,
 )
-from ads.cli.items import counted, open_space, print_items, successes
+from ads.cli.items import counted, open_space, print_items, readable, successes
 
 if TYPE_CHECKING:
     from ads.client import Sync
@@ -167,7 +167,8 @@ def list_items(
 ) -> None:
     """List items in the order of their keys."""
     space = open_space(call, dataspace, table, owner, private)
-    print_items(call, counted(space.range(prefix, after=after, before=before, reverse=reverse, limit=limit), limit))
+    with readable(space.range(prefix, after=after, before=before, reverse=reverse, limit=limit)) as items:
+        print_items(call, counted(items, limit))
 
 
 @command(app)

@@ -2,7 +2,10 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+import typer
 
 from ads.cli import output
 from ads.cli.commands import Call, fail
@@ -49,6 +52,29 @@ def successes(results: "list[Item[Any] | AdsError]") -> "list[Item[Any]]":
     for error in dict.fromkeys(each for each in results if isinstance(each, Exception)):
         output.complain(f"{type(error).__name__}: {error}")
     return [each for each in results if not isinstance(each, Exception)]
+
+
+@contextmanager
+def readable(items: "Iterator[Item[Any]]") -> "Iterator[Iterator[Item[Any]]]":
+    """Goes on past the items that the service cannot read. It reports them at the end, and then fails."""
+    from ads.client import AdsError
+
+    failures: list[Item[Any] | AdsError] = []
+
+    def others() -> "Iterator[Item[Any]]":
+        while True:
+            try:
+                yield from items
+                return
+            except AdsError as error:
+                if error.key is None:
+                    raise
+                failures.append(error)
+
+    yield others()
+    if failures:
+        successes(failures)
+        raise typer.Exit(1)
 
 
 def counted(items: "Iterable[Item[Any]]", total: int | None) -> "Iterator[Item[Any]]":

@@ -9,7 +9,7 @@ from typer import Option
 
 from ads.cli import output
 from ads.cli.commands import Call, DataspaceName, Owner, Prefix, Private, TableName, command, fail, group
-from ads.cli.items import open_space, print_items
+from ads.cli.items import open_space, print_items, readable
 
 if TYPE_CHECKING:
     from ads.client import Group
@@ -119,7 +119,9 @@ def query(
     conditions = _conditions(where, match, as_datetime or [], for_documents=not table)
     figures = {"by": group_by or [], "sum": sum or [], "min": min or [], "max": max or [], "avg": avg or []}
     if not count and not any(figures.values()):
-        print_items(call, found := space.query(*conditions, prefix=prefix, reverse=reverse, limit=limit, wait=wait))
+        found = space.query(*conditions, prefix=prefix, reverse=reverse, limit=limit, wait=wait)
+        with readable(found) as items:
+            print_items(call, items)
         examined = found.examined
     elif wait:
         fail("--wait goes without groups and aggregates")

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import Iterable
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from msgspec import Struct
 
@@ -68,7 +68,7 @@ def checked_urls(given: str | Iterable[str] | None) -> list[str]:
 
 def _checked_url(url: str) -> str:
     if (parts := _http_parts(url)) and not parts.username:
-        return parts.geturl()
+        return parts._replace(path=quote(parts.path, safe="/%:@!$&'()*+,;=")).geturl()
     raise errors.InvalidRequest(f"the URL must look like {DEFAULT_URL}")
 
 

@@ -62,18 +62,52 @@ def pauses(longest: float = 1) -> Iterator[float]:
 
 
 class _Attempts:
-    """What the attempts at one request have shown so far."""
+    """What the attempts at one request have shown, and what follows from that for the next."""
 
-    __slots__ = ("failed", "in_doubt", "is_spent", "reply_headers")
-
-    def __init__(self) -> None:
-        self.failed: dict[Node, bool] = {}
-        """The nodes that failed, and for each whether its failure may pass."""
+    def __init__(self, nodes: list[Node], repeat: Repeat, retry_seconds: float) -> None:
+        self._nodes, self._repeat, self._retry_seconds = nodes, repeat, retry_seconds
+        self._failures: dict[Node, errors.AdsError] = {}
+        self._give_up, self._waits = 0.0, pauses()
+        # The monotonic clock stands still while a machine sleeps, and the service's clock does not.
+        self._first_doubtful_send = time.time()
         self.reply_headers: Mapping[str, str] = {}
         self.in_doubt = False
         """Whether one of them may have written."""
         self.is_spent = False
         """Whether the body has been read and cannot be had again."""
+
+    def next_after(self, node: Node, error: errors.AdsError) -> tuple[Node, float]:
+        """The node to try and the pause before that. Raises the request's error if there is no further attempt.
+
+        Each node is tried at once, and then the attempts go on with pauses until `retry_seconds` have passed.
+        """
+        self.in_doubt |= isinstance(error, errors.OutcomeUnknown)
+        self._give_up = self._give_up or time.monotonic() + self._retry_seconds
+        pause, self.reply_headers = max(next(self._waits), retry_after(self.reply_headers)), {}
+        untried = []
+        if isinstance(error, errors.OutcomeUnknown | errors.Unavailable | WrongUrl):
+            node.note_failure()
+            self._failures[node] = error
+            untried = [each for each in self._nodes if each not in self._failures]
+            # One node's wrong URL or certificate is no reason to give up on the others.
+            error = next(filter(_may_pass, (error, *self._failures.values())), error)
+        pause = 0 if untried else pause
+        may_go_on = untried or (_may_pass(error) and time.monotonic() + pause <= self._give_up)
+        if may_go_on and self._is_safe_after(pause):
+            if not self.in_doubt:
+                self._first_doubtful_send = time.time() + pause
+            return best_of(untried or self._nodes), pause
+        if self.in_doubt and not isinstance(error, errors.OutcomeUnknown):
+            raise errors.OutcomeUnknown(f"a reply was lost, and then: {error}") from error
+        raise error
+
+    def _is_safe_after(self, pause: float) -> bool:
+        has_key = self._repeat is not Repeat.NEVER and time.time() + pause < self._first_doubtful_send + KEY_SECONDS
+        return not self.is_spent and (has_key or not self.in_doubt)
+
+
+def _may_pass(error: errors.AdsError) -> bool:
+    return isinstance(error, (errors.OutcomeUnknown, *NOTHING_HAPPENED)) and not isinstance(error.__cause__, Untrusted)
 
 
 class Session:
@@ -157,13 +191,8 @@ class Session:
         repeat: Repeat,
         retry_seconds: float,
     ) -> T:
-        """Tries each node at once, and then goes on with pauses until `retry_seconds` have passed."""
-        attempts, give_up, waits = _Attempts(), 0.0, None
-        node = best_of(self.nodes)
+        attempts, node = _Attempts(self.nodes, repeat, retry_seconds), best_of(self.nodes)
         while True:
-            if not attempts.in_doubt:
-                # The monotonic clock stands still while a machine sleeps, and the service's clock does not.
-                key_ends = time.time() + KEY_SECONDS
             try:
                 result = await attempt(node, await self._check_for(node, repeat), attempts)
                 node.answered_at = time.monotonic()
@@ -173,34 +202,15 @@ class Session:
             except (NotSent, Lost) as cause:
                 unknown = isinstance(cause, Lost) and repeat in (Repeat.UNDER_A_KEY, Repeat.NEVER)
                 error = self.unreachable(cause, errors.OutcomeUnknown if unknown else errors.Unavailable, node)
-            unsure = isinstance(error, errors.OutcomeUnknown)
-            attempts.in_doubt |= unsure
-            blames_node = unsure or isinstance(error, errors.Unavailable | WrongUrl)
-            may_pass = (unsure or isinstance(error, NOTHING_HAPPENED)) and not isinstance(error.__cause__, Untrusted)
-            if blames_node:
-                node.note_failure()
-                attempts.failed[node] = may_pass
-                may_pass = any(attempts.failed.values())
-            give_up, waits = give_up or time.monotonic() + retry_seconds, waits or pauses()
-            pause, attempts.reply_headers = max(next(waits), retry_after(attempts.reply_headers)), {}
-            has_key = repeat is not Repeat.NEVER and time.time() + pause < key_ends
-            is_safe = not attempts.is_spent and (has_key or not attempts.in_doubt)
-            if is_safe and blames_node and (untried := [each for each in self.nodes if each not in attempts.failed]):
-                node = best_of(untried)
-            elif is_safe and may_pass and time.monotonic() + pause <= give_up:
-                await self.transport.sleep(pause)
-                node = best_of(self.nodes)
-            elif attempts.in_doubt and not unsure:
-                raise errors.OutcomeUnknown(f"a reply was lost, and then: {error}") from error
-            else:
-                raise error
+            node, pause = attempts.next_after(node, error)
+            await self.transport.sleep(pause)
 
     async def _check_for(self, node: Node, repeat: Repeat) -> Action | None:
         """Where another node could serve, one that hangs is given up long before the timeout.
 
         A request that cannot be repeated is not given up once it has left, so its node is checked beforehand.
         """
-        if len(self.nodes) == 1 or all(each.is_suspect for each in self.nodes if each is not node):
+        if len(self.nodes) == 1:
             return None
         if repeat is not Repeat.NEVER:
             return partial(self._check_health, node, Lost)
@@ -208,7 +218,8 @@ class Session:
         return None
 
     async def _check_health(self, node: Node, failure: type[Exception]) -> None:
-        if time.monotonic() - node.answered_at < CHECK_SECONDS / 2:
+        is_the_last_resort = all(each.is_suspect for each in self.nodes if each is not node)
+        if is_the_last_resort or time.monotonic() - node.answered_at < CHECK_SECONDS / 2:
             return
         seconds = min(self.timeout, HEALTH_SECONDS)
         try:

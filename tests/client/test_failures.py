@@ -1,5 +1,6 @@
 """The client when replies are lost and services go away."""
 
+import json
 import threading
 from urllib.parse import urlsplit
 
@@ -13,11 +14,15 @@ from ads.client import (
     InvalidRequest,
     Listener,
     OutcomeUnknown,
+    RateLimited,
     Unauthenticated,
     Unavailable,
+    UnknownFatalError,
     parse_webhook,
 )
-from tests.support.processes import eventually, free_port
+from tests.execute.test_damage import INSTANCES, damage
+from tests.support.commands import CommandLine
+from tests.support.processes import WITH_KEY, eventually, free_port
 from tests.support.proxy import Proxy
 
 
@@ -94,6 +99,43 @@ def test_a_webhook_is_checked_before_it_is_parsed(service, client, entries, name
     for body, headers in ((post.body.replace(b'"v"', b'"w"'), post.headers), (post.body, {})):
         with pytest.raises(Unauthenticated):
             parse_webhook(body, headers, receiver.secret)
+
+
+def test_either_secret_checks_a_webhook_while_they_overlap(service, client, entries, name, new_receiver):
+    receiver = new_receiver(service.admin)
+    client.admin.authorize(name, {receiver.service: "R"})
+    client.admin.add_listener(name, Listener("L", [receiver.service], ["put"]))
+    new_secret = client.admin.rotate_secret(receiver.service).secret
+    entries.put("k", "v")
+    post = eventually(lambda: receiver.posts)[0]
+    for secret in (receiver.secret, new_secret):
+        assert parse_webhook(post.body, post.headers, secret).changes[0].key == "k"
+
+
+def test_a_range_goes_on_after_a_damaged_item(new_ads):
+    ads = new_ads(config=INSTANCES, env=WITH_KEY).start()
+    with Client(ads.url, ads.token) as client:
+        entries = client.entries(client.admin.create("D", encrypted=True).name)
+        entries.put_many(dict.fromkeys("abc", "v"))
+        damage(ads, b"e/b")
+        items = entries.range()
+        assert next(items).key == "a"
+        with pytest.raises(UnknownFatalError, match=r"^'b'"):
+            next(items)
+        assert [item.key for item in items] == ["c"]
+    listed = CommandLine(ads).run("list", "D", "--json")
+    assert [item["key"] for item in json.loads(listed.stdout)] == ["a", "c"]
+    assert listed.returncode == 1 and b"'b'" in listed.stderr
+
+
+def test_a_write_past_the_bound_on_stored_replies_says_so_and_writes_nothing(new_ads):
+    ads = new_ads(config='<setting name="stored-reply-bytes" value="1000"/>').start()
+    with Client(ads.url, ads.token, retry_seconds=0.1) as client:
+        entries, done = client.entries(client.admin.create("D").name), 0
+        with pytest.raises(RateLimited, match="stored-reply-bytes"):
+            while done < 100:
+                done = entries.count("n")
+        assert entries.get("n").value == str(done)
 
 
 async def test_tls_is_verified(new_ads, tmp_path):

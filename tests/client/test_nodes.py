@@ -131,7 +131,8 @@ class Writing:
 
 @pytest.mark.stores("redis")
 def test_real_nodes_that_freeze_and_die_in_turn(store, new_ads, quick_checks):
-    first, second = (new_ads(config=store.instance()).start() for _ in range(2))
+    config = store.instance()
+    first, second = (new_ads(config=config).start() for _ in range(2))
     with Client([first.url, second.url], first.token, timeout=3600) as client:
         entries = client.entries(client.admin.create(unique()).name)
         assert entries.count("n") == 1
