@@ -78,8 +78,9 @@ class _IdleConnections(deque[HTTPConnection]):
         return None
 
     def close(self) -> None:
-        while connection := self.take():
-            connection.close()
+        with suppress(IndexError):  # Another thread may take the last one.
+            while self:
+                self.pop().close()
 
     __del__ = close
 

@@ -105,7 +105,7 @@ def test_either_secret_checks_a_webhook_while_they_overlap(service, client, entr
     receiver = new_receiver(service.admin)
     client.admin.authorize(name, {receiver.service: "R"})
     client.admin.add_listener(name, Listener("L", [receiver.service], ["put"]))
-    new_secret = client.admin.rotate_secret(receiver.service).secret
+    new_secret = client.admin.rotate_secret(receiver.service).signing_secret
     entries.put("k", "v")
     post = eventually(lambda: receiver.posts)[0]
     for secret in (receiver.secret, new_secret):

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import pytest
 
-from ads.client import AlreadyExists, AsyncClient, DoesNotExist, NewerVersion
+from ads.client import AlreadyExists, AsyncClient, Client, DoesNotExist, NewerVersion
 from tests.support.processes import eventually
 from tests.support.wire import unique
 
@@ -168,6 +168,15 @@ def test_clients_handles_and_errors_can_be_pickled(client, service, entries, job
     as_text = client.documents(jobs._target.naming["dataspace"], as_text=True)
     assert pickle.loads(pickle.dumps(as_text)).get("j").value == '{"a":1}'
     assert pickle.loads(pickle.dumps(AsyncClient(service.url, "t"))).urls == [service.url]
+
+
+def test_a_client_that_is_collected_closes_its_connections_quietly(service, name):
+    client = Client(service.url, service.token)
+    client.entries(name).find("k")
+    (connection,) = client._session.transport._idle.get()[service.url]
+    connection.sock.close()  # The collector may come to the socket first.
+    del client
+    assert connection.sock is None
 
 
 class Interrupt(BaseException):
