@@ -100,7 +100,9 @@ class SyncTransport:
         self, node: Node, path: str, body: Body, headers: dict[str, str], seconds: float, check: Action | None
     ) -> tuple[int, Mapping[str, str], bytes]:
         idle = self._idle.get()[node.url]
-        connection = idle.take() or self._connect(node, seconds)
+        connection = idle.take() or (self._connect_for_checks if check and node.is_tls else self._connect)(
+            node, seconds
+        )
         response = _exchange(connection, node, path, body, headers, seconds, check, whole=True)
         if len(idle) < IDLE_CONNECTIONS:
             idle.append(connection)
@@ -114,6 +116,15 @@ class SyncTransport:
         connection = self._connect(node, quiet_seconds)
         response = _exchange(connection, node, path, None, headers, quiet_seconds, check, whole=False)
         return _Download(connection, response)
+
+    def _connect_for_checks(self, node: Node, seconds: float) -> HTTPConnection:
+        """TLS sends tickets after its handshake. Unless a first reply clears them, they look like the awaited one."""
+        connection = self._connect(node, seconds)
+        try:
+            _exchange(connection, node, "/healthz", None, {}, min(seconds, CONNECT_SECONDS), None, whole=True)
+        except Lost as error:
+            raise NotSent(str(error)) from error
+        return self._connect(node, seconds) if connection.is_closed else connection
 
     def _connect(self, node: Node, seconds: float) -> HTTPConnection:
         first_hop = urlsplit(node.proxy.url) if node.proxy else node.parts

@@ -1,6 +1,7 @@
 from contextlib import AsyncExitStack
 
 import pytest
+import trustme
 
 from ads.client import AsyncClient, Client
 from tests.support.processes import Ads
@@ -10,6 +11,20 @@ from tests.support.wire import unique
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     ads = Ads(tmp_path_factory.mktemp("ads"))
+    try:
+        yield ads.start()
+    finally:
+        ads.kill()
+
+
+@pytest.fixture(scope="module")
+def tls_service(tmp_path_factory):
+    """Its `ca_file` vouches for its `certificate`, whose file also holds the key."""
+    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    authority.cert_pem.write_to_path(trusted := folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own := folder / "own.pem")
+    ads = Ads(folder, "--tls-cert", own, "--tls-key", own)
+    ads.ca_file, ads.certificate = str(trusted), own
     try:
         yield ads.start()
     finally:

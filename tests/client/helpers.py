@@ -3,6 +3,7 @@
 import inspect
 import selectors
 import socket
+import ssl
 import threading
 from contextlib import closing, suppress
 from http.client import HTTPConnection
@@ -34,10 +35,14 @@ class Answer(NamedTuple):
 class HttpProxy(ThreadingHTTPServer):
     """Serves as a forward or a reverse proxy. Whatever host is asked for, it calls the one port on loopback."""
 
-    def __init__(self, service_url):
+    def __init__(self, service_url, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.target = "127.0.0.1", urlsplit(service_url).port
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
+        if certificate:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(certificate)
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.script, self.seen, self.body_limit = [], [], 2**30
 
     def handle_error(self, *_):

@@ -5,7 +5,6 @@ import threading
 from urllib.parse import urlsplit
 
 import pytest
-import trustme
 
 from ads.client import (
     AccessDenied,
@@ -138,11 +137,8 @@ def test_a_write_past_the_bound_on_stored_replies_says_so_and_writes_nothing(new
         assert entries.get("n").value == str(done)
 
 
-async def test_tls_is_verified(new_ads, tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(trusted := str(tmp_path / "ca.pem"))
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own := tmp_path / "own.pem")
-    ads = new_ads("--tls-cert", own, "--tls-key", own).start()
+async def test_tls_is_verified(tls_service):
+    ads, trusted = tls_service, tls_service.ca_file
     with Client(ads.url, ads.token, ca_file=trusted) as client, Client(ads.url, ads.token) as doubter:
         assert client.admin.dataspaces() == []
         with pytest.raises(Unavailable, match="certificate"):

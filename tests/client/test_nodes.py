@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import threading
 from urllib.parse import urlsplit
 
 import pytest
@@ -127,6 +128,20 @@ class Writing:
     def __bool__(self):
         self._entries.put("k", "2")
         return False
+
+
+async def test_a_tls_node_that_freezes_during_a_wait_is_given_up(
+    new_client, client, service, tls_service, quick_checks
+):
+    name, trusting = unique(), {"ca_file": tls_service.ca_file}
+    await settled(new_client(tls_service.url, **trusting).admin.create(name, "document"))
+    client.documents(client.admin.create(name, "document").name).put("j", {})
+    threading.Timer(0.3, tls_service.signal, [signal.SIGSTOP]).start()
+    try:
+        taken = await settled(new_client([tls_service.url, service.url], **trusting).documents(name).lease(wait=3600))
+    finally:
+        tls_service.signal(signal.SIGCONT)
+    assert taken.key == "j"
 
 
 @pytest.mark.stores("redis")

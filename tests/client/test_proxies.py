@@ -5,7 +5,6 @@ import time
 from email.utils import formatdate
 
 import pytest
-import trustme
 
 from ads.client import (
     AccessDenied,
@@ -21,6 +20,7 @@ from ads.client import (
 from ads.client.nodes import proxy_for
 from ads.client.replies import retry_after
 from tests.client.helpers import Answer, HttpProxy, next_of, settled
+from tests.support.wire import unique
 
 
 @pytest.fixture(autouse=True)
@@ -109,19 +109,17 @@ async def test_http_proxy_carries_requests_and_watches(new_client, service, prox
     assert len(proxy.seen) == 3
 
 
-async def test_https_proxy_makes_a_tunnel(new_client, new_ads, tmp_path, monkeypatch):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(trusted := str(tmp_path / "ca.pem"))
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own := tmp_path / "own.pem")
-    ads = new_ads("--tls-cert", own, "--tls-key", own).start()
-    with HttpProxy(ads.url) as proxy:
-        monkeypatch.setenv("https_proxy", proxy.url.replace("http://", "ann:p%40ss@"))
-        client = new_client(ads.url, ca_file=trusted)
+@pytest.mark.parametrize("proxy_has_tls", [False, True])
+async def test_https_proxy_makes_a_tunnel(new_client, tls_service, monkeypatch, proxy_has_tls):
+    ads, name = tls_service, unique()
+    with HttpProxy(ads.url, ads.certificate if proxy_has_tls else None) as proxy:
+        monkeypatch.setenv("https_proxy", proxy.url.replace("//", "//ann:p%40ss@"))
+        client = new_client(ads.url, ca_file=ads.ca_file)
         proxy.script = [Answer(407), Answer(502), Answer(429)]
         with pytest.raises(Unauthenticated, match="407"):
-            await settled(client.admin.create("D"))
-        assert (await settled(client.admin.create("D"))).action == "created"
-        assert len(await settled(client.admin.dataspaces())) == 1
+            await settled(client.admin.create(name))
+        assert (await settled(client.admin.create(name))).action == "created"
+        assert await settled(client.entries(name).count("n")) == 1
         seen = [
             (method, path, headers["Proxy-Authorization"], headers["Authorization"])
             for method, path, headers in proxy.seen

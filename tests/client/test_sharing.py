@@ -14,7 +14,8 @@ from contextlib import suppress
 
 import pytest
 
-from ads.client import AlreadyExists, AsyncClient, Client, DoesNotExist, NewerVersion
+from ads.client import AlreadyExists, AsyncClient, Client, DoesNotExist, NewerVersion, Unavailable
+from tests.client.helpers import settled
 from tests.support.processes import eventually
 from tests.support.wire import unique
 
@@ -177,6 +178,19 @@ def test_a_client_that_is_collected_closes_its_connections_quietly(service, name
     connection.sock.close()  # The collector may come to the socket first.
     del client
     assert connection.sock is None
+
+
+async def test_a_reply_that_comes_too_late_is_never_taken_for_the_next(new_client, service, entries, name):
+    entries.put_many(VALUES)
+    handle = new_client(timeout=1, retry_seconds=0).entries(name)
+    service.signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(Unavailable):
+            await settled(handle.get("k0"))
+    finally:
+        service.signal(signal.SIGCONT)
+    handle._target.session.timeout = 60
+    assert (await settled(handle.get("k1"))).value == "value 1"
 
 
 class Interrupt(BaseException):
