@@ -3,6 +3,7 @@
 import itertools
 import sys
 
+from ads.admin.installation import rewind
 from ads.cli import app
 from ads.commit import layout
 from ads.commit.writer import Writer
@@ -11,6 +12,7 @@ from ads.execute.ledger import Ledger
 from ads.resolve import lease
 from ads.resolve.catalog import Catalog
 from plugdb import Conflict, OutcomeUnknown
+from plugdb.plugins.redis.primary import Primary
 from plugdb.plugins.sqlite import SQLiteBackend
 
 
@@ -80,6 +82,17 @@ def index_misses_a_change():
 def take_ignores_leases():
     free_at = candidates.free_at
     candidates.free_at = take.free_at = lambda *arguments: free_at(*arguments) and 0
+
+
+def rewind_goes_unnoticed():
+    async def is_lost(*_):
+        return False
+
+    rewind.is_lost = is_lost
+
+
+def replica_is_not_awaited():
+    Primary._wanted = 0
 
 
 if __name__ == "__main__":
