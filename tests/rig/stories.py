@@ -179,6 +179,7 @@ class LossyFailover(Story):
         start = self.now() - 0.1
         self.write(put("c", 4, 1))
         self.write(put("a", 5, 3))
+        lost_delete = self.write((Step("delete", "a", version=3), Result(None, 3)), idempotent=True)
         self.lost = self.write(put(RECEIPT, 6, 1, "add"))
         self.history.rulings.append(Ruling("guest", "g", "token", False, self.now() - 0.3))
         self.history.rewinds.append(Rewind(start, self.now() - 0.2))
@@ -190,6 +191,7 @@ class LossyFailover(Story):
         self.history.streams.append(new_watch := Stream("watch", PUBLIC, "member", "m", began=self.now()))
         self.history.streams.append(Stream("listener", PUBLIC, "guest", is_guest=True))
         self.raised = self.call(get("a", FLOOR, 2))
+        self.call((lost_delete.steps[0], Result("NewerVersion", FLOOR)), idempotent=True, number=lost_delete.number)
         self.denied = self.call(get("a", None, None), error="Unauthenticated", service="guest", token="g")
         self.after = self.write(put("a", 7, FLOOR + 1, on=FLOOR), to=(self.listener, new_watch))
         self.other_node = self.write(put("d", 8, FLOOR + 1), to=(self.listener, new_watch), node=1)

@@ -70,7 +70,7 @@ class Facts:
             for step in request.writes:
                 if step.by or step.value:
                     self.authors[step.key, step.by or step.value] = request
-                if request.may_have_written and (step.operation == "delete" or step.ttl):
+                if step.operation == "delete" or step.ttl:
                     self._deletes[step.key].append((step.version, request))
 
         self.sightings = [each for request in self.requests for each in _shown_to(request)]
@@ -100,6 +100,9 @@ class Facts:
 
     def deleters(self, key, oldest, newest):
         """The requests that can have left the key absent, by a delete or a ttl, in a state within these bounds."""
+        return [request for request in self._asked_to_delete(key, oldest, newest) if request.may_have_written]
+
+    def _asked_to_delete(self, key, oldest, newest):
         found = self._deletes[key]
         return [request for version, request in found if not version or oldest <= State(version, True) <= newest]
 
@@ -143,7 +146,11 @@ class Facts:
     def _may_be_lost(self, change, heard_at):
         """Whether it may have been committed, and told of, before the backend went back in time."""
         until = max((it.end for it in self.history.rewinds if it.start < heard_at), default=None)
-        authors = [author for author, _ in self.traces_in(change.key, change.value) if author] if until else ()
+        if not until:
+            return False
+        authors = [author for author, _ in self.traces_in(change.key, change.value) if author]
+        if (state := state_of(change)).deleted:
+            authors = self._asked_to_delete(change.key, state, state)
         return any(call.error in IN_DOUBT and call.start < until for author in authors for call in author.calls)
 
     @cached_property
