@@ -8,7 +8,8 @@ from functools import partial
 from ads.authorize import policy
 from ads.calls.replies import Reply, counted, refuse
 from ads.execute.engine import Engine
-from ads.execute.offload.work import offloader_of
+from ads.execute.execution import TURN_OPERATIONS
+from ads.execute.offload.work import offloader_of, with_checkpoints
 from ads.execute.turns import next_turn
 from ads.identify.identities import Identities
 from ads.model.errors import Error
@@ -86,7 +87,13 @@ class DataCalls:
                 await self._check_documents(caller, request, visit)
                 caller = await self._identify(visit.token)
             definition, results = await self._engine.execute(caller, request, visit)
-            reply = Reply(await joined(render_response(definition, results, root.get("conversation-id"))))
+            if len(results) <= TURN_OPERATIONS:
+                parts = render_response(definition, results, root.get("conversation-id"))
+            else:
+                parts = await offloader_of(caller.name).run(
+                    lambda: render_response(definition, with_checkpoints(results), root.get("conversation-id"))
+                )
+            reply = Reply(await joined(parts))
             for result in results:
                 reply.failures += 1 if result.failure else result.failed_items
                 if result.failure and result.failure.error is Error.AccessDenied:

@@ -2,6 +2,8 @@
 
 import time
 from collections import deque
+from functools import cached_property
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -13,11 +15,15 @@ from ads.execute.query.selection import Selection
 from ads.execute.ranges import Matches, RangeReader
 from ads.execute.reply_room import TOO_MUCH
 from ads.execute.slices import SLICE_ITEMS, Piece, RangeRead, Run, Slice
+from ads.execute.turns import next_turn
 from ads.execute.waiting import Waiting
 from ads.execute.whole import NOT_EXECUTED
 from ads.model.errors import Damaged, Failure, Refusal
 from ads.model.requests import Item, Range
 from ads.model.results import OperationResult, Outcome
+
+TURN_OPERATIONS = 1000
+"""Operations that are empty or not executed wait for nothing, so other requests get a turn after so many."""
 
 
 class Deletion(Struct):
@@ -44,16 +50,17 @@ class Execution:
         self._outage: Refusal | None = None
         self._halted = False
         self._work: deque[tuple[Step, list[Item] | Range]] = deque()
-        for step in steps:
-            self._results.append(OperationResult(step.operation.name, step.operation.table, []))
-            if step.failure or not step.operation.parts:
-                self._work.append((step, []))
-                continue
-            for part in step.operation.parts:
-                if isinstance(part, Range) or len(part) <= SLICE_ITEMS:
-                    self._work.append((step, part))
-                else:
-                    self._work.extend((step, part[n : n + SLICE_ITEMS]) for n in range(0, len(part), SLICE_ITEMS))
+
+    def _add_work(self, step: Step) -> None:
+        self._results.append(OperationResult(step.operation.name, step.operation.table, []))
+        if step.failure or not step.operation.parts:
+            return self._work.append((step, []))
+        for part in step.operation.parts:
+            if isinstance(part, Range) or len(part) <= SLICE_ITEMS:
+                self._work.append((step, part))
+            else:
+                self._work.extend((step, part[n : n + SLICE_ITEMS]) for n in range(0, len(part), SLICE_ITEMS))
+        return None
 
     def go_on(self, target: Target, steps: list[Step]) -> None:
         """After a move or a schema change, with the request planned afresh."""
@@ -69,8 +76,14 @@ class Execution:
         self._outage = refusal
 
     async def run(self) -> list[OperationResult]:
-        work = self._work
+        for step in self._steps[len(self._results) :]:
+            self._add_work(step)
+            if len(self._results) % TURN_OPERATIONS == 0:
+                await next_turn()
+        work, pieces = self._work, 0
         while work:
+            if (pieces := pieces + 1) % TURN_OPERATIONS == 0:
+                await next_turn()
             step, part = work[0]
             if step.index > self._last_to_run:
                 self._results[step.index].failure = NOT_EXECUTED
@@ -139,10 +152,13 @@ class Execution:
             self._fail(step, span, refusal.failure)
         self._deletion = None
 
+    @cached_property
+    def _waits_ms(self) -> list[int]:
+        return list(accumulate(each.operation.query.wait_ms if each.operation.query else 0 for each in self._steps))
+
     def _end_of_wait(self, step: Step) -> float:
         """The request's waits add up, and none begins afresh when the request is planned again."""
-        queries = (each.operation.query for each in self._steps[: step.index + 1])
-        return self._context.visit.arrived + sum(query.wait_ms for query in queries if query) / 1000
+        return self._context.visit.arrived + self._waits_ms[step.index] / 1000
 
     async def _take(self, step: Step, span: Range, selection: Selection) -> None:
         until = self._end_of_wait(step) if selection.query.wait_ms else 0

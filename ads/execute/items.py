@@ -4,6 +4,7 @@ from typing import Any
 
 from ads.execute.documents import merge_patch, violation
 from ads.execute.ledger import FULL
+from ads.execute.offload.work import is_time_short
 from ads.execute.overlay import Overlay
 from ads.execute.plan import Step
 from ads.model.column_types import IS_VALID
@@ -27,9 +28,19 @@ CELL_OVERHEAD = 8
 
 
 def apply(
-    overlay: Overlay, step: Step, items: list[Item], keys: list[bytes], definition: Definition, room: int
+    overlay: Overlay,
+    step: Step,
+    items: list[Item],
+    keys: list[bytes],
+    definition: Definition,
+    room: int,
+    *,
+    may_pause: bool,
 ) -> tuple[list[Outcome], int]:
-    """The outcomes, and how many failed. Stops early where the overlay has no more room, or a value was not read."""
+    """The outcomes, and how many failed. Stops early where the overlay has no more room, or a value was not read.
+
+    With `may_pause` it also stops when its time on the event loop is nearly used up.
+    """
     name, table, needs_values = step.operation.name, step.table, step.needs_values
     records, writes, now = overlay.records, overlay.writes, overlay.now
     is_get, creates = name == "get", name == "put" or name == "add"
@@ -68,6 +79,8 @@ def apply(
         if outcome.failure is not None:
             failed += 1
         outcomes.append(outcome)
+        if may_pause and is_time_short():
+            break
     return outcomes, failed
 
 

@@ -156,7 +156,8 @@ class RangeReader:
 
 def _matching(selection: Selection, rows: Rows) -> Rows:
     """A damaged item is among them, since it may match."""
-    return [row for row in with_checkpoints(rows) if type(row[1].value) is Damaged or selection.matches(row[1].value)]
+    matches = selection.matches
+    return [row for row in with_checkpoints(rows) if type(value := row[1].value) is Damaged or matches(value)]
 
 
 def _increment(selection: Selection, summary: Summary, rows: Rows) -> Increment:

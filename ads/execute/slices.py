@@ -66,7 +66,8 @@ class ItemJob(Job[T]):
     def run_items(self, position: int, overlay: Overlay, room: int, reply: ReplyRoom) -> Piece:
         """Stops early where the overlay has no more room, or a value was not read."""
         step, items = self.runs[position]
-        outcomes, failed = apply(overlay, step, items, self.keys[position], self.context.target.definition, room)
+        definition, may_pause = self.context.target.definition, self.may_be_costly and not self.whole_bytes
+        outcomes, failed = apply(overlay, step, items, self.keys[position], definition, room, may_pause=may_pause)
         if step.operation.name == "get":
             chunk, cut = reply.fit_or_fail(outcomes, step.tag)
             failed += cut

@@ -13,6 +13,7 @@ from ads.model.limits import KIB, MIB, NUMBER_DIGITS
 StoredDocument = str | list[Any]
 """Its text. Once it has been leased: its text, how often it was taken, when its lease ends or 0, and perhaps its id."""
 
+SHORT_CHARACTERS = 4 * KIB
 SHORT_DIGITS = 25
 LONG_DIGITS = b"0" * SHORT_DIGITS
 DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
@@ -62,7 +63,7 @@ def count_values(text: str) -> int:
 
 def decoding_seconds(text: str) -> float:
     """An upper bound. It is loose for a short text, where a closer look would cost more than it saves."""
-    if len(text) <= 4 * KIB or len(text) > MIB:
+    if len(text) <= SHORT_CHARACTERS or len(text) > MIB:
         return len(text) * VALUE_SECONDS / 2
     return count_values(text) * VALUE_SECONDS + len(text) * (DIGIT_SECONDS if _has_long_digits(text) else TEXT_SECONDS)
 

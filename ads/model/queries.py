@@ -37,6 +37,9 @@ class Query(Struct, frozen=True):
     lease_ms: int
     max_attempts: int | None
 
+    size: int
+    """Its conditions, groups and aggregates, and the values in the arrays and objects that it compares with."""
+
 
 class Group(Struct, gc=False):
     """As text, in the order of the query's fields and aggregates. None stands for no value."""

@@ -77,6 +77,9 @@ class Request(Struct, gc=False):
     unchecked: list[tuple[Item, int | None]]
     """The documents whose JSON was too costly to check while reading, with their lines."""
 
+    query_size: int = 0
+    """The sum of its queries' sizes."""
+
     served_by: tuple[str, str] = ("", "")
     """The dataspace's full name and its instance's id, once they are known."""
 

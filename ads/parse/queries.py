@@ -38,8 +38,9 @@ def read_query(node: Element, depth_limit: int) -> Query:
     if (group_by or aggregates) and node.find("col") is not None:
         raise invalid(node, "a query with groups or aggregates returns no rows, so it picks no columns")
     wait, lease = node.get("wait"), node.get("lease", DEFAULT_LEASE_SECONDS)
+    size = _size(where) + len(group_by) + len(aggregates)
     attempts = optional_int(node.get("max-attempts"))
-    return Query(where, group_by, aggregates, milliseconds(wait) if wait else 0, milliseconds(lease), attempts)
+    return Query(where, group_by, aggregates, milliseconds(wait) if wait else 0, milliseconds(lease), attempts, size)
 
 
 def _too_long(node: Element) -> Refusal:
@@ -53,6 +54,12 @@ def _condition(node: Element) -> Condition:
     if node.tag == "prefix" and "as" in node.attrib:
         raise invalid(node, 'prefix compares text, so it takes no as="datetime"')
     return Comparison(str(node.tag), node.attrib["field"], node.text or "", as_datetime="as" in node.attrib)
+
+
+def _size(condition: Condition) -> int:
+    if isinstance(condition, Junction):
+        return sum(1 + _size(part) for part in condition.parts)
+    return json_values.count_values(condition.text) if condition.text.lstrip().startswith(("[", "{")) else 0
 
 
 def _count(junction: Junction) -> int:

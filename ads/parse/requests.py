@@ -69,6 +69,9 @@ def read_operations(root: Element, request: Request, bounds: limits.Limits) -> N
             check_depth(root, bounds)
             is_shallow = True
         request.operations.append(_operation(element, request, bounds.request_depth))
+        if request.query_size > bounds.request_items:
+            message = f"a request's queries hold at most {bounds.request_items:,} conditions and values together"
+            raise Refusal(Error.LimitExceeded, message, element.sourceline)
 
 
 def _operation(element: Element, request: Request, depth_limit: int) -> Operation:
@@ -76,6 +79,7 @@ def _operation(element: Element, request: Request, depth_limit: int) -> Operatio
     if name not in WITH_ITEMS:
         if name in ("query", "take"):
             table, query = checked_name(element, element.get("table")), read_query(element, depth_limit)
+            request.query_size += query.size
             return Operation(name, table, element.sourceline, [_range(element, name)], query=query)
         if name.startswith("ADS-"):
             raise invalid(element, f"{name[:40]} cannot stand inside a request")

@@ -1,6 +1,6 @@
 """Writes an ADS-response."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 
@@ -22,7 +22,9 @@ from ads.render.markup import (
 )
 
 
-def render_response(definition: Definition, results: list[OperationResult], conversation_id: str | None) -> list[bytes]:
+def render_response(
+    definition: Definition, results: Iterable[OperationResult], conversation_id: str | None
+) -> list[bytes]:
     """In parts, for the caller to join."""
     parts = [_start(definition.name, definition.data_type, definition.owner), b">"]
     if conversation_id is not None:

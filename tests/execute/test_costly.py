@@ -99,6 +99,14 @@ def test_a_huge_document_is_parsed_patched_indexed_and_queried(admin):
     assert space.do("take", conditions).item.get("key") == "k"
 
 
+@on_sqlite
+def test_the_queries_of_one_request_are_bounded_together(admin):
+    query = tag("query", tag("match", json.dumps({"a": [1] * 9000})))
+    space = space_with(admin, None)
+    space.request(*[query] * 11).ok()
+    assert space.request(*[query] * 12).error == "LimitExceeded"
+
+
 async def test_work_gives_the_same_results_in_a_thread(embed, monkeypatch):
     ads = await embed(timeout=5)
     (await ads.create(indexes("g", rules=on_a({"type": "integer"})), data_type="document")).ok()

@@ -29,6 +29,8 @@ def check_definition(it: Definition) -> None:
     counts = [it.max_bytes, it.max_requests_per_second, *((it.schema.major, it.schema.minor) if it.schema else ())]
     is_sound = (
         SPACE.fullmatch(it.id)
+        and SPACE.fullmatch(it.log_id)
+        and 0 <= it.version_floor < LARGEST // 2
         and it.data_type in DATA_TYPES
         and all(map(NAME.fullmatch, names))
         and all(map(SERVICE.fullmatch, services if it.owner is None else [it.owner, *services]))

@@ -25,6 +25,7 @@ from ads.model.requests import Visit
 T = TypeVar("T")
 
 LOOP_SECONDS = 0.02
+SHORT_SECONDS = 0.004
 LOOP_CALL_SECONDS = 0.01
 THREAD_SECONDS = 10
 """The processor time for one function, with its calls in the sandbox."""
@@ -50,8 +51,15 @@ class _Limits:
     def __init__(self, *, is_on_loop: bool) -> None:
         self.is_on_loop = is_on_loop
         self.call_seconds = LOOP_CALL_SECONDS if is_on_loop else THREAD_CALL_SECONDS
-        self.clock = perf_counter if is_on_loop else time.thread_time
-        self.end = self.clock() + (LOOP_SECONDS if is_on_loop else THREAD_SECONDS)
+        seconds = LOOP_SECONDS if is_on_loop else THREAD_SECONDS
+        self.processor_end = time.thread_time() + seconds
+        self.check_at = perf_counter() + seconds
+        """Reading the processor time is slow, so that is done only when it can have run out."""
+
+    def check(self) -> None:
+        if (left := self.processor_end - time.thread_time()) <= 0:
+            raise _NotOnLoop if self.is_on_loop else TooCostly
+        self.check_at = perf_counter() + left
 
 
 class _Current(threading.local):
@@ -130,25 +138,35 @@ def _within(function: Callable[[], T], *, is_on_loop: bool) -> T:
 
 def checkpoint() -> None:
     """Ends a function that has used up its time."""
-    if (limits := _current.limits) and limits.clock() > limits.end:
-        raise _NotOnLoop if limits.is_on_loop else TooCostly
+    if (limits := _current.limits) and perf_counter() > limits.check_at:
+        limits.check()
+
+
+def is_time_short() -> bool:
+    """A function that can do a part of its work should then return, rather than be cut short and lose it."""
+    if not (limits := _current.limits) or not limits.is_on_loop or perf_counter() < limits.check_at - SHORT_SECONDS:
+        return False
+    return time.thread_time() > limits.processor_end - SHORT_SECONDS
 
 
 def with_checkpoints(values: Iterable[T]) -> Iterator[T]:
+    """Has a checkpoint before each value."""
     if not (limits := _current.limits):
         yield from values
         return
-    clock = limits.clock
     for value in values:
-        if clock() > limits.end:
-            checkpoint()
+        if perf_counter() > limits.check_at:
+            limits.check()
         yield value
 
 
 def is_affordable(seconds: float) -> bool:
     """Whether a call that may take so long can run in this process. It is also a checkpoint."""
-    checkpoint()
-    return not (limits := _current.limits) or seconds <= limits.call_seconds
+    if not (limits := _current.limits):
+        return True
+    if perf_counter() > limits.check_at:
+        limits.check()
+    return seconds <= limits.call_seconds
 
 
 def sandboxed(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
@@ -157,7 +175,8 @@ def sandboxed(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
         return sandbox.call(seconds, function, arguments)[0]
     if limits.is_on_loop:
         raise _NotOnLoop
-    limits.end -= seconds  # A call that fails is charged in full.
+    limits.processor_end -= seconds  # A call that fails is charged in full.
+    limits.check_at = 0.0
     result, used = sandbox.call(seconds, function, arguments)
-    limits.end += seconds - used
+    limits.processor_end += seconds - used
     return result

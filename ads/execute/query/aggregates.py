@@ -33,7 +33,10 @@ class Increment(Struct):
 
 
 def _values(field: Field, items: list[Any]) -> Iterator[Any]:
-    return map(field.read, with_checkpoints(items))
+    if len(items) > 1:
+        return map(field.read, with_checkpoints(items))
+    checkpoint()  # This is quicker, which counts where each item is a group of its own.
+    return map(field.read, items)
 
 
 class Count:
@@ -115,15 +118,14 @@ class Summary:
         """Changes nothing, so that it can be cut short."""
         increment = Increment({}, len(items), 0)
         with localcontext(EXACT):
-            for key, members in self._split(items).items():
+            for key, members in with_checkpoints(self._split(items).items()):
                 if known := self._groups.get(key):
                     values, before = known
                 else:
                     values, before = [field.read(members[0]) for field in self._by], [None] * len(self._functions)
                     increment.size += sum(map(_size, values)) + GROUP_OVERHEAD * (len(values) + len(before))
-                checkpoint()
                 states = [each.add(state, members) for each, state in zip(self._functions, before, strict=True)]
-                increment.size += sum(map(_state_size, states)) - sum(map(_state_size, before))
+                increment.size += sum(map(_state_size, states)) - (sum(map(_state_size, before)) if known else 0)
                 increment.groups[key] = values, states
         return increment
 
@@ -173,4 +175,6 @@ def _size(value: Any) -> int:
 def _state_size(state: Any) -> int:
     """What a long text or a long number takes beyond GROUP_OVERHEAD."""
     value = state[0] if type(state) is tuple else state
+    if type(value) is int:
+        return value.bit_length() // 64 * 20
     return len(value) if type(value) is str else max(0, sys.getsizeof(value) - SHORT_NUMBER_BYTES)

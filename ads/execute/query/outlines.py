@@ -5,14 +5,17 @@ from collections.abc import Collection
 from typing import Any
 
 from ads.execute.documents import time_limit
-from ads.execute.offload.work import is_affordable, sandboxed, with_checkpoints
+from ads.execute.offload.work import checkpoint, is_affordable, sandboxed, with_checkpoints
 from ads.execute.query.fields import MISSING, OPERAND_VALUES, DocumentField, Oversized
-from ads.model.json_values import StoredDocument, decode, decoding_seconds
+from ads.model.json_values import SHORT_CHARACTERS, StoredDocument, decode, decoding_seconds
 
 
 def outline(names: Collection[str], stored: StoredDocument) -> Any:
     """The named fields read the same from it as from the document, except that a huge one is Oversized."""
     text = stored if isinstance(stored, str) else stored[0]
+    if len(text) <= SHORT_CHARACTERS:  # The usual document spares two calls.
+        checkpoint()
+        return decode(text)
     if is_affordable(decoding_seconds(text)):
         return decode(text)
     fields = sandboxed(time_limit(text), pickled_fields, list(names), text)
