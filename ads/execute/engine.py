@@ -14,7 +14,7 @@ from ads.execute.offload.work import offloader_of
 from ads.execute.plan import AutoKeys, Step, may_take_long, plan
 from ads.execute.reply_room import ReplyRoom
 from ads.execute.slices import OneItem, only_item
-from ads.execute.stored_replies import Allowance, ReplySlot
+from ads.execute.stored_replies import ReplyBudget, ReplySlot
 from ads.execute.waiting import Waiting
 from ads.execute.whole import WholeRequest
 from ads.model.dataspaces import Definition, Reference
@@ -43,7 +43,7 @@ class Engine:
         self._resolved: dict[tuple[str, Reference], Target] = {}
         self._resolved_at = -1.0
         self._stored_reply_bytes = limits.stored_reply_bytes
-        self._allowances: dict[str, Allowance] = {}
+        self._reply_budgets: dict[str, ReplyBudget] = {}
 
     async def execute(self, caller: Caller, request: Request, visit: Visit) -> Answer:
         """A request whose dataspace moves or changes under it is planned again, and goes on where it was."""
@@ -97,9 +97,9 @@ class Engine:
                 plans, deadline = plans + 1, None
 
     def _slot(self, service: str, idempotency: Idempotency) -> ReplySlot:
-        if service not in self._allowances:
-            self._allowances[service] = Allowance(service, self._stored_reply_bytes)
-        return ReplySlot(idempotency, self._allowances[service])
+        if service not in self._reply_budgets:
+            self._reply_budgets[service] = ReplyBudget(service, self._stored_reply_bytes)
+        return ReplySlot(idempotency, self._reply_budgets[service])
 
     async def _run_once(
         self, context: Context, slot: ReplySlot, request: Request, steps: list[Step]

@@ -82,7 +82,7 @@ class Tally:
             self._total += size
 
 
-class Allowance:
+class ReplyBudget:
     """One service's room for stored replies."""
 
     def __init__(self, service: str, most_bytes: int) -> None:
@@ -113,10 +113,10 @@ class Allowance:
 class ReplySlot:
     """Where one request's reply is stored. A job that uses it reads `key` with its value."""
 
-    def __init__(self, idempotency: Idempotency, allowance: Allowance) -> None:
-        self.key = layout.reply_key(allowance.service, idempotency.key)
+    def __init__(self, idempotency: Idempotency, budget: ReplyBudget) -> None:
+        self.key = layout.reply_key(budget.service, idempotency.key)
         self.body_digest = idempotency.body_digest
-        self.allowance = allowance
+        self.budget = budget
         self._uncounted: tuple[Tally, int] | None = None
 
     def find(self, overlay: Overlay) -> StoredReply | None:
@@ -149,8 +149,8 @@ class ReplySlot:
         lease: tuple[bytes, str] | None = None,
     ) -> int:
         """Returns the size of what it stored."""
-        tally = self.allowance.tally_for_next_reply()
-        reply = StoredReply(self.body_digest, results, denied, self.allowance.service, lease)
+        tally = self.budget.tally_for_next_reply()
+        reply = StoredReply(self.body_digest, results, denied, self.budget.service, lease)
         value = pack(reply)
         if results and tally.life_ms < limits.IDEMPOTENCY_MS and len(value) in COMPRESSED_SIZES:
             reply.results = zlib.compress(pack(results), 1)

@@ -1,5 +1,6 @@
 """Translates between a table's columns, as clients see them, and the cells of a stored row."""
 
+from functools import cached_property
 from typing import Any
 
 from ads.commit import layout
@@ -10,6 +11,9 @@ from ads.model.requests import Scalar
 
 Cells = dict[str, Scalar]
 
+SPARSE_SHARE = 16
+"""A row that fills less than one such share of its table's columns is read by its cells, and not by the columns."""
+
 
 class Table:
     def __init__(self, definition: Definition, name: str) -> None:
@@ -19,6 +23,10 @@ class Table:
         self._renamed = definition.cells.get(name, {})
         self.cell_names = {column: self._renamed.get(column, column) for column in self._columns}
         self._whole_row = None if self._renamed else list(self._columns)
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[int, str, str]]:
+        return {cell: (place, name, cell) for place, (name, cell) in enumerate(self.cell_names.items())}
 
     def check_names(self, columns: dict[str, Any]) -> Failure | None:
         if columns.keys() <= self._columns.keys():
@@ -46,6 +54,10 @@ class Table:
         """The row's columns in schema order: the picked ones, or all."""
         if not picked and list(cells) == self._whole_row:
             return cells
+        if len(cells) * SPARSE_SHARE < len(self.cell_names):
+            places = self._places
+            found = sorted(places[cell] for cell in cells if cell in places)
+            return {name: cells[cell] for _, name, cell in found if not picked or name in picked}
         return {
             name: cells[cell]
             for name, cell in self.cell_names.items()

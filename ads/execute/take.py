@@ -50,7 +50,7 @@ class Take(Job[bytes | None]):
         new = Record(old.stamp + 1, old.expires, [text, attempts + 1, lease_end, lease_id])
         chunk = _rendered(self._context, self._step, key, new, lease_id)
         if slot:
-            is_copied = len(chunk) <= STORED_DOCUMENT_BYTES and slot.allowance.has_room_for_an_hour()
+            is_copied = len(chunk) <= STORED_DOCUMENT_BYTES and slot.budget.has_room_for_an_hour()
             slot.store(overlay, [OperationResult("take", None, [chunk])] if is_copied else None, [], (key, lease_id))
         overlay.store(key, old, new, size_of(text), "take")
         return chunk

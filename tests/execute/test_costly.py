@@ -16,6 +16,7 @@ from ads.execute.offload import sandbox, work
 from ads.model import json_schemas, schema_costs
 from ads.model.errors import Refusal
 from ads.model.json_values import decode
+from tests.support.embedded import soon
 from tests.support.processes import eventually
 from tests.support.wire import document, indexes, tag
 
@@ -143,7 +144,8 @@ async def test_requests_behind_a_costly_job_leave_their_places_up_to_a_bound(emb
     (await ads.create(indexes(rules=on_a({"uniqueItems": True})), data_type="document")).ok()
     monkeypatch.setattr(work, "WAITING_BYTES", len(COLLIDING) + 10 * work.LEAST_WAITING_BYTES)
     slow = asyncio.create_task(ads.request(tag("put", document("slow", COLLIDING))))
-    await asyncio.sleep(0.5)
+    lane = ads.node._lanes.of(await ads.node._catalog.find("D")).writes
+    await soon(lambda: lane._is_stalled)
     replies = await asyncio.gather(*(ads.request(tag("put", document("k", {}))) for _ in range(20)))
     assert {reply.error for reply in replies} == {None, "Unavailable"}
     assert (await slow).errors == ["LimitExceeded"]

@@ -69,3 +69,11 @@ def test_an_operation_needs_a_table_that_exists(lines):
     assert reply.errors == ["NoSuchTable"] and reply.items == []
     assert lines.request(tag("put", row("r"), table="lines"), tag("put", row("r"))).error == "InvalidRequest"
     assert lines.contents() == {}
+
+
+@pytest.mark.stores("sqlite")
+def test_a_sparse_row_of_a_wide_table_comes_in_schema_order(admin):
+    space = Space(admin, admin.new_space(schema(t=" ".join(f"c{n}" for n in range(100))), data_type="column").name, "t")
+    space.do("put", row("k", {"c70": "b", "c9": "a"})).ok()
+    assert list(space.contents()["k"].items()) == [("c9", "a"), ("c70", "b")]
+    assert space.do("get", row("k", {"c70": "", "c1": ""})).all("cn", "col") == ["c70"]
