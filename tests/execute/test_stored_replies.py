@@ -1,5 +1,6 @@
 """Which replies are stored under Idempotency-Keys, and how they are bounded."""
 
+import re
 import time
 
 import pytest
@@ -8,7 +9,9 @@ from ads.commit import layout
 from ads.execute import stored_replies
 from ads.model.limits import IDEMPOTENCY_MS, Limits
 from ads.upkeep import sweeper
+from tests.support.processes import eventually
 from tests.support.stored import stored
+from tests.support.stores import redis_says
 from tests.support.wire import entry, grant, grants, tag
 
 COUNT = tag("put", entry("n", by=1))
@@ -94,3 +97,21 @@ async def test_a_full_instance_sheds_replies_without_running_a_request_twice(emb
     assert await shed() == [False]
     assert (await ads.request(*large, key=b"large")).error == "OutcomeUnknown"
     assert (await ads.contents())["n"] == "2"
+
+
+@pytest.mark.stores("redis")
+def test_a_redis_that_stored_replies_have_filled_comes_back_by_itself(new_ads, store):
+    space = new_ads(config=store.instance()).start().admin.new_space()
+    space.put("big", "x" * 500_000)
+    used = int(re.search(r"used_memory:(\d+)", redis_says(store.port, "info", "memory"))[1])
+    redis_says(store.port, "config", "set", "maxmemory", str(used + 20 * 2**20))
+    try:
+        done = 0
+        while not (reply := space.request(COUNT, tag("get", entry("big")), idempotency_key=f"k{done}")).error:
+            done += 1
+        assert "is full" in reply.root.text
+        eventually(lambda: not space.do("put", entry("more", "v")).error)
+        repeats = {space.request(COUNT, tag("get", entry("big")), idempotency_key=f"k{n}").error for n in range(done)}
+        assert repeats == {None, "OutcomeUnknown"} and space.get("n").get("value") == str(done)
+    finally:
+        redis_says(store.port, "config", "set", "maxmemory", "0")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.wire import columns_of, row, tag
+from tests.support.wire import Space, columns_of, row, schema, tag
 
 
 def test_columns_come_back_in_schema_order(lines):
@@ -76,4 +76,4 @@ def test_a_sparse_row_of_a_wide_table_comes_in_schema_order(admin):
     space = Space(admin, admin.new_space(schema(t=" ".join(f"c{n}" for n in range(100))), data_type="column").name, "t")
     space.do("put", row("k", {"c70": "b", "c9": "a"})).ok()
     assert list(space.contents()["k"].items()) == [("c9", "a"), ("c70", "b")]
-    assert space.do("get", row("k", {"c70": "", "c1": ""})).all("cn", "col") == ["c70"]
+    assert space.do("get", row("k", {"c70": None, "c1": None})).all("cn", "col") == ["c70"]
