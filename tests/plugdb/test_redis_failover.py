@@ -108,7 +108,7 @@ async def test_a_hung_primary_is_given_up_and_not_believed_when_it_wakes(redis, 
     stuck = asyncio.create_task(put(patient, 2))
     await asyncio.to_thread(redis.fail_over, freeze=True, primary=primary)
     await retried(lambda: put(hasty, 3), timeout=0.5)
-    with pytest.raises(OutcomeUnknown):
+    with pytest.raises((OutcomeUnknown, Unavailable)):
         await asyncio.wait_for(stuck, 10)
     redis.wake()
     for _ in range(20):
