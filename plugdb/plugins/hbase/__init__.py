@@ -29,7 +29,7 @@ class HBaseBackend(BlockingBackend[HBaseSettings]):
         try:
             gateway.create_table("m", "c")
             gateway.swap(LAYOUT_ROW, LAYOUT_CELL, None, b"%d" % self.layout)
-            self.check_layout(int(gateway.get([LAYOUT_ROW], [LAYOUT_CELL])[LAYOUT_ROW][LAYOUT_CELL]))
+            self.check_layout(int(gateway.get_row(LAYOUT_ROW)[LAYOUT_CELL]))
         except BaseException:
             gateway.close()
             raise

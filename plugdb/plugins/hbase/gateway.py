@@ -2,9 +2,10 @@
 
 import select
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import starmap
+from typing import Any, Protocol, TypeVar
 
 import happybase
 from thriftpy2.thrift import TException
@@ -13,9 +14,71 @@ from plugdb import Unavailable
 
 thrift: Any = __import__("Hbase_thrift")  # happybase registers its Thrift module under this name.
 
+T = TypeVar("T")
+
+
+class Cell(Protocol):
+    value: bytes
+    timestamp: int
+
+
 Cells = dict[bytes, bytes]
+Stamped = dict[bytes, Cell]
+RowChange = Mapping[bytes, bytes | None]
+"""None deletes a column or a family up to the call's timestamp, and hides the puts that come later too."""
+Changes = Mapping[bytes, RowChange]
+
+CALL_BYTES = 1_500_000
+"""It fits the gateway's default frame. Only a single row or cell that is larger makes a larger call."""
+CELL_OVERHEAD = 40
+PAGE_ROWS = 1000
+DEFAULT_FRAME_BYTES = 2 * 2**20
+FRAME_SETTING = "hbase.regionserver.thrift.framed.max_frame_size_in_mb"
 
 FAMILY = {"maxVersions": 1, "blockCacheEnabled": True, "bloomFilterType": "ROW"}
+
+
+def cell_bytes(row: bytes, column: bytes, value: bytes | None) -> int:
+    """What it costs HBase, where every cell repeats its row's key."""
+    return len(row) + len(column) + len(value or b"") + CELL_OVERHEAD
+
+
+def row_bytes(row: bytes, cells: RowChange) -> int:
+    return sum(cell_bytes(row, column, value) for column, value in cells.items())
+
+
+def values_of(cells: Stamped) -> Cells:
+    return {column: cell.value for column, cell in cells.items()}
+
+
+def deleting(rows: Mapping[bytes, Iterable[bytes]]) -> Changes:
+    return {row: dict.fromkeys(columns) for row, columns in rows.items()}
+
+
+def _cut(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    some: list[T] = []
+    room = CALL_BYTES
+    for item in items:
+        size = size_of(item)
+        if some and size > room:
+            yield some
+            some, room = [], CALL_BYTES
+        some.append(item)
+        room -= size
+    if some:
+        yield some
+
+
+def pieces(rows: Iterable[tuple[bytes, RowChange]]) -> Iterator[tuple[bytes, RowChange]]:
+    """Cuts up the rows that are too large for a call, where they need not change at one moment."""
+    for row, cells in rows:
+        for some in _cut(((row, *cell) for cell in cells.items()), lambda cell: cell_bytes(*cell)):
+            yield row, {column: value for _, column, value in some}
+
+
+def calls(rows: Iterable[tuple[bytes, RowChange]]) -> Iterator[Changes]:
+    """Groups rows into calls. Two pieces of one row never share a call, as together they are too large."""
+    return map(dict, _cut(rows, lambda each: row_bytes(*each)))
 
 
 class Gateway:
@@ -55,12 +118,23 @@ class Gateway:
             with suppress(Unavailable):  # Another node may be making it. If not, the next call will tell.
                 self._send("createTable", self._table, descriptors)
 
-    def get(self, rows: Sequence[bytes], columns: list[bytes] | None) -> dict[bytes, Cells]:
-        return dict(_rows(self._call("getRowsWithColumns", list(rows), columns))) if rows else {}
+    def get(self, rows: Sequence[bytes], columns: list[bytes] | None) -> dict[bytes, Stamped]:
+        """One round trip for each CALL_BYTES of keys."""
+        found: dict[bytes, Stamped] = {}
+        for some in _cut(rows, lambda row: len(row) + CELL_OVERHEAD):
+            found.update(_rows(self._call("getRowsWithColumns", some, columns)))
+        return found
+
+    def get_row(self, row: bytes, columns: list[bytes] | None = None) -> Cells:
+        return values_of(self.get([row], columns).get(row, {}))
+
+    def exists(self, row: bytes) -> bool:
+        """Three round trips, but no values travel."""
+        return bool(self.scan(row, row + b"\0", [b"m"], 1, bare=True))
 
     def scan(
         self, start: bytes, stop: bytes, columns: list[bytes], limit: int, *, reverse: bool = False, bare: bool = False
-    ) -> list[tuple[bytes, Cells]]:
+    ) -> list[tuple[bytes, Stamped]]:
         """Three round trips. `start` is included and `stop` is not, in either direction."""
         only_keys = b"KeyOnlyFilter() AND FirstKeyOnlyFilter()" if bare else None
         scan = thrift.TScan(start, stop, columns=columns, caching=limit, filterString=only_keys, reversed=reverse)
@@ -69,38 +143,39 @@ class Gateway:
         self._send("scannerClose", scanner)
         return _rows(found)
 
-    def put(self, rows: Mapping[bytes, Cells], timestamp: int | None = None) -> None:
-        """Each row is written whole, but not the rows together."""
-        self._mutate(
-            [
-                thrift.BatchMutation(row, [thrift.Mutation(False, column, value) for column, value in cells.items()])
-                for row, cells in rows.items()
-            ],
-            timestamp,
-        )
+    def mutate(self, changes: Changes, timestamp: int | None = None) -> None:
+        """Each row's puts are written whole, but not the rows together."""
+        batches = [
+            thrift.BatchMutation(row, [thrift.Mutation(value is None, name, value) for name, value in cells.items()])
+            for row, cells in changes.items()
+        ]
+        try:
+            if timestamp is None:
+                self._call("mutateRows", batches)
+            else:
+                self._call("mutateRowsTs", batches, timestamp)
+        except Unavailable as error:
+            # The gateway answers a frame that is too large only by closing the connection.
+            if (
+                self._options["transport"] == "framed"
+                and sum(starmap(row_bytes, changes.items())) > DEFAULT_FRAME_BYTES
+            ):
+                raise Unavailable(f"{error}; for large items, set {FRAME_SETTING} to 16") from error
+            raise
 
-    def delete(self, rows: Mapping[bytes, Iterable[bytes]], timestamp: int | None = None) -> None:
-        """Hides those columns or families up to the timestamp, from puts that come later too."""
-        self._mutate(
-            [
-                thrift.BatchMutation(row, [thrift.Mutation(True, column) for column in columns])
-                for row, columns in rows.items()
-            ],
-            timestamp,
-        )
-
-    def _mutate(self, batches: list[Any], timestamp: int | None) -> None:
-        if batches and timestamp is None:
-            self._call("mutateRows", batches)
-        elif batches:
-            self._call("mutateRowsTs", batches, timestamp)
+    def delete_some(self, start: bytes, stop: bytes, families: Sequence[bytes]) -> bool:
+        """Says whether the range held any rows."""
+        found = self.scan(start, stop, list(families), PAGE_ROWS, bare=True)
+        for changes in calls(deleting({row: families for row, _ in found}).items()):
+            self.mutate(changes)
+        return bool(found)
 
     def swap(self, row: bytes, column: bytes, old: bytes | None, new: bytes) -> bool:
         return bool(self._call("checkAndPut", row, column, old, thrift.Mutation(False, column, new)))
 
 
-def _rows(results: list[Any]) -> list[tuple[bytes, Cells]]:
-    return [(result.row, {name: cell.value for name, cell in result.columns.items()}) for result in results]
+def _rows(results: list[Any]) -> list[tuple[bytes, Stamped]]:
+    return [(result.row, result.columns) for result in results]
 
 
 def _is_readable(transport: Any) -> bool:
