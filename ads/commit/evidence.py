@@ -12,10 +12,9 @@ from pathlib import Path
 import msgspec
 
 from ads.commit import layout
-from plugdb import pack
 
 SPACE_SLOTS = 128
-SLOT_BYTES = 128
+SLOT_BYTES = 256
 CHECKSUM_BYTES = 4
 SAMPLE_BYTES = 4096
 
@@ -46,7 +45,9 @@ class EraReceipt(Receipt, frozen=True, gc=False, tag=3):
     """The store reached this era."""
 
 
-_decode = msgspec.msgpack.Decoder(CommitReceipt | LogReceipt | EraReceipt).decode
+# JSON, because a log position may be too large for MessagePack.
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(CommitReceipt | LogReceipt | EraReceipt).decode
 _KINDS: dict[type[Receipt], int] = {CommitReceipt: 0, LogReceipt: 1, EraReceipt: 2}
 
 
@@ -113,7 +114,7 @@ class Evidence:
         slot = _slot(type(receipt), receipt.space)
         self._slots[slot] = receipt
         if self._file is not None:
-            data = pack(receipt)
+            data = _encode(receipt)
             with suppress(OSError):  # A full disk must not fail a commit that has landed.
                 os.pwrite(self._file, bytes([len(data)]) + data + _checksum(data), slot * SLOT_BYTES)
 

@@ -26,7 +26,7 @@ def _with_backend(ads, use):
 def stored(ads):
     """Every record, by space and key."""
     with closing(apsw.Connection(str(ads.data_dir / "main.db"))) as connection, connection:
-        (journal := Journal()).catch_up(connection)
+        (journal := Journal(lambda: None)).catch_up(connection)
         names = {name for (name,) in connection.execute("SELECT DISTINCT space FROM records")} | set(journal.pending)
 
     async def scan(backend):
