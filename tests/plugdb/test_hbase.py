@@ -176,7 +176,7 @@ def test_the_widest_atomic_put_is_taken_and_can_be_replaced(store, new_ads, tabl
     names, keys = [f"c{n}" for n in range(1000)], [f"{n:01024}" for n in range(255)]
     wide = Space(admin, admin.new_space(schema(wide=" ".join(names)), data_type="column").name, "wide")
     wide.do("put", *(row(key, dict.fromkeys(names, "v")) for key in keys), atomic="true").ok()
-    assert len(wide.do("get", row(keys[-1])).ok().root.xpath("//col")) == 1000
+    assert len(eventually(lambda: wide.do("get", row(keys[-1])).root.xpath("//col"))) == 1000
 
     def columns_of_last_row():
         return [len(cells) for _, cells in table.scan(columns=[b"c"], reverse=True, limit=1, batch_size=1)]

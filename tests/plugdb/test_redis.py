@@ -239,3 +239,14 @@ async def test_sentinel_with_tls_and_passwords(tmp_path):
         await wrong.close()
         primary.kill()
         sentinel.kill()
+
+
+async def test_a_server_that_is_loading_says_so(connect):
+    backend, port = await connect(*DURABLE_REDIS)
+    await put(backend)
+    redis_says(port, "-r", "1100", "incr", "filler")
+    (server,) = connect.servers
+    server.kill()
+    server.command += ["--key-load-delay", "1000", "--loading-process-events-interval-bytes", "1024"]
+    server.launch().wait_until(lambda: "LOADING" in redis_says(port, "ping"))
+    assert "once Redis has loaded its data" in await refusal(get(backend))

@@ -64,7 +64,7 @@ class ReplicatedRedis(Store):
             primary.signal(signal.SIGSTOP)
         else:
             primary.kill()
-        eventually(lambda: info(replica.port)["role"] == "master" and self.is_announced(replica), 60)
+        eventually(lambda: info(replica.port).get("role") == "master" and self.is_announced(replica), 60)
         return replica
 
     def is_announced(self, primary):

@@ -70,8 +70,9 @@ class RedisBackend(Backend[RedisSettings]):
         """The braces put all of a space on one node of a cluster."""
         return f"{self.settings.namespace}:{{{space}}}:{part}"
 
-    def _command(self, script: bytes, space: str, arguments: Command) -> Command:
-        return b"EVAL", script, len(scripts.PARTS), *[self._key(space, part) for part in scripts.PARTS], *arguments
+    def _keys(self, space: str) -> Command:
+        """As a script takes them, with their number first."""
+        return len(scripts.PARTS), *[self._key(space, part) for part in scripts.PARTS]
 
     async def _route(self, call: Callable[[Router, float], Awaitable[T]]) -> T:
         """Gives the call its deadline."""
@@ -87,17 +88,17 @@ class RedisBackend(Backend[RedisSettings]):
         return await self._route(lambda router, deadline: router.run(slot_of(space), deadline, call))
 
     async def _read(self, script: bytes, space: str, *arguments: bytes | str | int) -> Any:
-        command = self._command(script, space, arguments)
-        return await self._on_primary(space, lambda primary, deadline: primary.read(command, deadline))
+        arguments = (*self._keys(space), *arguments)
+        return await self._on_primary(space, lambda primary, deadline: primary.read(script, arguments, deadline))
 
     async def _write(self, script: bytes, space: str, *arguments: bytes | str | int) -> bool:
-        command, restarts = self._command(script, space, arguments), self.restarts
+        arguments, restarts = (*self._keys(space), *arguments), self.restarts
 
         def write(primary: Primary, deadline: float) -> Awaitable[bool]:
             if self.restarts != restarts:
                 # ADS must first have the chance to find out whether the server has gone back in time.
                 raise Unavailable("Redis restarted or failed over before the write was sent")
-            return primary.write(command, deadline)
+            return primary.write(script, arguments, deadline)
 
         return await self._on_primary(space, write)
 
@@ -155,8 +156,7 @@ class RedisBackend(Backend[RedisSettings]):
 
     async def trim_log(self, space: str, through: int) -> None:
         """Needs no replica: a failover would only bring back entries that nobody wants any more."""
-        command = self._command(scripts.TRIM, space, [through])
-        await self._on_primary(space, lambda primary, _: primary.run(command))
+        await self._on_primary(space, lambda primary, _: primary.run(scripts.TRIM, (*self._keys(space), through)))
 
     async def drop(self, space: str) -> bool:
         await self._write(scripts.DROP, space)

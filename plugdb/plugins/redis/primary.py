@@ -20,7 +20,7 @@ from plugdb import BackendError, Misconfigured, OutcomeUnknown, Unavailable
 from plugdb.plugins.redis import checks, scripts
 from plugdb.plugins.redis.checks import Info
 from plugdb.plugins.redis.failures import FAILURES, REFUSED, code_of
-from plugdb.plugins.redis.server import Command, Options, Server, moved_to, ping, send
+from plugdb.plugins.redis.server import Command, Options, Server, evaluate, moved_to, ping, send
 from plugdb.plugins.redis.settings import RedisSettings
 from plugdb.plugins.redis.terms import Stream, Term, next_term, replicas_in, server_time
 
@@ -182,21 +182,21 @@ class Primary:
         async with self._connections:
             return await self.server.use(work)
 
-    async def run(self, command: Command) -> Any:
+    async def run(self, script: bytes, arguments: Command) -> Any:
         """Runs a script whose effect a failover may undo."""
-        return await self._use(lambda connection: send(connection, *command, self.stream.id))
+        return await self._use(lambda connection: evaluate(connection, script, *arguments, self.stream.id))
 
     async def free_bytes(self) -> int | None:
         info = await self._use(lambda connection: checks.read_info(connection, "memory"))
         used = int(info["used_memory"]) - int(info["mem_not_counted_for_evict"])
         return max(most - used, 0) if (most := int(info["maxmemory"])) else None
 
-    async def read(self, command: Command, deadline: float) -> Any:
+    async def read(self, script: bytes, arguments: Command, deadline: float) -> Any:
         """Runs a reading script, and gives its result once the replicas have all that it saw."""
         stream = self.stream
 
         async def work(connection: Connection) -> Any:
-            result, written, replication = await send(connection, *command, stream.id)
+            result, written, replication = await evaluate(connection, script, *arguments, stream.id)
             if replication or self._wanted:
                 await self._await_replicated(connection, stream, [written], replication, deadline)
             return result
@@ -218,7 +218,7 @@ class Primary:
 
         return await self._use(work)
 
-    async def write(self, command: Command, deadline: float) -> bool:
+    async def write(self, script: bytes, arguments: Command, deadline: float) -> bool:
         """Runs a writing script once, and says whether it wrote. If it did, the replicas have the write."""
         stream, may_have_written = self.stream, False
 
@@ -226,7 +226,9 @@ class Primary:
             nonlocal may_have_written
             may_have_written = True
             try:
-                result, written, replication = await send(connection, *command, self._wanted, stream.overdue, stream.id)
+                result, written, replication = await evaluate(
+                    connection, script, *arguments, self._wanted, stream.overdue, stream.id
+                )
             except FAILURES as error:
                 may_have_written = code_of(error) not in REFUSED
                 if code_of(error) == "ALONE":

@@ -150,6 +150,6 @@ end
 try('get') try('hgetall') try('exists') try('unlink')
 for _, command in ipairs({{'set', 'hget', 'hmget', 'hdel', 'zrem'}}) do try(command, 0) end
 for _, command in ipairs({{'hset', 'hincrby', 'zadd', 'zrange', 'xrange', 'xtrim'}}) do try(command, 0, 0) end
-try('xadd', 0, 0, 0) try('wait', 0)
+try('xadd', 0, 0, 0) try('wait', 0) try('evalsha', 0)
 return forbidden
 """

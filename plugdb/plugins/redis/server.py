@@ -8,6 +8,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import cache
+from hashlib import sha1
 from typing import Any, TypeVar
 
 from redis import exceptions
@@ -57,6 +59,19 @@ def _new_connection(options: Options) -> Any:
 async def send(connection: Connection, *command: bytes | str | int) -> Any:
     await connection.send_packed_command(connection.pack_command(*command), check_health=False)
     return await connection.read_response()
+
+
+async def evaluate(connection: Connection, script: bytes, *arguments: bytes | str | int) -> Any:
+    """Sends the script's digest, and its text only if the server does not have it."""
+    try:
+        return await send(connection, b"EVALSHA", _digest(script), *arguments)
+    except exceptions.NoScriptError:
+        return await send(connection, b"EVAL", script, *arguments)
+
+
+@cache
+def _digest(script: bytes) -> bytes:
+    return sha1(script, usedforsecurity=False).hexdigest().encode()
 
 
 async def ping(connection: Connection) -> None:
