@@ -143,7 +143,7 @@ def private_dataspaces(ads):
 
 def connect(stack, ads):
     place = urlsplit(ads.url)
-    return stack.enter_context(socket.create_connection((place.hostname, place.port), 60))
+    return stack.enter_context(socket.create_connection((place.hostname, place.port), 600))
 
 
 def waiting(ads, operation):
@@ -153,7 +153,7 @@ def waiting(ads, operation):
     yield
     with ExitStack() as stack:
         for n in range(1000):
-            body = tag("ADS-request", tag(operation, tag("match", f'{{"kind": {n}}}'), wait=60), dataspace=space.name)
+            body = tag("ADS-request", tag(operation, tag("match", f'{{"kind": {n}}}'), wait=600), dataspace=space.name)
             head = f"POST /v1/request HTTP/1.1\r\nAuthorization: Bearer {space.client.token}\r\n"
             (last := connect(stack, ads)).sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         for _ in range(5):
