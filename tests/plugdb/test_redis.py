@@ -244,9 +244,13 @@ async def test_sentinel_with_tls_and_passwords(tmp_path):
 async def test_a_server_that_is_loading_says_so(connect):
     backend, port = await connect(*DURABLE_REDIS)
     await put(backend)
-    redis_says(port, "-r", "1100", "incr", "filler")
+    redis_says(port, "config", "set", "rdbcompression", "no")
+    redis_says(port, "eval", "for n = 1, 3000 do redis.call('SET', n, string.rep('x', 1024)) end", "0")
+    redis_says(port, "bgrewriteaof")
     (server,) = connect.servers
+    server.wait_until(lambda: "aof_rewrite_in_progress:0" in redis_says(port, "info", "persistence"))
     server.kill()
-    server.command += ["--key-load-delay", "1000", "--loading-process-events-interval-bytes", "1024"]
+    server.command += ["--key-load-delay", "10000", "--loading-process-events-interval-bytes", "1024"]
     server.launch().wait_until(lambda: "LOADING" in redis_says(port, "ping"))
+    await asyncio.sleep(0.01)  # The event loop has yet to see that the old connection was closed.
     assert "once Redis has loaded its data" in await refusal(get(backend))
