@@ -119,6 +119,7 @@ def import_file(
     fields: Annotated[bool, Option("--fields", help="Make a column called value a document's field too.")] = False,
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet, in a workbook that has several.")] = None,
     header_row: Annotated[int | None, Option(min=1, metavar="LINE", help="Default: found below any title.")] = None,
+    skip_footer: Annotated[int | None, Option(min=0, metavar="ROWS", help="Leave out the last rows.")] = None,
     columns: Annotated[str | None, Option(metavar="NAME,...", help="The names, for a file with no header.")] = None,
     encoding: Annotated[str, Option(callback=_checked_encoding, help="Unless the file has a BOM.")] = "utf-8",
     delimiter: Annotated[str | None, Option(callback=_checked_delimiter, help="Default: as in the header.")] = None,
@@ -147,7 +148,8 @@ def import_file(
     from ads.cli.files.import_preview import Preview, allowed_operations
     from ads.cli.files.records import DOCUMENTS
     from ads.cli.files.scratch_files import spooled
-    from ads.cli.files.spellings import Spellings, split_nulls
+    from ads.cli.files.spellings import Spellings, null_markers
+    from ads.cli.files.totals import total_row
 
     file_format = file_format or FORMATS.get(file.suffix.lower())
     for clash, message in [
@@ -156,19 +158,18 @@ def import_file(
         (columns and header_row, "give --columns or --header-row, not both; --map renames a column"),
         (sheet and file_format not in WORKBOOKS.values(), "only a workbook has sheets; give --format xlsx"),
         (
-            file_format is Format.JSONL and (columns or header_row or null),
-            "JSON Lines takes no --columns, --header-row or --null",
+            file_format is Format.JSONL and (columns or header_row or skip_footer),
+            "JSON Lines takes no --columns, --header-row or --skip-footer",
         ),
     ]:
         if clash:
             fail(message)
     mode = Mode.KEEP if add or auto_key else Mode.REPLACE if replace else Mode.UPDATE
-    nulls, dropped = split_nulls(null or ())
     spellings = Spellings(
         decimal_mark,
         _parsed("--date-format", DateFormat, date_format),
         _parsed("--timezone", zone_named, timezone),
-        dropped,
+        null or (),
     )
     choices = Choices(
         key_column=key_column,
@@ -182,7 +183,8 @@ def import_file(
         delimiter=delimiter,
         sheet=sheet,
         header_row=header_row,
-        nulls=nulls,
+        skip_footer=skip_footer or 0,
+        nulls=null_markers(null or ()),
         columns=next(csv.reader([" ".join((columns or "").splitlines())])),
         verbatim=verbatim,
         is_csv=file_format is Format.CSV,
@@ -204,6 +206,13 @@ def import_file(
         with output.progress("Checking") as report:
             parts = read_parts(source, file_format, encoding, grid, documents=target.shape is DOCUMENTS)
             portions = stack.enter_context(spooled(check.records(output.reported(parts, report))))
+        may_end_in_totals = skip_footer is None and file_format not in (Format.JSONL, Format.TEXT)
+        if (
+            may_end_in_totals
+            and check.last
+            and (problem := total_row(check.last, portions(), may_be_exported=grid.may_be_exported))
+        ):
+            check.problems.note(problem)
         preview = Preview(target, mode, allowed, check.rows, check.problems)
         if not check.problems.count and (dry_run or preview.may_find_problems):
             with output.progress("Comparing", check.rows) as report:

@@ -7,7 +7,7 @@ from ads.cli.files.grids import Grid, Layout
 from ads.cli.files.headers import Choices, Matcher
 from ads.cli.files.import_check import Check
 from ads.cli.files.records import DOCUMENTS, Record, Shape
-from ads.cli.files.spellings import Spellings, split_nulls
+from ads.cli.files.spellings import Spellings, null_markers
 from ads.cli.imports import Format, read_parts
 
 TABLE = Shape({"note": "string", "ms": "integer", "cost": "decimal", "ok": "boolean", "at": "datetime"})
@@ -16,9 +16,9 @@ TABLE = Shape({"note": "string", "ms": "integer", "cost": "decimal", "ok": "bool
 def read(data, shape=TABLE, file_format=None, *, encoding="utf-8", json_schema=None, **options):
     """The records without their lines and cleared columns, or else the problems as text."""
     date_format, zone = options.pop("date_format", None), options.pop("timezone", None)
-    options["nulls"], dropped = split_nulls(options.get("nulls", ()))
+    options["nulls"] = null_markers(nulls := options.get("nulls", ()))
     spellings = Spellings(
-        options.pop("decimal_mark", None), date_format and DateFormat(date_format), zone and zone_named(zone), dropped
+        options.pop("decimal_mark", None), date_format and DateFormat(date_format), zone and zone_named(zone), nulls
     )
     layout = {name: options.pop(name) for name in Layout.__struct_fields__ if name in options}
     matcher = Matcher(shape, Choices(**options), json_schema)

@@ -186,6 +186,11 @@ def test_spellings_with_one_reading_are_accepted():
     assert read("key,ms,cost,at\na, 12.0 ,1.5E-05,2027-01-31 09:00:00 +0530") == [Record("a", cells)]
 
 
+def test_scientific_notation_is_accepted_if_it_has_every_whole_digit():
+    assert read("key,ms,cost\na,1e+15,−1.25E+01") == [Record("a", {"ms": "1000000000000000", "cost": "-12.5"})]
+    assert "lost digits" in read("key,ms\na,1.25E+03")
+
+
 def test_a_cell_may_be_as_long_as_a_value():
     records = [Record("a", {"value": "\n" * VALUE_BYTES})]
     assert read(written(records, ENTRIES), ENTRIES) == records

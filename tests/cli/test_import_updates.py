@@ -91,6 +91,14 @@ def test_an_import_needs_only_the_rights_that_it_uses(parts):
     assert parts.values() == {"bolt": BOLT | {"price": "2"}, "nut": {"price": "3"}}
 
 
+def test_a_row_of_totals_does_not_become_an_item(parts):
+    text = "key,onhand\r\nbolt,2\r\nnut,3\r\nTotal,5\r\n,\r\n"
+    assert "line 4: the row 'Total' adds up" in parts.refusal(text)
+    parts.load(text, "--skip-footer", "1")
+    assert list(parts.values()) == ["bolt", "nut"]
+    assert parts.load(text.replace("Total", "total")) == "Imported 3 rows.\n"  # Export would write just this.
+
+
 def test_nothing_is_written_if_the_quota_would_be_passed(server, client):
     notes = Target(server, client, "notes", tables={"notes": {"text": "string"}}, max_bytes=20)
     assert "line 3: this row would take" in notes.refusal("key,text\na,123456789\nb,1234567890")

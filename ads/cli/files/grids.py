@@ -1,5 +1,6 @@
 """What CSV, PostgreSQL's text format and workbooks share: a header, perhaps below a title, and rows of cells."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, takewhile
 from typing import Any
@@ -22,6 +23,7 @@ class Layout(Struct, frozen=True, kw_only=True):
     delimiter: str | None = None
     sheet: str | None = None
     header_row: int | None = None
+    skip_footer: int = 0
 
     nulls: Collection[str] = ()
     """What the file writes for a null."""
@@ -42,6 +44,7 @@ class Grid:
         self._is_known = is_known
         self.header_below_title: int | None = None
         """The header's line, if it was found below other text."""
+        self.may_be_exported = False
         self.decoded = 0
         """How many cells lost a guard or became bytes."""
 
@@ -86,6 +89,9 @@ class Grid:
         nameless = [place for place in range(len(all_names)) if place not in named]
         header = tuple(str(all_names[place]) if verbatim else unguarded(all_names[place]) for place in named)
         yield replace(form, line=header_line, names=header)
+        self.may_be_exported = verbatim is False
+        if self.layout.skip_footer:
+            lines = _without_footer(lines, self.layout.skip_footer)
         fewest, most = named[-1] + 1 if named else 0, len(all_names)
         for number, cells in lines:
             if not any(cells) or (len(cells) == 1 < len(named) and cells[0].isspace()):
@@ -118,6 +124,16 @@ class Grid:
             return Unreadable(f"{quoted(cell)} may hold a mark of ads export; {advice}")
         self.decoded += 1
         return value
+
+
+def _without_footer(lines: Iterable[Line], count: int) -> Iterator[Line]:
+    """Leaves out the last rows that hold anything."""
+    held: deque[Line] = deque()
+    for line in lines:
+        if any(line[1]):
+            held.append(line)
+            if len(held) > count:
+                yield held.popleft()
 
 
 def _filled(line: Line) -> int:

@@ -40,6 +40,7 @@ class Check:
     def __init__(self, matcher: Matcher, spellings: Spellings) -> None:
         self._matcher, self._shape, self._spellings = matcher, matcher.shape, spellings
         self.rows = 0
+        self.last: Record | None = None
         self.problems = Problems()
 
     def records(self, parts: Iterable[Header | Row | Problem]) -> Iterator[Record]:
@@ -50,7 +51,7 @@ class Check:
             try:
                 for row, places in self._placed(parts):
                     self.rows += 1
-                    record = self._record(row, places, keys)
+                    self.last = record = self._record(row, places, keys)
                     if not self.problems.count:
                         yield record
             except Problem as problem:
@@ -156,7 +157,7 @@ class Check:
                 advice = "give --type 'NAME=bytes' for this column, or --type 'NAME=string' to keep the text"
                 raise ValueError(f"{quoted(cell)} may be PostgreSQL's spelling of bytes; {advice}")
             return _carried(cell)
-        if not cell or cell.isspace() or cell in self._spellings.dropped:
+        if not cell or cell.isspace() or cell in self._spellings.nulls:
             return None
         if kind == "bytes":
             return read_bytea(cell)
@@ -175,7 +176,7 @@ class Check:
     def _expiry(self, cell: Scalar | None) -> datetime | None:
         if isinstance(cell, Unreadable):
             raise ValueError(cell)
-        if not cell or cell.isspace() or cell in self._spellings.dropped or (type(cell) is Literal and cell == "null"):
+        if not cell or cell.isspace() or cell in self._spellings.nulls or (type(cell) is Literal and cell == "null"):
             return None
         text = cell if isinstance(cell, str) else repr(cell)
         try:

@@ -12,8 +12,7 @@ from ads.cli.files.records import Literal, Moment, quoted
 from ads.model.column_types import EXAMPLES, IS_VALID
 
 WHOLE_WITH_ZEROS = re.compile(r"([+-]?\d+)\.0+", re.ASCII)
-# PostgreSQL writes every digit of a float, with a small e. Spreadsheets round large numbers, and write a capital E.
-EXACT_EXPONENT = re.compile(r"[+-]?\d(?:\.\d+)?(?:E-|e[+-]?)\d{1,3}", re.ASCII)
+SCIENTIFIC = re.compile(r"[+-]?\d(?:\.(\d+))?([eE])([+-]?\d{1,3})", re.ASCII)
 POINT_OR_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 NOT_FINITE = re.compile("[+-]?inf(?:inity)?|nan", re.IGNORECASE)
 BYTEA = re.compile(r"\\x(?:[0-9a-fA-F]{2})*+")
@@ -53,8 +52,8 @@ class Spellings(Struct, frozen=True):
     date_format: DateFormat | None = None
     timezone: tzinfo | None = None
 
-    dropped: Collection[str] = ()
-    """The values, such as NaN, that a typed column cannot hold and that the user wants left out."""
+    nulls: Collection[str] = ()
+    """The texts, such as NaN, that stand for no value in a typed column."""
 
     def read(self, kind: str, cell: str, may_group_with_points: bool = False) -> str:
         """Raises ValueError with the cause. The options about spelling do not apply to a cell that has a type."""
@@ -75,6 +74,7 @@ class Spellings(Struct, frozen=True):
         raise _refusal(kind, text)
 
     def _with_point(self, text: str, may_group_with_points: bool) -> str:
+        text = text.replace("\N{MINUS SIGN}", "-")
         if self.decimal_mark == ",":
             if "." in text:
                 raise ValueError(f"{quoted(text)} has a point, but the mark is a comma; remove thousands separators")
@@ -92,7 +92,8 @@ def _refusal(kind: str, text: str) -> ValueError:
 def _number(kind: str, text: str) -> str:
     if IS_VALID[kind](text):
         return text
-    if EXACT_EXPONENT.fullmatch(text):
+    # PostgreSQL writes a float exactly, with a small e. A spreadsheet writes a capital E, and may round whole digits.
+    if (parts := SCIENTIFIC.fullmatch(text)) and (parts[2] == "e" or int(parts[3]) <= len(parts[1] or "")):
         text = f"{Decimal(text):f}"
     return whole[1] if kind == "integer" and (whole := WHOLE_WITH_ZEROS.fullmatch(text)) else text
 
@@ -105,7 +106,6 @@ def read_bytea(text: str) -> bytes:
     return bytes.fromhex(text[2:])
 
 
-def split_nulls(texts: Collection[str]) -> tuple[list[str], list[str]]:
-    """The markers for null in any column, and the values that are no values only in a typed one."""
-    dropped = [each for each in texts if NOT_FINITE.fullmatch(each)]
-    return [each for each in texts if each not in dropped], dropped
+def null_markers(texts: Collection[str]) -> list[str]:
+    """Those that stand for a null in string columns too. NaN and infinity come only from numbers and dates."""
+    return [each for each in texts if not NOT_FINITE.fullmatch(each)]
