@@ -71,10 +71,13 @@ class _Pacer:
             self._runner = None
 
     async def _take_break(self) -> None:
-        """The break is longer after a step that overran. The next slice is as long as the break, within limits."""
+        """It sees a small request through, unless the loop is busy. The next slice is as long, within limits."""
         began = perf_counter()
-        for _ in range(min(1 + int(-self._left / SHORTEST_SLICE_SECONDS), LONGEST_BREAK_PASSES)):
+        enough = began + LONGEST_SLICE_SECONDS - self._left  # A step that overran makes it longer.
+        for _ in range(LONGEST_BREAK_PASSES):
             await asyncio.sleep(0)
+            if perf_counter() > enough:
+                break
         self._left = min(max(perf_counter() - began, SHORTEST_SLICE_SECONDS), LONGEST_SLICE_SECONDS)
 
     def _finishes(self, work: _Work) -> bool:

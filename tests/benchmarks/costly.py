@@ -1,23 +1,25 @@
 """Each costly input against a new service with 1 GB of memory, while another dataspace is read."""
 
+import asyncio
 import multiprocessing
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
 import uvloop
 
 from tests.benchmarks import costly_inputs as inputs
-from tests.benchmarks.reader import paced_reads
+from tests.benchmarks.queries import Connection
 from tests.benchmarks.report import print_header, print_row
 from tests.benchmarks.targets import memory_mb
 from tests.support.processes import Ads
 from tests.support.stores import redis_says, running
+from tests.support.wire import entry, tag
 
 MEMORY_BYTES = 10**9
 REDIS_MEMORY = "100mb"
@@ -42,18 +44,35 @@ INPUTS = {
 }
 
 
-def read(space, pid, started, stopping, results):
-    """Also notes the processor time of the service's event loop, which other processes' load does not distort."""
-    loop_ms = []
+async def timed_reads(space, pid, started, stopping):
+    """A read leaves every 10 ms, on a new connection if the last is still busy, and its delay counts from then."""
+    idle, delays, loop_ms = [], [], []
 
-    def keys():
+    def loop_time():
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 10**6
+
+    async def read_once(due):
+        before = loop_time()
+        connection = idle.pop() if idle else await Connection(space).__aenter__()
+        await connection.send(tag("get", entry("k")))
+        delays.append((time.monotonic() - due) * 1000)
+        loop_ms.append(loop_time() - before)
+        if idle:
+            await connection.__aexit__()
+        else:
+            idle.append(connection)
+
+    async with asyncio.TaskGroup() as reads:
         started.set()
-        while len(loop_ms) < 100 or not stopping.is_set():
-            loop_ms.append(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 10**6)
-            yield "k"
+        due = time.monotonic()
+        while len(delays) < 100 or not stopping.is_set():
+            await asyncio.sleep((due := due + 0.01) - time.monotonic())
+            reads.create_task(read_once(due))
+    return sorted(delays)[len(delays) * 99 // 100], max(delays), max(loop_ms)
 
-    delays = uvloop.run(paced_reads(space, keys()))
-    results.put((delays[len(delays) * 99 // 100], delays[-1], max(b - a for a, b in pairwise(loop_ms))))
+
+def read(results, *arguments):
+    results.put(uvloop.run(timed_reads(*arguments)))
 
 
 def peak_mb(ads):
@@ -82,7 +101,7 @@ def measure(folder, name, costly):
         steps = stack.enter_context(closing(costly(ads)))
         next(steps)
         started, stopping, results = multiprocessing.Event(), multiprocessing.Event(), multiprocessing.Queue()
-        reader = multiprocessing.Process(target=read, args=(space, ads.process.pid, started, stopping, results))
+        reader = multiprocessing.Process(target=read, args=(results, space, ads.process.pid, started, stopping))
         reader.start()
         stack.callback(reader.kill)
         assert started.wait(60)

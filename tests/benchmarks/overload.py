@@ -15,8 +15,7 @@ import uvloop
 from ads.model.limits import Policy
 from tests.benchmarks import costly
 from tests.benchmarks.charts import bar_chart
-from tests.benchmarks.queries import filled
-from tests.benchmarks.reader import paced_reads
+from tests.benchmarks.queries import Connection, filled
 from tests.benchmarks.report import print_header, print_row
 from tests.benchmarks.targets import ads_target, load_by, memory_mb
 from tests.benchmarks.workloads import KEYS
@@ -154,11 +153,22 @@ def neighbours(folder, options):
                 target=repeat if work else time.sleep, args=(other, body) if work else (999,)
             )
             process.start()
-            delays = uvloop.run(paced_reads(Space(target.client, "Bench"), KEYS[: 200 * options.seconds]))
+            delays = uvloop.run(paced_reads(target, 2 * options.seconds))
             assert process.is_alive()
             process.kill()
             print_row(name, f"{delays[len(delays) // 2]:.1f}", f"{delays[len(delays) * 99 // 100]:.0f}")
             time.sleep(3)
+
+
+async def paced_reads(target, seconds):
+    """One is due every 10 ms, and its delay counts from then, so that a stall counts for all that it holds up."""
+    delays, due = [], time.monotonic()
+    async with Connection(Space(target.client, "Bench")) as connection:
+        for n in range(100 * seconds):
+            await asyncio.sleep(max(0, (due := due + 0.01) - time.monotonic()))
+            await connection.send(tag("get", entry(KEYS[n])))
+            delays.append(max(0, time.monotonic() - due) * 1000)
+    return sorted(delays)
 
 
 def run(folder, options):
