@@ -19,7 +19,7 @@ from ads.tasks import cancel_all
 log = logging.getLogger(__name__)
 
 BACKLOG = 2048
-ACCEPTS_AT_ONCE = 32
+ACCEPTS_AT_ONCE = 64
 SETTLING_PASSES = 4
 """Opening or closing a connection takes about so many passes of the loop, and until then the count is off."""
 COMPLAIN_EVERY_SECONDS = 10

@@ -16,7 +16,7 @@ CAPACITY = 512 * KIB
 BASE_COST = 768
 SCAN_COST = 16 * KIB
 WAITING_SCAN_COST = 64 * KIB
-"""Waiting queries tend to arrive in thousands at one moment, so few of them make their first scan at a time."""
+"""Requests that wait tend to arrive in thousands at one moment, so they count for more, and few begin at a time."""
 LARGE_CAPACITY = 2 * MIB
 QUEUED_BYTES = 128 * MIB
 
@@ -47,8 +47,8 @@ class Scheduler:
         gate = gates[size > SMALL_BODY_BYTES]
         scans = size < KIB and (body.find(b"-range") > 0 or body.find(b"<query") > 0)  # `in` is slower.
         visit.cost = size + (SCAN_COST if scans else BASE_COST)
-        if scans and body.find(b" wait=") > 0:
-            visit.cost = size + WAITING_SCAN_COST
+        if size < KIB and body.find(b" wait=") > 0:
+            visit.cost = size + (WAITING_SCAN_COST if scans else SCAN_COST)
         if gate.free <= 0 or gate.queued:
             return False
         gate.free -= visit.cost
