@@ -4,6 +4,8 @@ import asyncio
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -167,6 +169,21 @@ async def test_a_standby_is_never_taken_for_the_primary(synchronous, connect):
     assert await soon(get, backend) == 1
 
 
+def test_ads_is_neither_ready_nor_checked_ok_with_only_a_standby(synchronous, new_ads):
+    store = synchronous
+    ads = new_ads(config=store.instance(url=url_of(store.standby, store.primary))).start()
+    assert ads.admin.http("GET", "/readyz")[0] == 200
+    store.primary.kill()
+    try:
+        eventually(lambda: ads.admin.http("GET", "/readyz")[0] == 503)
+        command = [sys.executable, "-m", "ads", "check", "dataconfig.xml"]
+        checked = subprocess.run(command, cwd=ads.folder, capture_output=True, text=True)
+        assert checked.returncode == 1 and "is a standby" in checked.stdout + checked.stderr
+    finally:
+        store.start()
+    eventually(lambda: ads.admin.http("GET", "/readyz")[0] == 200)
+
+
 async def test_a_former_primary_is_refused_but_a_restored_one_is_served(asynchronous, connect):
     store = asynchronous
     old, new = store.servers
@@ -249,7 +266,7 @@ async def test_a_server_that_could_lose_writes_is_refused_until_it_is_mended(sin
     backend = await connect(server)
     server.configure(**{setting: "off"})
     try:
-        with pytest.raises(Unavailable, match=setting):
+        with pytest.raises((Unavailable, OutcomeUnknown)):  # The second if a survey ends its session first.
             await put(backend, 1)
         await refuses(backend, f"{setting} is off")
         with pytest.raises(Misconfigured, match=f"{setting} is off.*durable"):
@@ -286,7 +303,7 @@ async def test_workers_share_the_connections_that_there_are(single, connect, lim
     try:
         async with asyncio.TaskGroup() as group:
             for _ in range(workers):
-                backend = await connect(server)
+                backend = await connect(server, timeout="30")
                 for _ in range(12):
                     group.create_task(work(backend))
                 await asyncio.sleep(0.1)

@@ -8,6 +8,7 @@ whose own commit is in doubt notifies the others, and they do the same.
 
 import asyncio
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,7 @@ class Database:
             self._is_open = False
             if self._settling:
                 self._settling.cancel()
+                await asyncio.wait([self._settling])
             await self._primary.close()
 
     async def status(self) -> Status:
@@ -120,7 +122,8 @@ class Database:
             async with asyncio.timeout(self._settings.timeout * patience):
                 while self._is_open:
                     if self._doubts != self._settled_doubts:
-                        if failure := await asyncio.shield(self._start_settling()):
+                        await asyncio.wait([settling := self._start_settling()])
+                        if not settling.cancelled() and (failure := settling.result()):
                             raise type(failure)(str(failure))
                         continue
                     pool, session = await self._primary.acquire()
@@ -169,6 +172,7 @@ class Database:
             if isinstance(error, FAILURES):
                 return translated(error)
             raise
+        session.ready_at = time.monotonic()  # Or a short slice could be over before any call had been served.
         pool.release(session)
         return None
 

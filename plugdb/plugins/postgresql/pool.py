@@ -34,7 +34,7 @@ SHRUNK_SECONDS = 3
 """How long the pool stays at half its size after the host refused it a further connection."""
 
 SHORTEST_SLICE_SECONDS = 0.1
-LONGEST_SLICE_SECONDS = 1.6
+LONGEST_SLICE_SECONDS = 0.8
 """With no slot free, a worker gives up its connection after a slice of time, in case another worker has none.
 
 The slice doubles for as long as the worker gets its slot straight back.
@@ -66,6 +66,7 @@ class Pool:
         self._shrunk_until = 0.0
         self._paused_until = 0.0
         self._slice = SHORTEST_SLICE_SECONDS
+        self._connect_seconds = 0.0
         self._needs_probe = False
         self._connecting: asyncio.Task[None] | None = None
         self._checking: asyncio.Task[None] | None = None
@@ -100,9 +101,10 @@ class Pool:
         session.used_at = now = time.monotonic()
         if session not in self._sessions or len(self._sessions) > self._size or session.connection.is_closed():
             self.discard(session)
-        elif self.status and self.status.is_filled_by_ads and now > session.opened_at + self._slice:
+        elif self.status and self.status.is_filled_by_ads and now > session.ready_at + self._slice:
             self._slice = min(2 * self._slice, LONGEST_SLICE_SECONDS)
-            self._paused_until = now + RETRY_SECONDS
+            # The pause is long enough for a worker that is trying to connect to get there first.
+            self._paused_until = now + RETRY_SECONDS + self._connect_seconds
             self.discard(session)
         else:
             self._offer(session)
@@ -189,6 +191,7 @@ class Pool:
             self.release(session)
 
     async def _open_session(self) -> tuple[Session, Status]:
+        began = time.monotonic()
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 session = await connect(self.host)
@@ -204,7 +207,9 @@ class Pool:
                     raise
         except FAILURES as error:
             raise translated(error) from error
-        session.opened_at = time.monotonic()
+        finally:
+            self._connect_seconds = min(time.monotonic() - began, LONGEST_SLICE_SECONDS)
+        session.ready_at = time.monotonic()
         return session, status
 
     def _note(self, status: Status, joining: Session | None = None) -> None:
@@ -228,7 +233,8 @@ class Pool:
             self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
         elif isinstance(error, NoFreeSlot):
             self._slice = SHORTEST_SLICE_SECONDS
-            self._paused_until = time.monotonic() + random.uniform(0.2, 1) * RETRY_SECONDS
+            # An attempt takes up a slot until it is refused, so attempts that overlap can all fail.
+            self._paused_until = time.monotonic() + random.uniform(0.2, 1) * (RETRY_SECONDS + 4 * self._connect_seconds)
         else:
             self.status = None
             self.disconnect()

@@ -155,7 +155,7 @@ class Status(Struct, frozen=True):
 class Session:
     def __init__(self, connection: Any) -> None:
         self.connection = connection
-        self.opened_at = self.used_at = time.monotonic()
+        self.ready_at = self.used_at = time.monotonic()
         self.skipped_standby = False
         """A commit in this session returned without the confirmation of the synchronous standbys."""
 
@@ -186,7 +186,7 @@ async def connect(host: Host) -> Session:
         connection = await asyncpg.connect(
             host.url, server_settings={"application_name": "ads"}, target_session_attrs=role
         )
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, OverflowError) as error:
         raise Misconfigured(BAD_URL) from error
     return Session(connection)
 
