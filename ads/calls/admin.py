@@ -109,14 +109,14 @@ class AdminCalls:
         return Backup(self._catalog, reference).stream(), Act(caller.name, "backup", "ok", about)
 
     async def restore(
-        self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes], address: str | None
+        self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes], address: str | None = None
     ) -> Reply:
         policy.check_function(caller, "restore")
         run = partial(Restore(self._catalog, read_restore(parameters)).run, body)
         return await self._change(Act(caller.name, "restore", UNKNOWN), address, run, "restore", {})
 
     async def upload(
-        self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes], address: str | None
+        self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes], address: str | None = None
     ) -> Reply:
         policy.check_function(caller, "package")
         name = read_upload(parameters)
