@@ -41,11 +41,12 @@ class Node:
         await asyncio.to_thread(self.ads.stop)
         self.log += self.ads.output()
 
-    def audited(self, function):
-        """How often its audit record names the function."""
+    def audited_rewinds(self):
+        """Several processes may each record a part of one repair, but only one raises the versions."""
         record = self.ads.data_dir / "audit.log"
         lines = record.read_text().splitlines() if record.exists() else ()
-        return sum(json.loads(line).get("function") == function for line in lines)
+        rewinds = [act for act in map(json.loads, lines) if act.get("function") == "rewind"]
+        return sum("version-floor" in part for act in rewinds for part in act["about"])
 
     def workers(self):
         """The ids of its worker processes, if it has several."""

@@ -61,7 +61,7 @@ async def record(store, folder, plan):
     for number, node in enumerate(nodes):
         (folder / f"node{number}.log").write_text(node.log)
         history.mishaps += [f"node {number} logged {line}" for line in node.log.splitlines() if "Traceback" in line]
-        history.audited_rewinds += node.audited("rewind")
+        history.audited_rewinds += node.audited_rewinds()
     return history
 
 
