@@ -29,6 +29,9 @@ class Custody(Stored, frozen=True, kw_only=True):
     arriving: str = ""
     """Names the move that is copying the system tables here."""
 
+    is_leaving: bool = False
+    """A move asks other changes of the system tables to wait a moment, so that its copy can catch up."""
+
     handed_over: str = ""
     """Names the move that took the system tables from here, until its leftovers are cleared away."""
 

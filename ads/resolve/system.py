@@ -5,6 +5,7 @@ They live in the catalogue of the system instance, and follow it when `move-syst
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +27,8 @@ CHANGED_KEY = b"system-changed"
 """Every commit to the system tables gives it a fresh stamp, which shows a move whether its copy is current."""
 PROMOTION_SECONDS = 0.15
 """Longer than a lease, so that no process still trusts the former system instance once the new one takes changes."""
+LEAVING_SECONDS = 5
+POLL_SECONDS = 0.05
 
 
 class System:
@@ -101,6 +104,9 @@ class System:
         while True:
             if self.polled_at < 0 or not self.home.custody.is_system:
                 await self.refresh()
+            if self.home.custody.is_leaving:
+                await self._wait_for_move()
+                continue
             home, custody = self.home, self.home.custody
             try:
                 return await home.commit(
@@ -112,3 +118,14 @@ class System:
                 await self.refresh()
                 if self.home.custody == custody:
                     raise
+
+    async def _wait_for_move(self) -> None:
+        """Waiting is only a courtesy, since a move checks that nothing changed. So a dead one is simply overruled."""
+        home, custody, give_up = self.home, self.home.custody, time.monotonic() + LEAVING_SECONDS
+        while self.home.custody == custody and time.monotonic() < give_up:
+            await asyncio.sleep(POLL_SECONDS)
+            await self.refresh()
+        if self.home.custody == custody:
+            with suppress(Conflict):
+                await home.store_custody(replace(custody, is_leaving=False))
+        await self.refresh()

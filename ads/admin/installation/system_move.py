@@ -73,6 +73,7 @@ class _Move:
     def __init__(self, catalog: Catalog, source: Mirror, target: Mirror) -> None:
         self._catalog, self._source, self._target = catalog, source, target
         self._id = secrets.token_hex(8)
+        self._was_overtaken = False
         self._copied_packages: dict[int, Record] = {}
         """By the stamp of the source's record, the target's."""
 
@@ -89,9 +90,12 @@ class _Move:
         await source.refresh()
         if not (custody := source.custody).is_system:
             raise Refusal(Error.Unavailable, f"the system instance was moved to {custody.system_id} meanwhile")
+        if self._was_overtaken and not custody.is_leaving:
+            custody = await source.store_custody(replace(custody, is_leaving=True))
         changed = (await source.instance.stamps(layout.CATALOG, CHANGED_KEY))[CHANGED_KEY]
         rows = {key: row for key, row in (await _system_rows(source.instance)).items() if not key.startswith(PRESENCES)}
         if any(key.startswith(LOOSE) for key in rows):  # An upload writes its package to where it began.
+            self._was_overtaken = False
             await self._beat()
             await asyncio.sleep(UPLOAD_POLL_SECONDS)
             raise Conflict
@@ -99,7 +103,8 @@ class _Move:
             rows[key] = self._copied_packages.get(rows[key].stamp) or await self._copy_package(key, rows[key])
         await self._still_mine(_make_equal(self._target, self._custody, rows))
         await self._beat(now=True)
-        handed_over = replace(custody, system_id=self._target.instance.id, handed_over=self._id)
+        handed_over = replace(custody, system_id=self._target.instance.id, handed_over=self._id, is_leaving=False)
+        self._was_overtaken = True
         await source.store_custody(handed_over, Edit(CHANGED_KEY, changed, []))
 
     async def _copy_package(self, key: bytes, record: Record) -> Record:

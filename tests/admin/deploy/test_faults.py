@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from ads.admin.existence import RESERVED
-from ads.model.errors import Error, Refusal
+from ads.model.errors import Error
 from plugdb import Unavailable
 from tests.admin.deploy.kit import (
     call_on,
@@ -242,8 +242,7 @@ async def test_an_upload_that_a_crash_cuts_short_leaves_nothing(embed, monkeypat
     await ads.node.check_ready()
     await soon(lambda: ads.node._catalog.lease._revision)  # Or signing in would count as one of the commits.
     crash_after(ads, commits)
-    with pytest.raises(Refusal, match="unavailable"):
-        await upload_to(ads, "app", FILES)
+    assert (await upload_to(ads, "app", FILES)).error == "Unavailable"
     await ads.node._catalog.system.refresh()
     spaces = list(ads.node._catalog.system.loose)
     assert len(spaces) == bool(commits)
@@ -257,11 +256,9 @@ async def test_an_upload_that_a_crash_cuts_short_leaves_nothing(embed, monkeypat
 async def test_a_zip_past_the_limit_is_refused_as_it_arrives(embed, monkeypatch):
     monkeypatch.setattr("ads.model.package_limits.ZIP_BYTES", 100)
     ads = await embed()
-    with pytest.raises(Refusal) as raised:
-        await ads.node.admin_calls.upload(
-            await ads.node.identify("admin"), [("name", "p")], pieces(zipped(FILES), None)
-        )
-    assert raised.value.error is Error.LimitExceeded
+    caller = await ads.node.identify("admin")
+    reply = await ads.node.admin_calls.upload(caller, [("name", "p")], pieces(zipped(FILES), None))
+    assert reply.error is Error.LimitExceeded
 
 
 @pytest.mark.parametrize("seed", range(3))

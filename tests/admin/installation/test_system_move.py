@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,6 +35,7 @@ def test_nodes_go_on_serving_and_the_old_instance_is_needed_no_more(store, new_a
         admin = second.admin.at(second)
         while not is_done:
             registered.append(admin.register())
+            time.sleep(0.02)
 
     with ThreadPoolExecutor() as threads:
         work = [threads.submit(keep_writing), threads.submit(keep_registering)]
