@@ -13,7 +13,7 @@ from ads.execute.offload.work import offloader_of, with_checkpoints
 from ads.execute.turns import next_turn
 from ads.identify.identities import Identities
 from ads.model.errors import Error
-from ads.model.limits import SMALL_BODY_BYTES, Limits
+from ads.model.limits import KIB, SMALL_BODY_BYTES, Limits
 from ads.model.requests import Idempotency, Request, Visit
 from ads.model.rights import Caller
 from ads.observe.acts import Act
@@ -27,6 +27,7 @@ from ads.render.responses import render_response
 from ads.resolve.catalog import Catalog
 from ads.schedule.gate import Gate
 from ads.schedule.scheduler import Scheduler
+from ads.schedule.slow_start import SlowStart
 from ads.tasks import joined
 
 HEADS_KEPT = 2000
@@ -60,13 +61,17 @@ class DataCalls:
         self._limits = limits
         self._heads: dict[tuple[str, bytes], tuple[list[Gate], int | None]] = {}
         self._heads_as_of = -1
+        self._slow_start = SlowStart()
 
     async def request(self, visit: Visit, body: bytes, idempotency_key: bytes | None) -> Reply:
-        caller = request = None
+        caller = request = waiter = None
         root: dict[str, str] = {}
         visit.size = len(body)
         try:
             caller = await self._identify(visit.token)
+            if len(body) < KIB and body.find(b" wait=") > 0:
+                await self._slow_start.enter(waiter := caller.name)
+                caller = await self._identify(visit.token)
             gates, deadline_ms = self._gates_and_deadline(caller, body)
             if not self._scheduler.try_to_start(visit, gates, body):
                 await self._scheduler.queue(visit, gates, body, caller, deadline_ms)
@@ -102,6 +107,8 @@ class DataCalls:
             reply = refuse("request", error, root or (root_of(body) if caller else {}), caller)
         finally:
             visit.step_aside()
+            if waiter:
+                self._slow_start.leave(waiter)
         if reply.act and request:
             reply.act.about = [{"dataspace": request.served_by[0] or request.dataspace.name}]
         if request:

@@ -19,7 +19,7 @@ from ads.tasks import cancel_all
 log = logging.getLogger(__name__)
 
 BACKLOG = 2048
-ACCEPTS_AT_ONCE = 64
+ACCEPTS_AT_ONCE = 32
 SETTLING_PASSES = 4
 """Opening or closing a connection takes about so many passes of the loop, and until then the count is off."""
 COMPLAIN_EVERY_SECONDS = 10
@@ -59,7 +59,9 @@ class Server:
             self._open(accepted, tls, is_refused=is_full and not self._make_room())
             for _ in range(min(ACCEPTS_AT_ONCE, self._most_connections - self._count())):
                 self._open(listener.accept()[0], tls, is_refused=False)
-        for _ in range(SETTLING_PASSES):
+        # With room to spare it goes on at once, so that nobody waits long behind a crowd that has just connected.
+        is_near_limit = self._count() + 2 * ACCEPTS_AT_ONCE > self._most_connections
+        for _ in range(SETTLING_PASSES if is_near_limit else 1):
             await asyncio.sleep(0)
 
     def _count(self) -> int:
