@@ -13,6 +13,7 @@ SUITES = {
     "etcd": requests.goal,
     "wide": requests.wide,
     "ceilings": requests.ceilings,
+    "release": requests.beside_release,
     "workers": requests.workers,
     "backends": requests.on_backends,
     "events": events.run,

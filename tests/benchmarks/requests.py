@@ -9,6 +9,7 @@ from tests.benchmarks.etcd import etcd_target
 from tests.benchmarks.report import compare, print_header, print_row
 from tests.benchmarks.targets import ads_target, memory_mb
 from tests.benchmarks.workloads import MIXES, ONE_CONNECTION, WIDE, WORKLOADS
+from tests.release.checkout import Release
 from tests.support.stores import running
 
 GOALS = {1: 2, 100: 4, 1000: 4}
@@ -57,6 +58,18 @@ def workers(folder, options):
         for workload in chosen(WORKLOADS + MIXES, options):
             one, two = compare([single, double], workload, folder, options)
             print_row(workload.name, one.spread, two.spread, f"{two.rate / one.rate:.1f}x")
+
+
+def beside_release(folder, options):
+    (folder / "code").mkdir()
+    release = Release(folder / "code")
+    further = ("put 1, idempotent", "put 100, rows", "put 1, documents", "put 100, documents", "put 1, 1 connection")
+    workloads = WORKLOADS + [each for each in WIDE + ONE_CONNECTION if each.name in further]
+    print_header("workload", "requests/s", "version 0.1", "now / then")
+    with ads_target(folder / "now") as present, ads_target(folder / "then", release=release) as released:
+        for workload in chosen(workloads, options):
+            now, then = compare([present, released], workload, folder, options)
+            print_row(workload.name, now.spread, then.spread, f"{now.rate / then.rate:.2f}x")
 
 
 def on_backends(folder, options):

@@ -65,8 +65,9 @@ def name_of(data):
 
 
 @contextmanager
-def ads_target(folder, config=None, workers=None, **attributes):
-    ads = Ads(folder, *(["--workers", workers] if workers else []), config=config, env=WITH_KEY)
+def ads_target(folder, config=None, workers=None, release=None, **attributes):
+    code = {"program": [release.program], "env": WITH_KEY | release.env} if release else {"env": WITH_KEY}
+    ads = Ads(folder, *(["--workers", workers] if workers else []), config=config, **code)
     try:
         yield AdsTarget(ads.start(), **attributes)
     finally:
