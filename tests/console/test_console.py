@@ -7,7 +7,9 @@ from playwright.sync_api import expect
 
 from ads.client import Client, Rights
 from tests.support.browser import chromium, sign_in
-from tests.support.wire import Space
+from tests.support.events import listen
+from tests.support.processes import instance_tag
+from tests.support.wire import Space, grant, grants, tag
 
 MARKUP = '<img src=x onerror="alert(1)"></td><script>alert(2)</script>&amp;'
 
@@ -227,3 +229,24 @@ def test_documents_are_edited_and_queried_and_a_quota_is_set(page, client):
     expect(page.get_by_role("status")).to_contain_text("of 5,000 bytes")
     press(page, "Move to")
     submit(page, "Move")
+
+
+def test_paused_listeners_are_resumed_and_the_system_instance_is_moved(browser, new_ads):
+    production = new_ads().start().admin
+    production.new_space(grants(grant("Ops.Audit", "R")), tag("listeners", listen("Ops.Audit")))
+    copy = new_ads(config="".join(instance_tag(it, "sqlite", {"path": f"{it}.db"}) for it in ("main", "other"))).start()
+    name = copy.admin.restore(production.backup()).ok().root[0].get("name")
+    page = browser.new_page()
+    sign_in(page, copy.admin)
+    page.goto(f"{copy.url}/console/#listeners")
+    expect(page.get_by_role("cell", name="0, paused")).to_be_visible(timeout=20_000)
+    press(page, f"Resume L of {name}")
+    press(page, "Resume")
+    expect(page.get_by_role("cell", name="0, paused")).to_be_hidden(timeout=20_000)
+    assert len(copy.admin.admin("resume").ok().root) == 0
+
+    page.goto(f"{copy.url}/console/#overview")
+    press(page, "Make system instance")
+    press(page, "Move")
+    expect(page.get_by_role("row", name="other")).not_to_contain_text("Make", timeout=20_000)
+    assert copy.admin.admin("get-dataspace-types").root.xpath("*[1]//*[@system]/@id") == ["other"]

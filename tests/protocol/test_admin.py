@@ -195,3 +195,11 @@ def test_a_malformed_call_is_refused(admin, function, content, error):
 def test_a_line_break_may_stand_inside_an_empty_element(admin):
     content = grants(grant("A.B", "R").replace("><", ">\n<")), schema(t="a").replace("><", ">\n<")
     assert action(admin.create(unique(), *content, data_type="column")) == "created"
+
+
+def test_an_older_minor_version_says_what_stands(admin):
+    space = admin.new_space(schema("1.2", t="a b"), data_type="column")
+    older = admin.create(space.name, schema("1.1", t="a"), data_type="column").ok().root[0]
+    assert older.get("action") == "unchanged"
+    assert older.get("note") == "schema version 1.2 stands, because the given 1.1 is an older minor version"
+    assert admin.create(space.name, schema("1.2", t="a b"), data_type="column").ok().root[0].get("note") is None
