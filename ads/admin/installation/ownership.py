@@ -51,8 +51,8 @@ def as_system(system_id: str, found: Mapping[str, Found], *, follows: bool = Fal
         if _is_the_right_one(own, other):
             or_else = f". If {key} belongs to another installation, the setting adopt = true takes it over"
             raise StartError(
-                f'the system instance is {key}, not {system_id}: say system-instance="{key}" in the config file, '
-                f"and change it with `ads system move`{'' if custody.installation else or_else}"
+                f'the system instance is {key}, not {system_id}: say system-instance="{key}" in the config file. '
+                f"Only `ads system move` changes it{'' if custody.installation else or_else}"
             )
     new = _taken(system_id, own, f"{socket.gethostname()[:32]}-{secrets.token_hex(4)}")
     for key, other in others.items():
