@@ -10,7 +10,7 @@ from ads.upkeep.log_budget import level
 from tests.support.embedded import soon
 from tests.support.events import listen
 from tests.support.processes import eventually
-from tests.support.stores import redis_says
+from tests.support.stores import redis_says, running
 from tests.support.wire import entry, grant, grants, tag
 
 VALUE = "x" * 100_000
@@ -41,14 +41,14 @@ def test_one_services_many_logs_give_way_before_a_small_one(store, new_ads, watc
 
 
 @pytest.fixture
-def small_redis(store):
-    used = int(redis_says(store.port, "info", "memory").split("used_memory:")[1].split()[0])
-    redis_says(store.port, "config", "set", "maxmemory", str(used + 20_000_000))
-    yield store
-    redis_says(store.port, "config", "set", "maxmemory", "0")
+def small_redis():
+    """A server of its own, because on the shared one another service may free memory at any time."""
+    with running("redis") as store:
+        used = int(redis_says(store.port, "info", "memory").split("used_memory:")[1].split()[0])
+        redis_says(store.port, "config", "set", "maxmemory", str(used + 20_000_000))
+        yield store
 
 
-@pytest.mark.stores("redis")
 def test_a_full_redis_comes_back_once_its_items_are_deleted(small_redis, new_ads, new_receiver, watch):
     admin = new_ads(config=small_redis.instance()).start().admin
     receiver = new_receiver(admin)
