@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 ENCRYPTED = "encrypted"
 """Stands among the stores for SQLite with every dataspace encrypted."""
-RUN_ENCRYPTED = ("protocol", "execute")
+RUN_ENCRYPTED = ("protocol", "operations", "query", "runtime")
 SPARE = instance_tag("spare", "sqlite", {"path": "spare.db"})
 
 

@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from ads.admin import definitions, edits, existence, holds, service_limits
 from ads.admin.listings import view_of
-from ads.authorize import policy
+from ads.catalog import policy
+from ads.catalog.catalog import Catalog, Dataspace
 from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import Definition, Move, full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
 from ads.model.views import DataspaceView
-from ads.resolve.catalog import Catalog, Dataspace
 
 REMEMBERED_PARTS = 1000
 

@@ -8,14 +8,14 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from ads.admin import edits, schema_rules
-from ads.authorize import policy
-from ads.commit import layout
-from ads.commit.keyring import Keyring
+from ads.catalog import policy
 from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import COLUMN, DOCUMENT, NO_TABLE, Definition
 from ads.model.deployments import Deployment
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
+from ads.storage import layout
+from ads.storage.keyring import Keyring
 from plugdb import Conflict
 
 

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ads.events import places
 from ads.model import limits
 from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import Definition, Listener, Subscription
 from ads.model.errors import Error, Refusal
+from ads.storage import places
 from plugdb import Conflict, pack
 
 T = TypeVar("T")

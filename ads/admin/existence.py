@@ -11,12 +11,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ads.commit import layout
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.mirror import Mirror
+from ads.catalog.records import Claim
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
-from ads.resolve.catalog import Catalog, Dataspace
-from ads.resolve.mirror import Mirror
-from ads.resolve.records import Claim
+from ads.storage import layout
 from plugdb import Commit, Conflict, Record
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ one, then finds it free here, and then commits, either comes before the rollout 
 import asyncio
 import time
 
+from ads.catalog.catalog import Catalog
 from ads.model.errors import Error, Refusal
-from ads.resolve.catalog import Catalog
 from plugdb import Conflict
 
 PATIENCE_SECONDS = 5

@@ -4,16 +4,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ads.authorize import policy
-from ads.commit import layout
-from ads.events.backlog import delivery_views
+from ads.automation.progress import delivery_views
+from ads.catalog import policy
+from ads.catalog.catalog import HEALTH_SECONDS, Catalog, Dataspace
+from ads.catalog.records import Claim
 from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import DATA_TYPES, Definition, Reference, full_name
 from ads.model.errors import Refusal
 from ads.model.rights import ADMIN, Caller
 from ads.model.views import DataspaceView, InstanceView, ListenerView, MoveView, PluginView, SpaceTypeView
-from ads.resolve.catalog import HEALTH_SECONDS, Catalog, Dataspace
-from ads.resolve.records import Claim
+from ads.storage import layout
 
 
 def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> DataspaceView:

@@ -7,12 +7,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from ads.admin import existence
-from ads.commit.writer import until_committed
+from ads.catalog.catalog import Catalog
+from ads.catalog.mirror import Mirror
+from ads.catalog.records import Claim
 from ads.model.dataspaces import Definition
 from ads.model.errors import Refusal
-from ads.resolve.catalog import Catalog
-from ads.resolve.mirror import Mirror
-from ads.resolve.records import Claim
+from ads.storage.writer import until_committed
 
 log = logging.getLogger(__name__)
 

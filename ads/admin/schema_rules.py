@@ -6,12 +6,12 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ads.execute.query.fields import ranked
 from ads.model.dataspaces import NO_TABLE, Definition, Index, Schema
 from ads.model.errors import Error, Refusal
 from ads.model.json_values import JsonText, count_values, decode
 from ads.model.limits import MIB
 from ads.model.rights import C, D, U
+from ads.query.fields import ranked
 
 
 class Difference(Struct, frozen=True):

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
+from ads.catalog.catalog import Catalog
 from ads.model import limits
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
-from ads.pacing import paced
-from ads.resolve.catalog import Catalog
+from ads.runtime.pacing import paced
 from plugdb import pack
 
 _changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()

@@ -7,16 +7,15 @@ from msgspec.structs import replace
 
 from ads.admin import existence, holds
 from ads.admin.edits import without_service
-from ads.commit import layout
-from ads.identify.tokens import digest, new_token
+from ads.catalog.catalog import Catalog, digest, new_token
+from ads.catalog.records import ROLLOUT_KEY
 from ads.model import limits
 from ads.model.commands import ServiceSpec
 from ads.model.errors import Error, Refusal
 from ads.model.rights import METRICS
 from ads.model.services import Service
 from ads.model.views import ServiceView
-from ads.resolve.catalog import Catalog
-from ads.resolve.records import ROLLOUT_KEY
+from ads.storage import layout
 from plugdb import Conflict
 
 ATTRIBUTES = ("endpoint", "schema_crud", "dataspace_crud", "priority")

@@ -29,8 +29,8 @@ def serve(
 ) -> None:
     """Run the service until SIGTERM or Ctrl-C."""
     from ads.model.errors import StartError
-    from ads.serve.address import Address
-    from ads.serve.launch import launch
+    from ads.server.address import Address
+    from ads.server.launch import launch
 
     try:
         launch(config, data_dir, Address(host, port, tls_cert, tls_key, behind_proxy), workers)
@@ -46,7 +46,7 @@ def check(
 ) -> None:
     """Check a config file, and try each of its backends."""
     from ads.model.errors import StartError
-    from ads.serve.check import check_config
+    from ads.server.check import check_config
 
     try:
         findings = check_config(config, data_dir)

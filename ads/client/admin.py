@@ -24,7 +24,7 @@ from ads.client.deployments import (
 from ads.client.modes import Handle, Mode, dual
 from ads.client.session import Repeat, Session, read_all, with_query
 from ads.client.values import write_json
-from ads.render.markup import element
+from ads.protocol.markup import element
 
 LONG_WORK_SECONDS = 3600
 """Removing a dataspace, or dropping a table, returns once the data is gone."""

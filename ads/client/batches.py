@@ -13,7 +13,7 @@ from ads.client.op import Op
 from ads.client.session import Repeat, Session
 from ads.client.values import plain_text
 from ads.model.limits import ATOMIC_ITEMS, ATOMIC_KEY_BYTES, MIB
-from ads.render.markup import attributes, escape
+from ads.protocol.markup import attributes, escape
 
 Result = Item[Any] | errors.AdsError
 

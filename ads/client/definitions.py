@@ -9,7 +9,7 @@ from msgspec import Struct
 from ads.client import errors
 from ads.model.json_values import decode
 from ads.model.rights import letters
-from ads.render.markup import element, escape
+from ads.protocol.markup import element, escape
 
 LEVELS = ("data", "schema", "dataspace")
 

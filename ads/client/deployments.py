@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ads.client import errors
 from ads.client.definitions import Dataspace, Service, read_dataspace, read_service
-from ads.render.markup import element
+from ads.protocol.markup import element
 
 
 class Archive(Struct):

@@ -12,7 +12,7 @@ from ads.client.op import Op
 from ads.client.values import plain_text, read_cell, spelt, write_json
 from ads.model import json_values
 from ads.model.json_values import JsonText
-from ads.render.markup import attributes, escape, escape_text
+from ads.protocol.markup import attributes, escape, escape_text
 
 V = TypeVar("V")
 

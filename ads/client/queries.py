@@ -16,7 +16,7 @@ from ads.client.spaces import Space
 from ads.client.values import plain_attributes, plain_text, read_number, spelt, write_json
 from ads.client.where import Pattern, write_where
 from ads.model import json_values
-from ads.render.markup import attributes, element
+from ads.protocol.markup import attributes, element
 
 Row = Mapping[str, Any]
 Fields = str | Iterable[str]

@@ -13,7 +13,7 @@ from lxml.etree import _Element as Element
 from ads.client import errors
 from ads.client.nodes import Node
 from ads.client.transport import Lost
-from ads.render.markup import DECLARATION
+from ads.protocol.markup import DECLARATION
 
 REPLY_TAGS = ("ADS-response", "ADS-admin")
 PROXY_REFUSALS: dict[int, type[errors.AdsError]] = {

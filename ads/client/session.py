@@ -26,7 +26,7 @@ from ads.client.transport import (
     TunnelRefused,
     Untrusted,
 )
-from ads.render.markup import NOT_XML
+from ads.protocol.markup import NOT_XML
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from ads.client.items import Item, V, write_picks
 from ads.client.modes import Handle, Mode, Stream, dual
 from ads.client.session import Repeat, pauses
 from ads.client.values import plain_attributes
-from ads.render.markup import element
+from ads.protocol.markup import element
 
 PAGE_ITEMS = 1000
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from ads.client.values import plain_attributes
-from ads.render.markup import element, escape_text
+from ads.protocol.markup import element, escape_text
 
 __all__ = ["Condition", "eq", "exists", "ge", "gt", "le", "lt", "ne", "prefix"]
 

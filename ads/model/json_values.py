@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from ads.model.column_types import XML_SPACE
 from ads.model.errors import Error, Refusal
 from ads.model.limits import KIB, MIB, NUMBER_DIGITS
+from ads.model.spellings import XML_SPACE
 
 StoredDocument = str | list[Any]
 """Its text. Once it has been leased: its text, how often it was taken, when its lease ends or 0, and perhaps its id."""

@@ -6,8 +6,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from ads.model.errors import Failure
-from ads.model.queries import Group, Query
-from ads.model.requests import Range
+from ads.model.requests import Group, Query, Range
 
 
 class Outcome(Struct, gc=False):
@@ -51,3 +50,27 @@ class Renderer(Protocol):
     ) -> list[bytes]: ...
 
     def render_failed_range(self, span: Range, failure: Failure, count: int | None = None) -> bytes: ...
+
+
+# Two of the reasons for which a post fails. Both may be cured by a smaller batch.
+TOO_LARGE = "the endpoint answered 413"
+BROKE_OFF = "the endpoint closed the connection without an answer"
+
+
+class EventGroup(Struct, gc=False):
+    """Items that one operation changed."""
+
+    operation: str
+    tag: str
+    table: str | None
+    service: str | None
+    time_ms: int
+    outcomes: list[Outcome]
+
+
+class EventRenderer(Protocol):
+    def render_groups(self, groups: Sequence[EventGroup]) -> bytes: ...
+
+    def render_event(self, attributes: dict[str, str | None], content: bytes) -> bytes: ...
+
+    def render_gap(self) -> bytes: ...

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from standardwebhooks import Webhook
 
 from ads.client import Client
-from tests.execute.test_costly import EXPRESSION, expression, on_a
+from tests.runtime.test_costly import EXPRESSION, expression, on_a
 from tests.support.events import Receiver, Watcher, changes_in, listen
 from tests.support.processes import eventually
 from tests.support.wire import Space, document, entry, grant, grants, indexes, service_tag, tag

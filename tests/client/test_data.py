@@ -43,7 +43,9 @@ def test_every_error_is_an_exception_of_its_name():
 def test_importing_and_using_it_loads_no_server():
     code = "import sys; from ads.client import Client; Client(token='t'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not [name for name in loaded if name.startswith(("aiohttp", "apsw", "plugdb", "ads.execute", "ads.node"))]
+    assert not [
+        name for name in loaded if name.startswith(("aiohttp", "apsw", "plugdb", "ads.operations", "ads.service"))
+    ]
 
 
 @settings(max_examples=60)

@@ -19,7 +19,7 @@ from ads.client import (
     UnknownFatalError,
     parse_webhook,
 )
-from tests.execute.test_damage import INSTANCES, damage
+from tests.operations.test_damage import INSTANCES, damage
 from tests.support.commands import CommandLine
 from tests.support.processes import WITH_KEY, eventually, free_port
 from tests.support.proxy import Proxy

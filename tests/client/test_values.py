@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from ads.client import InvalidRequest, LimitExceeded, where
 from ads.client.values import read_cell, spelt, write_json
-from ads.model.column_types import DATETIME, IS_VALID
+from ads.model.spellings import DATETIME, IS_VALID
 from tests.client.test_data import TEXT
 from tests.support.wire import unique
 

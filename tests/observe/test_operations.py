@@ -11,8 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ads.model.errors import Refusal
-from ads.observe.acts import Act
-from ads.observe.audit import BURST, Audit
+from ads.observe.audit import BURST, Act, Audit
 from ads.observe.logs import JsonLines
 from tests.support.processes import eventually, free_port, instance_tag
 from tests.support.wire import Client, entry, grant, grants, service_tag, tag
@@ -115,7 +114,7 @@ def test_the_log_leaves_out_what_an_exception_quotes():
 DIES_AFTER_THE_CHANGE = """
 import os, signal
 from ads.cli import app
-from ads.resolve.catalog import Catalog
+from ads.catalog.catalog import Catalog
 Catalog.put_in_force = lambda self: os.kill(os.getpid(), signal.SIGKILL)
 app(prog_name="ads")
 """

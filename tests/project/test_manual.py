@@ -14,8 +14,8 @@ from ads.client import Entries
 from ads.client.admin import Admin
 from ads.model.errors import Error
 from ads.observe.metrics import METRICS
-from ads.parse.admin import FUNCTIONS
-from ads.parse.config import SETTINGS, load_config
+from ads.protocol.commands import FUNCTIONS
+from ads.protocol.files import SETTINGS, load_config
 from plugdb.registry import find_plugin
 from tests.support.commands import environment
 from tests.support.stores import STORES

@@ -13,8 +13,8 @@ from lxml import etree
 
 from ads.model.errors import Refusal
 from ads.model.limits import Limits
-from ads.parse.large_requests import LargeRequest
-from ads.parse.requests import read_request
+from ads.protocol.large_requests import LargeRequest
+from ads.protocol.requests import read_request
 from tests.support.processes import Ads
 from tests.support.wire import Client, entry, row, tag
 
@@ -238,7 +238,7 @@ def test_a_request_is_read_the_same_in_pieces(seed, monkeypatch):
         .encode()
     )
     expected = read_request(body, Limits(), None, {})
-    monkeypatch.setattr("ads.parse.trees.PIECE_BYTES", 41 + 50 * seed)
+    monkeypatch.setattr("ads.protocol.trees.PIECE_BYTES", 41 + 50 * seed)
     reading = LargeRequest(body, Limits(), None, {})
     assert len(list(reading.steps())) > 10 and reading.request == expected
 
@@ -272,5 +272,5 @@ def test_the_quick_reading_of_plain_items_agrees_with_the_general_one(seed, monk
 
     bodies = [any_body() for _ in range(500)]
     quick = list(map(reading, bodies))
-    monkeypatch.setattr("ads.parse.requests.plain_items", lambda *_: None)
+    monkeypatch.setattr("ads.protocol.requests.plain_items", lambda *_: None)
     assert quick == list(map(reading, bodies))

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 import apsw
 
-from ads.upkeep.leadership import TAKEOVER_SECONDS
+from ads.automation.election import TAKEOVER_SECONDS
 from tests.rig.failovers import PROMOTIONS, RESTORES
 from tests.rig.history import PRIVATE, SPACES
 

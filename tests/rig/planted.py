@@ -4,13 +4,13 @@ import itertools
 import sys
 
 from ads.admin.installation import rewind
+from ads.catalog import catalog
+from ads.catalog.catalog import Catalog
 from ads.cli import app
-from ads.commit import layout
-from ads.commit.writer import Writer
-from ads.execute import batch, candidates, take
-from ads.execute.ledger import Ledger
-from ads.resolve import lease
-from ads.resolve.catalog import Catalog
+from ads.operations import batch, candidates, take
+from ads.operations.ledger import Ledger
+from ads.storage import layout
+from ads.storage.writer import Writer
 from plugdb import Conflict, OutcomeUnknown
 from plugdb.plugins.redis.primary import Primary
 from plugdb.plugins.sqlite import SQLiteBackend
@@ -61,8 +61,8 @@ def log_entry_is_left_out():
 
 def rights_are_cached_too_long():
     """Admin calls still wait as long as before."""
-    lease.LEASE_SECONDS *= 100
-    lease.CLOCK_DRIFT /= 100
+    catalog.LEASE_SECONDS *= 100
+    catalog.CLOCK_DRIFT /= 100
     # Background work would otherwise keep the copy fresh.
     catch_up = Catalog.catch_up
     Catalog.catch_up = lambda self, home, max_age: catch_up(self, home, 5 * max_age)

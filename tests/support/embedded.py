@@ -8,7 +8,7 @@ from lxml import etree
 
 from ads.model.config import Config, InstanceConfig
 from ads.model.requests import Visit
-from ads.node import Node
+from ads.service.node import Node
 from plugdb import Unavailable
 from tests.support.wire import Reply, check_valid, tag, unique
 

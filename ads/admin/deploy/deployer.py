@@ -10,17 +10,17 @@ from ads.admin.deploy.contents import ReadManifest
 from ads.admin.deploy.folder import DeployFolder
 from ads.admin.deploy.plan import Plan
 from ads.admin.deploy.planner import Planner
-from ads.admin.dispatch import followed_up
-from ads.commit.writer import until_committed
+from ads.admin.functions import followed_up
+from ads.automation.backfill import Reworks
+from ads.catalog.catalog import Catalog
 from ads.model.commands import Command
 from ads.model.dataspaces import Definition
 from ads.model.deployments import Answer, Effect, Manifest, PackageView, PlanView, Rollout, Tool
 from ads.model.errors import Error, Refusal
 from ads.model.rights import ADMIN
 from ads.model.views import DataspaceView
-from ads.resolve.catalog import Catalog
-from ads.tasks import cancel_all
-from ads.upkeep.rework import Reworks
+from ads.runtime.tasks import cancel_all
+from ads.storage.writer import until_committed
 from plugdb import Conflict
 
 FUNCTIONS = ("deploy", "undeploy", "get-deployments", "get-packages", "remove-package")

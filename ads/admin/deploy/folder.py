@@ -11,9 +11,9 @@ from pathlib import Path
 from ads.admin.deploy import spaces
 from ads.admin.deploy.contents import archive_keys
 from ads.admin.deploy.placed_files import LOCK, PlacedFiles, try_lock
+from ads.catalog.system import System
 from ads.model.deployments import Archive, Package
 from ads.model.errors import Error, Refusal, StartError
-from ads.resolve.system import System
 
 log = logging.getLogger(__name__)
 

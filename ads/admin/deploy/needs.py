@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ads.admin import definitions, edits, schema_rules
-from ads.authorize import policy
+from ads.catalog import policy
 from ads.model.commands import DataspaceSpec, ListenerSpec
 from ads.model.dataspaces import Use
 from ads.model.errors import Error, Refusal

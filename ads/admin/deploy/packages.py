@@ -11,14 +11,14 @@ from typing import IO
 from ads.admin.deploy import spaces
 from ads.admin.deploy.contents import Contents, ReadManifest
 from ads.admin.deploy.zips import unusable
-from ads.commit import layout
-from ads.commit.writer import until_committed
+from ads.catalog.records import ROLLOUT_KEY
+from ads.catalog.system import System
 from ads.model import package_limits as limits
 from ads.model.commands import PackageName
 from ads.model.deployments import Package, PackageView
 from ads.model.errors import Error, Refusal
-from ads.resolve.records import ROLLOUT_KEY
-from ads.resolve.system import System
+from ads.storage import layout
+from ads.storage.writer import until_committed
 
 
 def uploads_of(system: System, name: str) -> list[Package]:

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import msgspec
 
+from ads.catalog.catalog import Dataspace
+from ads.catalog.mirror import Edit
 from ads.model.deployments import Blocker, Effect, Package, PlanView, Rollout, Step
 from ads.model.errors import Refusal
 from ads.model.views import DataspaceView, ServiceView
-from ads.resolve.catalog import Dataspace
-from ads.resolve.tables import Edit
 
 
 class Plan(msgspec.Struct):

@@ -11,13 +11,13 @@ from ads.admin.deploy import effects, needs, registrations, steps
 from ads.admin.deploy.needs import Need
 from ads.admin.deploy.plan import Plan
 from ads.admin.listings import view_of
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.records import Claim
 from ads.model import package_limits as limits
 from ads.model.dataspaces import Definition, full_name
 from ads.model.deployments import Effect, Step, Tool
 from ads.model.errors import Error, Refusal
 from ads.model.rights import ADMIN
-from ads.resolve.catalog import Catalog, Dataspace
-from ads.resolve.records import Claim
 
 
 class Planner:

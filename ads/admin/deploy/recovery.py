@@ -3,11 +3,11 @@
 from functools import partial
 
 from ads.admin.deploy import rollouts, spaces
-from ads.resolve.catalog import Catalog
-from ads.resolve.mirror import Mirror
-from ads.resolve.stillness import Stillness
-from ads.tasks import best_effort
-from ads.upkeep.steward import Duty
+from ads.automation.election import Stillness
+from ads.automation.leader import Duty
+from ads.catalog.catalog import Catalog
+from ads.catalog.mirror import Mirror
+from ads.runtime.tasks import best_effort
 
 ROUND_SECONDS = 0.25
 START_SECONDS = 3

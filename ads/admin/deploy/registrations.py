@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from ads.admin import services
 from ads.admin.deploy import effects
 from ads.admin.deploy.plan import Plan
-from ads.commit import layout
+from ads.catalog.system import System
 from ads.model.deployments import Archive, Deployment, Effect, Tool
 from ads.model.errors import Error, Refusal
 from ads.model.services import Service
 from ads.model.views import ServiceView
-from ads.resolve.system import System
+from ads.storage import layout
 
 
 def add_to_plan(system: System, plan: Plan, tools: list[Tool], undeployed: list[str]) -> None:

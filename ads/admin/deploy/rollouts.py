@@ -18,14 +18,14 @@ from ads.admin import edits, existence, holds
 from ads.admin.dataspaces import log_head_for
 from ads.admin.deploy import steps
 from ads.admin.deploy.plan import Plan
-from ads.commit import layout
-from ads.commit.writer import until_committed
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.mirror import in_commits
+from ads.catalog.records import ROLLOUT_KEY
 from ads.model.deployments import Rollout, Step
 from ads.model.errors import Error, Refusal
-from ads.resolve.catalog import Catalog, Dataspace
-from ads.resolve.records import ROLLOUT_KEY
-from ads.resolve.tables import in_commits
-from ads.tasks import best_effort
+from ads.runtime.tasks import best_effort
+from ads.storage import layout
+from ads.storage.writer import until_committed
 from plugdb import Conflict
 
 log = logging.getLogger(__name__)

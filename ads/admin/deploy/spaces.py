@@ -14,13 +14,13 @@ from functools import partial
 import msgspec
 
 from ads.admin.deploy.contents import CHUNKS, TOOLS_KEY, Chunk
-from ads.commit import layout
-from ads.commit.writer import until_committed
+from ads.catalog.mirror import Edit
+from ads.catalog.system import System
 from ads.model.deployments import Loose, Package, Tool
 from ads.model.errors import Error, Refusal
-from ads.resolve.system import System
-from ads.resolve.tables import Edit
-from ads.tasks import best_effort
+from ads.runtime.tasks import best_effort
+from ads.storage import layout
+from ads.storage.writer import until_committed
 from plugdb import Commit, Conflict, Record
 
 BEAT_SECONDS = 1

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from ads.admin import definitions, edits
-from ads.authorize import policy
+from ads.catalog import policy
 from ads.model.commands import DataspaceSpec, ListenerSpec
 from ads.model.dataspaces import Definition, Use
 from ads.model.deployments import Step

@@ -6,14 +6,13 @@ import logging
 from msgspec.structs import replace
 
 from ads.admin.installation.custodians import Loss
-from ads.authorize import policy
-from ads.commit import layout
-from ads.events.courier import Outbox
-from ads.events.interests import event_attributes
+from ads.automation.courier import Outbox
+from ads.automation.events import event_attributes
+from ads.catalog import policy
 from ads.model.dataspaces import Definition
 from ads.model.services import Service
-from ads.observe.acts import Act
-from ads.observe.audit import Audit
+from ads.observe.audit import Act, Audit
+from ads.storage import layout
 
 log = logging.getLogger(__name__)
 

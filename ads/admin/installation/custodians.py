@@ -19,18 +19,18 @@ from msgspec.structs import replace
 
 from ads.admin.installation import ownership, rewind
 from ads.admin.installation.revocations import Revocations
-from ads.commit import layout
-from ads.commit.evidence import EraReceipt, Receipt
-from ads.commit.instance import is_checking
-from ads.commit.writer import until_committed
+from ads.catalog.catalog import Catalog
+from ads.catalog.mirror import Mirror
+from ads.catalog.records import UNOWNED, Custody
+from ads.catalog.system import PROMOTION_SECONDS
 from ads.model.dataspaces import Definition, Stored
 from ads.model.errors import Error, Refusal, StartError
 from ads.model.services import Service
-from ads.resolve.catalog import Catalog
-from ads.resolve.mirror import Mirror
-from ads.resolve.records import UNOWNED, Custody
-from ads.resolve.system import PROMOTION_SECONDS
-from ads.tasks import cancel_all
+from ads.runtime.tasks import cancel_all
+from ads.storage import layout
+from ads.storage.instance import is_checking
+from ads.storage.receipts import EraReceipt, Receipt
+from ads.storage.writer import until_committed
 from plugdb import Conflict
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ads.commit import layout
-from ads.commit.instance import Instance
+from ads.catalog.mirror import PREFIX, read_custody
+from ads.catalog.records import Custody
 from ads.model.errors import StartError
-from ads.resolve.mirror import read_custody
-from ads.resolve.records import Custody
-from ads.resolve.tables import PREFIX
+from ads.storage import layout
+from ads.storage.instance import Instance
 
 SYSTEM_PREFIXES = (PREFIX + b"claims/", PREFIX + b"services/")
 

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from ads.admin import edits, holds
 from ads.admin.listings import view_of
-from ads.authorize import policy
-from ads.commit.writer import until_committed
+from ads.catalog import policy
+from ads.catalog.catalog import Catalog, Dataspace
 from ads.model.dataspaces import Definition, Reference
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
 from ads.model.views import DataspaceView
-from ads.resolve.catalog import Catalog, Dataspace
+from ads.storage.writer import until_committed
 
 
 def paused(definition: Definition) -> Definition:

@@ -17,18 +17,17 @@ import msgspec
 from msgspec.structs import replace
 
 from ads.admin.installation import revocations
-from ads.commit import layout
-from ads.commit.evidence import CommitReceipt, LogReceipt, Receipt, checksum_of
-from ads.commit.instance import Instance
-from ads.commit.writer import until_committed
-from ads.events import places, progress
+from ads.automation import progress
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.mirror import DEFINITIONS, PREFIX, Edit, Mirror, in_commits
+from ads.catalog.records import CUSTODY_KEY, Custody
+from ads.catalog.system import System
 from ads.model.dataspaces import COLUMN, NO_TABLE, Definition, Subscription
 from ads.model.errors import Refusal
-from ads.resolve.catalog import Catalog, Dataspace
-from ads.resolve.mirror import DEFINITIONS, Mirror
-from ads.resolve.records import CUSTODY_KEY, Custody
-from ads.resolve.system import System
-from ads.resolve.tables import PREFIX, Edit, in_commits
+from ads.storage import layout, places
+from ads.storage.instance import Instance
+from ads.storage.receipts import CommitReceipt, LogReceipt, Receipt, checksum_of
+from ads.storage.writer import until_committed
 from plugdb import Commit, Record
 
 T = TypeVar("T")

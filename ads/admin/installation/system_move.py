@@ -18,18 +18,17 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from ads.commit import layout
-from ads.commit.instance import Instance
-from ads.commit.writer import fresh_stamp, until_committed
+from ads.automation.election import Stillness
+from ads.catalog.catalog import Catalog
+from ads.catalog.mirror import DEFINITIONS, PREFIX, Edit, Mirror, in_commits
+from ads.catalog.records import CUSTODY_KEY, Custody
+from ads.catalog.system import CHANGED_KEY
 from ads.model.deployments import Package
 from ads.model.errors import Error, Refusal
-from ads.resolve.catalog import Catalog
-from ads.resolve.mirror import DEFINITIONS, Mirror
-from ads.resolve.records import CUSTODY_KEY, Custody
-from ads.resolve.stillness import Stillness
-from ads.resolve.system import CHANGED_KEY
-from ads.resolve.tables import PREFIX, Edit, in_commits
-from ads.tasks import best_effort
+from ads.runtime.tasks import best_effort
+from ads.storage import layout
+from ads.storage.instance import Instance
+from ads.storage.writer import fresh_stamp, until_committed
 from plugdb import Commit, Conflict, Record, pack
 
 T = TypeVar("T")

@@ -5,13 +5,13 @@ from operator import attrgetter
 
 from msgspec import Raw, Struct
 
-from ads.commit import layout
-from ads.commit.changes import Changes
-from ads.commit.writer import Writer, until_committed
-from ads.events import places, progress
-from ads.events.stretches import PAGE_BYTES, Part, read_stretch
+from ads.automation import progress
+from ads.catalog.catalog import Dataspace
 from ads.model.errors import Error, Refusal
-from ads.resolve.catalog import Dataspace
+from ads.storage import layout, places
+from ads.storage.layout import Changes
+from ads.storage.log import PAGE_BYTES, Part, read_stretch
+from ads.storage.writer import Writer, until_committed
 from plugdb import Record, pack
 
 

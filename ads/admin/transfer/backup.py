@@ -7,18 +7,46 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from ads.admin.deploy import rollouts
 from ads.admin.transfer import packages
-from ads.admin.transfer.sections import Section
 from ads.admin.transfer.snapshot import Portion, Snapshot
-from ads.authorize import policy
-from ads.commit import layout
-from ads.commit.writer import until_committed
+from ads.catalog import policy
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.mirror import Mirror
 from ads.model import backup_frames as frames
-from ads.model.dataspaces import Reference
+from ads.model.backup_frames import NUMBER_BYTES
+from ads.model.dataspaces import Definition, Reference
 from ads.model.errors import Refusal
 from ads.model.rights import ADMIN
-from ads.resolve.catalog import Catalog, Dataspace
-from ads.resolve.mirror import Mirror
+from ads.storage import layout
+from ads.storage.keyring import Keyring
+from ads.storage.writer import until_committed
 from plugdb import Conflict, pack
+
+
+class Section:
+    def __init__(self, number: int, definition: Definition, keyring: Keyring) -> None:
+        self._lead = number.to_bytes(NUMBER_BYTES)
+        self._frames = 0
+        self._cipher = None
+        if definition.wrapped_key:
+            from ads.storage.cipher import Cipher
+
+            self._cipher = Cipher(keyring.unwrap(definition.wrapped_key, definition.name), f"backup/{definition.id}")
+
+    def wrap(self, kind: bytes, content: bytes) -> bytes:
+        return self._lead + (self._cipher.seal(self._place(kind), content) if self._cipher else content)
+
+    def unwrap(self, kind: bytes, payload: bytes) -> bytes:
+        content = payload[NUMBER_BYTES:]
+        return self._cipher.open(self._place(kind), content) if self._cipher else content
+
+    def _place(self, kind: bytes) -> bytes:
+        self._frames += 1
+        return b"%s%d" % (kind, self._frames)
+
+
+def number_in(payload: bytes) -> int:
+    return int.from_bytes(payload[:NUMBER_BYTES])
+
 
 FOLLOW_SECONDS = 0.5
 

@@ -3,16 +3,15 @@
 import re
 
 from ads.admin.transfer.snapshot import Rows
-from ads.commit import layout
-from ads.execute.documents import fault_in_schema
 from ads.model import limits
 from ads.model.backup_frames import damaged
-from ads.model.column_types import IS_VALID
 from ads.model.dataspaces import COLUMN, DATA_TYPES, DOCUMENT, NO_TABLE, Definition
 from ads.model.errors import Refusal
 from ads.model.json_values import checked_object
-from ads.model.names import NAME, SERVICE
 from ads.model.rights import CRUD
+from ads.model.spellings import IS_VALID, NAME, SERVICE
+from ads.query.documents import fault_in_schema
+from ads.storage import layout
 from plugdb import Record
 
 LARGEST = 2**62

@@ -18,14 +18,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from ads.admin import edits, existence
-from ads.commit import layout
-from ads.commit.writer import until_committed
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.mirror import Mirror
+from ads.catalog.records import Configured, Handover, Retired
 from ads.model.dataspaces import Definition, Staging
 from ads.model.errors import Error, Refusal
-from ads.resolve.catalog import Catalog, Dataspace
-from ads.resolve.mirror import Mirror
-from ads.resolve.records import Configured, Handover, Retired
-from ads.tasks import best_effort
+from ads.runtime.tasks import best_effort
+from ads.storage import layout
+from ads.storage.writer import until_committed
 from plugdb import Conflict
 
 BEAT_SECONDS = 0.5

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from ads.admin import existence
 from ads.admin.transfer import handover
-from ads.commit import layout
+from ads.automation.election import Stillness
+from ads.catalog.catalog import Catalog
+from ads.catalog.mirror import Mirror
 from ads.model.errors import Refusal
-from ads.resolve.catalog import Catalog
-from ads.resolve.mirror import Mirror
-from ads.resolve.stillness import Stillness
+from ads.storage import layout
 from plugdb import Conflict
 
 ROUND_SECONDS = 0.25

@@ -1,22 +1,26 @@
 """One attempt to move a dataspace: copy it while it is in use, fence it, copy the rest, and hand over."""
 
+import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
 from ads.admin.transfer import handover
 from ads.admin.transfer.backlog import Backlog
-from ads.admin.transfer.loader import Loader
-from ads.admin.transfer.snapshot import Portion, Snapshot
-from ads.commit import layout
-from ads.commit.writer import Writer, until_committed
-from ads.execute.lane import Lane
+from ads.admin.transfer.snapshot import Loader, Portion, Snapshot
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.mirror import Mirror
 from ads.model.dataspaces import Definition, Move
 from ads.model.errors import Error, Refusal
-from ads.resolve.catalog import Catalog, Dataspace
-from plugdb import Record
+from ads.operations.lane import Lane
+from ads.operations.lanes import AllLanes
+from ads.storage import layout
+from ads.storage.writer import Writer, until_committed
+from plugdb import Conflict, Record
 
 CAUGHT_UP_SECONDS = 0.2
 """Once catching up takes no longer, neither will the pause."""
@@ -120,3 +124,80 @@ class Attempt:
             raise Refusal(Error.Unavailable, f"database instance {copy.home.instance.id} lost a part of the copy")
         whole = replace(handover.copy_of(final, staged), moved_from=final.origin)
         await copy.home.definitions.replace(staged.id, staged, whole)
+
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 0.1
+RETRY_SECONDS = 1
+AT_ONCE = 2
+
+
+class Mover:
+    def __init__(
+        self, catalog: Catalog, home: Mirror, lanes: AllLanes, end_deliveries: Callable[[str], Awaitable[None]]
+    ) -> None:
+        self._catalog = catalog
+        self._home = home
+        self._lanes = lanes
+        self._end_deliveries = end_deliveries
+
+    async def run(self) -> float:
+        """Until it is cancelled."""
+        running: dict[str, asyncio.Task[None]] = {}
+        turns, changes = asyncio.Semaphore(AT_ONCE), -1
+        async with asyncio.TaskGroup() as group:
+            while True:
+                if changes != (changes := self._catalog.changes(self._home)) or running:
+                    running = {key: task for key, task in running.items() if not task.done()}
+                    for key, dataspace in self._catalog.active_on(self._home).items():
+                        if dataspace.definition.move and key not in running:
+                            running[key] = group.create_task(self._try(key, turns))
+                await asyncio.sleep(ROUND_SECONDS)
+
+    async def _try(self, key: str, turns: asyncio.Semaphore) -> None:
+        try:
+            await self._reopen(key)
+            async with turns:
+                await self._attempt(key)
+        except Superseded:
+            pass
+        except Exception as error:
+            if not isinstance(error, Refusal):
+                log.exception("a move from instance %s failed unexpectedly", self._home.instance.id)
+            with suppress(Refusal, Conflict):
+                await self._reopen(key)
+                await self._note(key, error.message if isinstance(error, Refusal) else "see the service's log")
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _attempt(self, key: str) -> None:
+        await self._catalog.catch_up(self._home, 0)
+        found = self._catalog.active_on(self._home).get(key)
+        # Clearing rewrites whole tables, so a copy that began now would have to follow all of that.
+        if found and (move := found.definition.move) and not move.handover and not found.definition.is_clearing:
+            await Attempt(self._catalog, found, move, self._lanes.of(found).writes).run(self._end_deliveries)
+            log.info("moved dataspace %s to instance %s", found.definition.full_name, move.instance_id)
+
+    async def _reopen(self, key: str) -> None:
+        """Ends a cut-over that was interrupted, one way or the other."""
+
+        async def attempt() -> None:
+            await self._home.refresh()
+            if not (old := self._home.definitions.get(key)) or not old.move or not old.move.handover:
+                return
+            if not await handover.call_off(self._catalog, old.move.handover):
+                await handover.finish(self._catalog, old.move.handover)
+            elif self._catalog.is_claimed(self._home, old):
+                # Past the fence, whether or not that was put up.
+                await self._store(old, replace(old, move=Move(old.move.instance_id), generation=old.generation + 2))
+
+        await until_committed(attempt)
+
+    async def _note(self, key: str, message: str) -> None:
+        await self._home.refresh()
+        if (old := self._home.definitions.get(key)) and old.move and old.move.last_error != message:
+            log.warning("the move of dataspace %s failed, and will start over: %s", old.full_name, message)
+            await self._store(old, replace(old, move=replace(old.move, last_error=message)))
+
+    async def _store(self, old: Definition, new: Definition) -> None:
+        await self._home.definitions.replace(old.id, old, new)

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from ads.admin.deploy import packages, spaces
 from ads.admin.deploy.contents import CHUNKS, Chunk
+from ads.catalog.mirror import Edit
+from ads.catalog.system import System
 from ads.model import backup_frames as frames
 from ads.model.deployments import Deployment, Package, PackageView
-from ads.resolve.system import System
-from ads.resolve.tables import Edit
 from plugdb import pack
 
 KINDS = (frames.PACKAGE, frames.CHUNK, frames.DEPLOYMENT)

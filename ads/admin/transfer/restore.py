@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from itertools import pairwise
 
 import msgspec
 from msgspec.structs import replace
@@ -14,12 +15,13 @@ from ads.admin.installation import pauses
 from ads.admin.installation.rewind import WRITES_SINCE
 from ads.admin.listings import view_of
 from ads.admin.transfer import handover, packages
-from ads.admin.transfer.checks import check_definition, check_number
-from ads.admin.transfer.restored_copy import Copy
-from ads.admin.transfer.sections import Section, number_in
-from ads.commit import layout
-from ads.commit.writer import until_committed
-from ads.execute.offload.work import offloader_of
+from ads.admin.transfer.backup import Section, number_in
+from ads.admin.transfer.checks import RowCheck, check_definition, check_number
+from ads.admin.transfer.snapshot import Loader, Portion, Rows
+from ads.automation import progress
+from ads.catalog.catalog import HEALTH_SECONDS, Catalog, Dataspace
+from ads.catalog.mirror import in_commits
+from ads.catalog.records import ROLLOUT_KEY, Claim
 from ads.model import backup_frames as frames
 from ads.model.backup_frames import Header
 from ads.model.commands import RestoreOptions
@@ -29,9 +31,47 @@ from ads.model.errors import Damaged, Error, Refusal
 from ads.model.rights import ADMIN
 from ads.model.services import Service
 from ads.model.views import ServiceView
-from ads.resolve.catalog import HEALTH_SECONDS, Catalog
-from ads.resolve.records import ROLLOUT_KEY, Claim
-from ads.resolve.tables import in_commits
+from ads.runtime.offload import offloader_of
+from ads.storage import layout
+from ads.storage.writer import until_committed
+from plugdb import Record
+
+decode_rows = msgspec.msgpack.Decoder(Rows).decode
+
+
+class Copy:
+    """One dataspace that is being restored."""
+
+    def __init__(self, staged: Dataspace, section: Section, first_version: int) -> None:
+        self.staged = staged
+        self._section = section
+        self._loader, self._check = Loader(staged), RowCheck(staged.definition)
+        self._first_version = first_version
+        self._last_key = b""
+        self.is_whole = False
+
+    async def load(self, kind: bytes, payload: bytes) -> None:
+        content = self._section.unwrap(kind, payload)
+        if kind == frames.FLOOR:
+            return await self._finish(check_number(msgspec.msgpack.decode(content, type=int)))
+        rows, lowest = decode_rows(content), self._first_version
+        keys = [key for key, _ in rows]
+        is_new = kind == frames.ITEMS
+        self._check(rows)
+        if is_new and any(a >= b for a, b in pairwise([self._last_key, *keys])):
+            raise frames.damaged("its keys are not as ADS writes them")
+        self._last_key = max([self._last_key, *keys])
+        rows = [(key, old and Record(max(lowest, old.stamp + 1), old.expires, old.value)) for key, old in rows]
+        return await self._loader.load(Portion(rows, is_new))
+
+    async def _finish(self, floor: int) -> None:
+        await self._loader.put(layout.FLOOR, Record(max(self._first_version, floor + 1)))
+        standing = progress.for_subscriptions(self.staged.definition, {})
+        for each in standing.values():
+            each.owes_gap = True
+        if standing:
+            await self._loader.put(layout.DELIVERIES, progress.to_record(standing))
+        self.is_whole = True
 
 
 class Restore:

@@ -12,8 +12,8 @@ from ads.cli.files.grids import HEADER_SEARCH_LINES, Grid, Layout, Line
 from ads.cli.files.records import EXPIRES, Header, Problem, Record, Row, Shape, Unreadable, quoted
 from ads.cli.files.scratch_files import spooled
 from ads.cli.files.text_lines import LONGEST_LINE
-from ads.model.column_types import IS_VALID
 from ads.model.requests import Scalar
+from ads.model.spellings import IS_VALID
 
 DELIMITERS = ",;\t|"
 SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)

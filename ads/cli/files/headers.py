@@ -10,7 +10,7 @@ from msgspec import Struct
 from ads.cli.files.documents import declared_fields, declared_type
 from ads.cli.files.records import DOCUMENTS, EXPIRES, KEY, SPARE_KEY, VALUE, FieldPath, Header, Problem, Shape, quoted
 from ads.model.json_values import decode
-from ads.model.names import NAME
+from ads.model.spellings import NAME
 
 KEY_OPTIONS = "name the column of keys with --key-column, or let --auto-key make keys"
 HEADER_OPTIONS = "If this is not the header, give --header-row, --delimiter or --encoding; if there is none, --columns"

@@ -29,7 +29,7 @@ from ads.model.errors import Refusal
 from ads.model.json_values import checked_object, decode_new
 from ads.model.limits import KEY_BYTES, VALUE_BYTES, Limits
 from ads.model.requests import Scalar, size_of
-from ads.render.markup import NOT_XML
+from ads.protocol.markup import NOT_XML
 
 HEADERS_KEPT = 1000
 LONGEST_TTL = timedelta(days=36525)

@@ -13,7 +13,7 @@ from ads.client.errors import error_of
 from ads.model.json_schemas import explanation, is_valid
 from ads.model.limits import AUTO_KEY_SUFFIX_BYTES, VALUE_BYTES
 from ads.model.requests import size_of
-from ads.render.markup import element
+from ads.protocol.markup import element
 
 OPERATIONS = ("add", "set", "put", "get")
 RIGHTS = {"add": "C", "set": "U", "put": "C and U"}

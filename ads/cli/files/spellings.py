@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ads.cli.files.datetimes import DateFormat, read_datetime
 from ads.cli.files.records import Literal, Moment, quoted
-from ads.model.column_types import EXAMPLES, IS_VALID
+from ads.model.spellings import EXAMPLES, IS_VALID
 
 WHOLE_WITH_ZEROS = re.compile(r"([+-]?\d+)\.0+", re.ASCII)
 SCIENTIFIC = re.compile(r"[+-]?\d(?:\.(\d+))?([eE])([+-]?\d{1,3})", re.ASCII)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from ads.cli.files.records import Problem, Record, quoted
-from ads.model.column_types import IS_VALID
+from ads.model.spellings import IS_VALID
 
 LABEL = re.compile(r"\s*(?:(?:grand )?totals?|sum|summe|gesamt|totale|totaal)\s*:?\s*", re.IGNORECASE)
 

@@ -39,8 +39,8 @@ FILES = {"manifest.xml": manifest(APP, *NEEDS, archives=["app.war"]), "app.war":
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr("ads.upkeep.leadership.TAKEOVER_SECONDS", 0)
-    monkeypatch.setattr("ads.resolve.lease.LEASE_SECONDS", 0.005)
+    monkeypatch.setattr("ads.automation.election.TAKEOVER_SECONDS", 0)
+    monkeypatch.setattr("ads.catalog.catalog.LEASE_SECONDS", 0.005)
     monkeypatch.setattr("ads.admin.deploy.folder.ROUND_SECONDS", 0.02)
     monkeypatch.setattr("ads.admin.deploy.recovery.ROUND_SECONDS", 0.02)
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings, strategies
 
 from ads.admin.deploy.contents import Contents
 from ads.model.errors import Refusal
-from ads.parse.manifests import read_manifest
+from ads.protocol.files import read_manifest
 from tests.admin.deploy.kit import manifest, upload, zipped
 
 TEXT = manifest("Ui.Portal", archives=["lib/café.war"])

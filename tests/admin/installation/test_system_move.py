@@ -76,7 +76,7 @@ def test_a_worker_that_is_replaced_follows_the_move(new_ads):
 
 @pytest.mark.parametrize("commits", range(12))
 async def test_a_crash_at_any_step_leaves_one_whole_system_instance(embed, monkeypatch, commits):
-    monkeypatch.setattr("ads.upkeep.leadership.TAKEOVER_SECONDS", 0)
+    monkeypatch.setattr("ads.automation.election.TAKEOVER_SECONDS", 0)
     monkeypatch.setattr("ads.admin.installation.system_move.ROUND_SECONDS", 0.05)
     ads = await embed(second=True)
     (await ads.create()).ok()

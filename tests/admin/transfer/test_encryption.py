@@ -4,8 +4,8 @@ import base64
 
 import pytest
 
-from ads.commit.instance import Instance
 from ads.model.config import InstanceConfig
+from ads.storage.instance import Instance
 from plugdb import Record
 from tests.support.events import listen
 from tests.support.processes import MASTER_KEY, WITH_KEY

@@ -176,7 +176,7 @@ async def place_of(ads):
 
 @pytest.mark.parametrize("commits", range(1, 20))
 async def test_a_crash_at_any_step_leaves_exactly_one_whole_copy(embed, monkeypatch, commits):
-    monkeypatch.setattr("ads.upkeep.leadership.TAKEOVER_SECONDS", 0)
+    monkeypatch.setattr("ads.automation.election.TAKEOVER_SECONDS", 0)
     monkeypatch.setattr("ads.admin.transfer.janitor.STALLED_SECONDS", 0.7)
     ads = await embed(second=True)
     (await ads.create(grants(grant("Ops.Dead", "R")), tag("listeners", listen("Ops.Dead")))).ok()

@@ -1,1 +1,0 @@
-"""Authorize: who may do what."""

@@ -1,0 +1,74 @@
+"""Picks the one process that does an instance's background work.
+
+The leader keeps changing a record's stamp. Whoever sees that stamp stand still for long enough takes over.
+"""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from ads.model.errors import Refusal
+from ads.storage import layout
+from ads.storage.instance import Instance
+from ads.storage.writer import fresh_stamp
+from plugdb import Commit, Conflict, Record
+
+
+class Stillness:
+    def __init__(self) -> None:
+        self._first_seen: dict[tuple[str, int], float] = {}
+
+    def seconds(self, stamps: Mapping[str, int]) -> dict[str, float]:
+        """By key, since a call first saw its present stamp."""
+        now = time.monotonic()
+        self._first_seen = {each: self._first_seen.get(each, now) for each in stamps.items()}
+        return {key: now - since for (key, _), since in self._first_seen.items()}
+
+    def seconds_at(self, stamp: int) -> float:
+        """For a single record."""
+        return self.seconds({"": stamp})[""]
+
+
+RENEW_SECONDS = 1
+TERM_SECONDS = 3.5
+TAKEOVER_SECONDS = 4
+
+
+class Leadership:
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self._stamp: int | None = None
+        """The last that this process wrote, or tried to."""
+
+    async def win(self) -> float:
+        """Returns, once this process leads, the time at which its term ends."""
+        stillness = Stillness()
+        while True:
+            with suppress(Refusal, Conflict):
+                stamp = (await self._instance.stamps(layout.CATALOG, layout.LEADER_KEY))[layout.LEADER_KEY]
+                if stamp in (0, self._stamp) or stillness.seconds_at(stamp) >= TAKEOVER_SECONDS:
+                    return await self._claim(stamp)
+            await asyncio.sleep(RENEW_SECONDS / 2)
+
+    async def keep(self, term_end: float) -> None:
+        """Returns when the lead is lost, or might be."""
+        with suppress(Refusal, Conflict, TimeoutError):
+            while True:
+                async with asyncio.timeout(term_end - time.monotonic()):
+                    await asyncio.sleep(RENEW_SECONDS)
+                    term_end = await self._claim(self._stamp or 0)
+
+    async def _claim(self, current: int) -> float:
+        started = time.monotonic()
+        self._stamp = fresh_stamp()
+        await self._write(current, Record(self._stamp))
+        return started + TERM_SECONDS
+
+    async def resign(self) -> None:
+        if self._stamp:
+            with suppress(Refusal, Conflict):
+                await self._write(self._stamp, None)
+
+    async def _write(self, current: int, record: Record | None) -> None:
+        await self._instance.commit(layout.CATALOG, Commit({layout.LEADER_KEY: current}, {layout.LEADER_KEY: record}))

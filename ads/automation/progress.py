@@ -1,0 +1,102 @@
+"""How far each of a dataspace's subscriptions has come. One record in the dataspace holds them all."""
+
+from collections import Counter, defaultdict
+
+import msgspec
+
+from ads.automation.events import matching
+from ads.catalog.catalog import Dataspace
+from ads.model.dataspaces import Definition, Interest
+from ads.model.limits import MIB
+from ads.model.views import DeliveryView
+from ads.runtime.pacing import paced
+from ads.storage import layout, places
+from ads.storage.instance import Instance
+from ads.storage.log import PAGE_BYTES, read_stretch
+from plugdb import Commit, Conflict, Record, pack
+
+
+class Progress(msgspec.Struct):
+    place: str
+    """All before it has been delivered, was of no interest, or is told of by a gap."""
+
+    owes_gap: bool = False
+    last_success_ms: int = 0
+    last_error: str | None = None
+    last_error_ms: int = 0
+
+
+def for_subscriptions(definition: Definition, known: dict[str, Progress]) -> dict[str, Progress]:
+    return {
+        subscription.id: known.get(subscription.id) or Progress(subscription.since, subscription.begins_with_gap)
+        for listener in definition.listeners.values()
+        for subscription in listener.services.values()
+    }
+
+
+async def load(dataspace: Dataspace) -> dict[str, Progress]:
+    (record,) = await dataspace.home.instance.read(dataspace.definition.id, [layout.DELIVERIES], values=True)
+    stored = msgspec.msgpack.decode(record.value, type=dict[str, Progress]) if record else {}
+    return for_subscriptions(dataspace.definition, stored)
+
+
+def to_record(progress: dict[str, Progress]) -> Record:
+    return Record(1, 0, pack(progress))
+
+
+async def save(instance: Instance, space: str, progress: dict[str, Progress]) -> None:
+    """A save that is lost, late or repeated only makes deliveries repeat."""
+    record = to_record(progress)
+    while (guard := await instance.stamps(space, layout.GUARD))[layout.GUARD]:
+        try:
+            return await instance.commit(space, Commit(guard, {layout.DELIVERIES: record}))
+        except Conflict:
+            continue
+    return None
+
+
+COUNTED_BYTES = 32 * MIB
+"""How much of the log one call reads. Beyond that a backlog is only "at least"."""
+INTERESTS_PER_READ = 8
+"""Matching a page against so many interests costs about as much as reading it."""
+
+
+async def delivery_views(dataspace: Dataspace) -> dict[str, DeliveryView]:
+    """By subscription id."""
+    standing = await load(dataspace)
+    by_place: dict[str, dict[str, Interest]] = defaultdict(dict)
+    for listener in dataspace.definition.listeners.values():
+        for subscription in listener.services.values():
+            by_place[standing[subscription.id].place][subscription.id] = listener.interest
+    views, budget = {}, COUNTED_BYTES
+    # The shortest backlogs come first, and leave what they do not need to the longer ones.
+    for done, (place, interests) in enumerate(sorted(by_place.items(), reverse=True)):
+        share = budget // (len(by_place) - done)
+        counts, is_exact, cost = await _count(dataspace, set(interests.values()), places.from_text(place), share)
+        budget -= cost
+        for key, interest in interests.items():
+            each = standing[key]
+            views[key] = DeliveryView(
+                counts[interest], is_exact, each.last_success_ms, each.last_error, each.last_error_ms
+            )
+    return views
+
+
+async def _count(
+    dataspace: Dataspace, interests: set[Interest], place: int, budget: int
+) -> tuple[Counter[Interest], bool, int]:
+    """The items after the place for each interest, whether those are all, and how much of the budget it took."""
+    definition, cost = dataspace.definition, 0
+    counts: Counter[Interest] = Counter()
+    weight = 1 + len(interests) // INTERESTS_PER_READ
+    while cost < budget:
+        page_bytes = min(PAGE_BYTES, (budget - cost) // weight + 1)
+        stretch = await read_stretch(dataspace.home.instance, definition.id, place, page_bytes)
+        for interest in interests:
+            sizes = (len(matching(part, interest, definition.data_type)) for part in stretch.parts)
+            counts[interest] += sum(await paced(definition.id, sizes))
+        cost += stretch.size * weight
+        if stretch.is_last:
+            return counts, True, cost
+        place = stretch.trimmed_to or stretch.parts[-1].place
+    return counts, False, cost

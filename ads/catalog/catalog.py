@@ -1,0 +1,239 @@
+"""Finds dataspaces by name, across all instances."""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from contextlib import suppress
+from functools import partial
+
+from msgspec import Struct
+
+from ads.catalog.mirror import Mirror
+from ads.catalog.records import Claim, Presence
+from ads.catalog.system import System
+from ads.model.dataspaces import Definition
+from ads.model.errors import Error, Refusal
+from ads.model.limits import Limits
+from ads.model.rights import ADMIN, CRUD, Caller, Rights
+from ads.runtime.tasks import best_effort
+from ads.storage.instance import Instance
+from ads.storage.keyring import Keyring
+from plugdb import Conflict
+
+LEASE_SECONDS = 0.1
+CLOCK_DRIFT = 1.05
+SIGN_IN_PAUSE_SECONDS = 1
+
+
+class Lease:
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._id = secrets.token_hex(8)
+        self._revision: int | None = None
+        self._signing_in: asyncio.Task[None] | None = None
+
+    def _is_present(self) -> bool:
+        presence = self._system.presences.rows.get(self._id)
+        return presence is not None and presence.revision == self._revision
+
+    def is_held(self) -> bool:
+        return self._system.is_current(time.perf_counter() - LEASE_SECONDS) and self._is_present()
+
+    async def renew(self) -> None:
+        """Make the system instance's mirror current enough for a request that starts now."""
+        await self._system.refresh()
+        if not self._is_present() and (not self._signing_in or self._signing_in.done()):
+            # Without a lease each request polls for itself, so none has to wait for this write.
+            self._signing_in = asyncio.create_task(self._sign_in())
+
+    async def _sign_in(self) -> None:
+        presences = self._system.presences
+        try:
+            self._revision = (await presences.replace(self._id, presences.get(self._id), Presence())).revision
+        except Conflict:
+            pass
+        except Refusal:
+            await asyncio.sleep(SIGN_IN_PAUSE_SECONDS)
+
+    async def wait_out(self) -> None:
+        """Return once no other process can be using a copy from before this call."""
+        presences = self._system.presences
+        try:
+            await self._system.refresh()
+            others = {key: presence for key, presence in presences.items() if key != self._id}
+            if not others:
+                return
+            doubted = await asyncio.gather(*(self._doubt(key, presence) for key, presence in others.items()))
+        except Refusal:
+            others, doubted = {}, []
+        await asyncio.sleep(LEASE_SECONDS * CLOCK_DRIFT)
+        for key, presence in zip(others, doubted, strict=True):
+            if presence:
+                with suppress(Conflict, Refusal):
+                    await presences.delete(key, presence)
+
+    async def _doubt(self, key: str, presence: Presence) -> Presence | None:
+        if presence.doubted:
+            return presence
+        with suppress(Conflict):
+            return await self._system.presences.replace(key, presence, Presence(doubted=True))
+        return None
+
+    async def release(self) -> None:
+        """Spares the next admin call a wait. The process must have stopped serving."""
+        with suppress(Conflict):
+            async with best_effort(1):
+                if self._signing_in:
+                    await self._signing_in
+                await self._system.refresh()
+                if presence := self._system.presences.get(self._id):
+                    await self._system.presences.delete(self._id, presence)
+
+
+HEALTH_SECONDS = 2
+JOURNAL_SECONDS = 0.2
+
+
+class Dataspace(Struct, frozen=True, gc=False):
+    definition: Definition
+    home: Mirror
+
+
+class Catalog:
+    def __init__(self, instances: list[Instance], system_id: str, keyring: Keyring, limits: Limits) -> None:
+        self.limits = limits
+        self.keyring = keyring
+        self.mirrors = {instance.id: Mirror(instance) for instance in instances}
+        for mirror in self.mirrors.values():
+            mirror.instance.key_of = partial(self.key_of, mirror)
+        self.system = System(self.mirrors, system_id)
+        self.lease = Lease(self.system)
+
+        self.awaited: dict[str, Instance] = {}
+        """By full name, the config file's dataspaces whose instances have not come up yet."""
+
+    def key_of(self, home: Mirror, space: str) -> bytes:
+        if not (definition := home.definitions.get(space)):
+            raise home.instance.unavailable()
+        return self.keyring.unwrap(definition.wrapped_key, definition.name)
+
+    async def find(self, full_name: str) -> Dataspace | None:
+        """The caller has made the system mirror current; this brings the dataspace's own as far."""
+        claim = self.system.claims.rows.get(full_name)
+        if not claim:
+            if instance := self.awaited.get(full_name):
+                raise instance.unavailable()
+            return None
+        home = self.home_of(claim)
+        if not home.is_current(self.system.polled_at):
+            await home.refresh(self.system.polled_at)
+        definition = home.definitions.rows.get(claim.dataspace_id)
+        if definition and definition.state == "active":
+            return Dataspace(definition, home)
+        # A copy may be taking over the name just now. It counts as active from the moment that it has the claim.
+        await home.refresh()
+        await self.system.refresh()
+        if self.system.claims.get(full_name) != claim:
+            return await self.find(full_name)
+        definition = home.definitions.get(claim.dataspace_id)
+        return Dataspace(definition, home) if definition and definition.state in ("active", "staged") else None
+
+    def active_on(self, home: Mirror) -> dict[str, Dataspace]:
+        """By id, as far as the mirrors know."""
+        return {
+            definition.id: Dataspace(definition, home)
+            for definition in home.definitions.values()
+            if definition.state == "active" and self.is_claimed(home, definition)
+        }
+
+    def is_claimed(self, home: Mirror, definition: Definition) -> bool:
+        claim = self.system.claims.get(definition.full_name)
+        return claim is not None and (claim.dataspace_id, claim.instance_id) == (definition.id, home.instance.id)
+
+    def changes(self, home: Mirror) -> int:
+        """Grows whenever the mirrors learn of a change that may concern the instance's dataspaces."""
+        return self.system.services.changes + self.system.claims.changes + home.definitions.changes
+
+    async def catch_up(self, home: Mirror, max_age: float) -> None:
+        await self.system.refresh(time.perf_counter() - max_age)
+        await home.refresh(self.system.polled_at)
+
+    async def put_in_force(self) -> None:
+        """Returns once this process's changes hold on every node, and are in its own journal of revocations."""
+        for home in self.mirrors.values():
+            if not home.is_current(0) and home.polled_at >= 0:
+                async with best_effort(JOURNAL_SECONDS):
+                    await home.refresh(0)
+        await self.lease.wait_out()
+
+    async def health(self, seconds: float | None = None) -> dict[str, bool]:
+        """Brings every mirror up to date, and says by id which instances answered in time."""
+
+        async def answers(mirror: Mirror | System) -> bool:
+            try:
+                await asyncio.wait_for(mirror.refresh(), seconds)
+            except (Refusal, TimeoutError):
+                return False
+            return True
+
+        current = [self.system if mirror is self.system.home else mirror for mirror in self.mirrors.values()]
+        return dict(zip(self.mirrors, await asyncio.gather(*map(answers, current)), strict=True))
+
+    def home_named(self, instance_id: str | None) -> Mirror:
+        """By default the first."""
+        if home := self.mirrors.get(instance_id or next(iter(self.mirrors))):
+            return home
+        raise Refusal(Error.DoesNotExist, f"there is no database instance {instance_id}")
+
+    def home_of(self, claim: Claim) -> Mirror:
+        if home := self.mirrors.get(claim.instance_id):
+            return home
+        raise Refusal(Error.Unavailable, f"database instance {claim.instance_id} is not in this node's config")
+
+
+def new_token() -> str:
+    return "ads_" + secrets.token_urlsafe(32)
+
+
+def digest(token: str) -> bytes:
+    """A token is 256 random bits, so a fast hash is enough."""
+    return hashlib.sha256(token.encode(errors="surrogateescape")).digest()
+
+
+class Identities:
+    def __init__(self, catalog: Catalog, admin_token: str) -> None:
+        self._lease = catalog.lease
+        self._services = catalog.system.services
+        self._admin_digest = digest(admin_token)
+        self._callers: dict[bytes, Caller] = {}
+        self._seen: dict[str, Caller] = {}
+        self._indexed_at = -1
+
+    async def identify(self, token: str) -> Caller:
+        if not self._lease.is_held():
+            await self._lease.renew()
+        if self._indexed_at != self._services.changes:
+            self._index()
+        if caller := self._seen.get(token):
+            return caller
+        if caller := self._callers.get(digest(token)):
+            self._seen[token] = caller
+            return caller
+        raise Refusal(Error.Unauthenticated, "the token is unknown or has been revoked")
+
+    async def identify_observer(self, token: str) -> Caller:
+        """For the metrics, which are needed most while the system instance is down. Only the admin is known then."""
+        return ADMIN if digest(token) == self._admin_digest else await self.identify(token)
+
+    def _index(self) -> None:
+        self._callers = {
+            token_digest: Caller(
+                service.name, Rights(CRUD, service.schema_crud, service.dataspace_crud), priority=service.priority
+            )
+            for service in self._services.values()
+            for token_digest in service.tokens.values()
+        }
+        self._callers[self._admin_digest] = ADMIN
+        self._seen = {}
+        self._indexed_at = self._services.changes

@@ -1,1 +1,0 @@
-"""Commit: how ADS lays out its records and calls a backend."""

@@ -1,1 +1,0 @@
-"""Tell listeners and watchers what the change log says."""

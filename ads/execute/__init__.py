@@ -1,1 +1,0 @@
-"""Execute: runs data requests, many to a commit."""

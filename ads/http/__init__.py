@@ -1,1 +1,0 @@
-"""The HTTP interface: routes, bodies and headers."""

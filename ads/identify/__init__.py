@@ -1,1 +1,0 @@
-"""Identify: whose token a call came with."""

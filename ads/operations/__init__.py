@@ -1,0 +1,1 @@
+"""Runs data requests. `table.py` has one entry for each operation."""

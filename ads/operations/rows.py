@@ -1,0 +1,65 @@
+"""Translates between a table's columns, as clients see them, and the cells of a stored row."""
+
+from functools import cached_property
+from typing import Any
+
+from ads.model.dataspaces import Definition
+from ads.model.errors import Error, Failure
+from ads.model.requests import Scalar
+from ads.model.spellings import EXAMPLES, IS_VALID, XML_SPACE
+from ads.storage import layout
+
+Cells = dict[str, Scalar]
+
+SPARSE_SHARE = 16
+"""A row that fills less than one such share of its table's columns is read by its cells, and not by the columns."""
+
+
+class Table:
+    def __init__(self, definition: Definition, name: str) -> None:
+        self.name = name
+        self.prefix = layout.table_prefix(name)
+        self._columns = definition.tables[name]
+        self._renamed = definition.cells.get(name, {})
+        self.cell_names = {column: self._renamed.get(column, column) for column in self._columns}
+        self._whole_row = None if self._renamed else list(self._columns)
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[int, str, str]]:
+        return {cell: (place, name, cell) for place, (name, cell) in enumerate(self.cell_names.items())}
+
+    def check_names(self, columns: dict[str, Any]) -> Failure | None:
+        if columns.keys() <= self._columns.keys():
+            return None
+        unknown = next(name for name in columns if name not in self._columns)
+        return Failure(Error.SchemaViolation, f"table {self.name} has no column {unknown}")
+
+    def write(self, columns: dict[str, Any], onto: Cells) -> Cells | Failure:
+        """A copy of the cells with the columns written, or removed where they are None."""
+        if unknown := self.check_names(columns):
+            return unknown
+        written = dict(columns)
+        for name, value in columns.items():
+            if (kind := self._columns[name].type) != "string" and value is not None:
+                if not (isinstance(value, str) and IS_VALID[kind](value := value.strip(XML_SPACE))):
+                    message = f"column {name} takes the type {kind}, such as {EXAMPLES[kind]}"
+                    return Failure(Error.SchemaViolation, message)
+                written[name] = value
+        if self._renamed:
+            written = {self.cell_names[name]: value for name, value in written.items()}
+        cells = onto | written if onto else written
+        return {cell: value for cell, value in cells.items() if value is not None} if None in cells.values() else cells
+
+    def read(self, cells: Cells, picked: dict[str, None]) -> Cells:
+        """The row's columns in schema order: the picked ones, or all."""
+        if not picked and list(cells) == self._whole_row:
+            return cells
+        if len(cells) * SPARSE_SHARE < len(self.cell_names):
+            places = self._places
+            found = sorted(places[cell] for cell in cells if cell in places)
+            return {name: cells[cell] for _, name, cell in found if not picked or name in picked}
+        return {
+            name: cells[cell]
+            for name, cell in self.cell_names.items()
+            if cell in cells and (not picked or name in picked)
+        }

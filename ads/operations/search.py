@@ -1,0 +1,140 @@
+"""Fetches the records that a range or a query has to look at, a page at a time and in the order of their keys."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from functools import lru_cache
+
+from ads.model.errors import Damaged
+from ads.model.limits import MIB
+from ads.model.requests import Range
+from ads.operations.context import Target
+from ads.operations.table import Step
+from ads.query.indexes import Source
+from ads.storage import layout
+from ads.storage.instance import PAGE_ROWS
+from plugdb import Record
+
+log = logging.getLogger(__name__)
+
+Rows = list[tuple[bytes, Record]]
+Pages = AsyncGenerator[Rows, None]
+
+PROBE_ROWS = (1024, 4096, 8192)
+COLLECTED_BYTES = 16 * MIB
+KEY_OVERHEAD = 100
+
+
+class Search:
+    def __init__(self, target: Target, step: Step, span: Range, *, values: bool) -> None:
+        self._instance, self._space = target.lanes.instance, target.definition.id
+        self._prefix, self._values, self._reverse = step.prefix, values, span.reverse
+        self._named = span.only
+        self._dataspace = target.definition.full_name
+        self._sources = step.selection.sources if step.selection else []
+        self.start = step.prefix + span.prefix.encode()
+        self.stop = layout.successor(self.start)
+        if span.after is not None:
+            self.start = max(self.start, step.prefix + span.after.encode() + b"\0")
+        if span.before is not None:
+            self.stop = min(self.stop, step.prefix + span.before.encode())
+
+    async def pages(self, expected: int) -> Pages:
+        """For a `take`, which passes over damaged documents so that they do not hold up the others."""
+        async with aclosing(self.whole_pages(expected)) as pages:
+            async for rows in pages:
+                for _, record in rows:
+                    if type(record.value) is Damaged:
+                        _warn_once(self._dataspace, record.value.message)
+                yield [row for row in rows if type(row[1].value) is not Damaged]
+
+    def whole_pages(self, expected: int) -> Pages:
+        """A page may be empty, and may hold expired and damaged items."""
+        if self._named:
+            return self._fetch(self._prefix + item.key.encode() for item in self._named)
+        walkable = [source for source in self._sources if len(source) == 1 and source[0].is_one_value]
+        if not walkable:
+            walk = self._scan(self.start, self.stop, expected, values=self._values)
+        else:
+            walk = self._walk_index(walkable[0][0].start, expected)
+        if self._sources == walkable[:1]:
+            return walk
+        return self._race(walk, expected)
+
+    async def _scan(self, start: bytes, stop: bytes, expected: int, *, values: bool) -> Pages:
+        limit = min(expected, PAGE_ROWS)
+        while start < stop:
+            page = await self._instance.scan(
+                self._space, start, stop, reverse=self._reverse, limit=limit, values=values
+            )
+            yield page.rows
+            if not page.more:
+                return
+            last = page.rows[-1][0]
+            start, stop = (start, last) if self._reverse else (last + b"\0", stop)
+            limit = min(limit * 4, PAGE_ROWS)  # Items that are expired or do not match may lie in the way.
+
+    async def _fetch(self, keys: Iterable[bytes], expected: int = PAGE_ROWS) -> Pages:
+        wanted = sorted({key for key in keys if self.start <= key < self.stop}, reverse=self._reverse)
+        position, limit = 0, min(expected, PAGE_ROWS)
+        while some := wanted[position : position + limit]:
+            records = await self._instance.read(self._space, some, values=self._values)
+            position, limit = position + len(records), min(limit * 4, PAGE_ROWS)
+            yield [(key, record) for key, record in zip(some, records, strict=False) if record]
+
+    async def _walk_index(self, head: bytes, expected: int) -> Pages:
+        """Through the entries of one value, which are in the order of their items' keys."""
+        prefix, skip = self._prefix, len(self._prefix)
+        stop = head + self.stop[skip:] if self.stop.startswith(prefix) else layout.successor(head)
+        async for entries in self._scan(head + self.start[skip:], stop, expected, values=False):
+            async for rows in self._fetch([prefix + key[entry.stamp :] for key, entry in entries]):
+                yield rows
+
+    async def _race(self, walk: Pages, expected: int) -> Pages:
+        """Collects each source's keys while it walks, and once one source is whole goes on with those keys alone.
+
+        So it needs no statistics, and never costs much more than the best way would have.
+        """
+        probes = [self._collect(source) for source in self._sources]
+        while True:
+            for probe in list(probes):
+                if (keys := await anext(probe, False)) is False:
+                    probes.remove(probe)
+                elif isinstance(keys, list):
+                    async for page in self._fetch(keys, expected):
+                        yield page
+                    return
+            if (rows := await anext(walk, None)) is None:
+                return
+            yield rows
+            if rows and self._reverse:
+                self.stop = rows[-1][0]
+            elif rows:
+                self.start = rows[-1][0] + b"\0"
+
+    async def _collect(self, source: Source) -> AsyncGenerator[list[bytes] | None, None]:
+        """Gives None after each turn, and then the keys, unless they would take too much memory."""
+        keys: list[bytes] = []
+        size = turn = 0
+        room = PROBE_ROWS[0]
+        for span in source:
+            start = span.start
+            while start < span.stop:
+                page = await self._instance.scan(self._space, start, span.stop, reverse=False, limit=room, values=False)
+                found = [self._prefix + key[entry.stamp :] for key, entry in page.rows]
+                keys += found
+                start = page.rows[-1][0] + b"\0" if page.more else span.stop
+                if (size := size + sum(map(len, found)) + KEY_OVERHEAD * len(found)) > COLLECTED_BYTES:
+                    return
+                if (room := room - len(found)) <= 0:
+                    turn += 1
+                    room = PROBE_ROWS[min(turn, len(PROBE_ROWS) - 1)]
+                    yield None
+                await asyncio.sleep(0)  # An embedded backend answers without yielding.
+        yield keys
+
+
+@lru_cache(1000)
+def _warn_once(dataspace: str, damage: str) -> None:
+    log.warning("take passes over a document in dataspace %s: %s", dataspace, damage)

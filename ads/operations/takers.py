@@ -1,0 +1,180 @@
+"""The takers of one dataspace in this process. Each is offered a different document, in order of arrival."""
+
+import asyncio
+import time
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import chain, zip_longest
+from operator import attrgetter, methodcaller
+
+from msgspec import Struct
+
+from ads.catalog.catalog import Dataspace
+from ads.catalog.feeds import Feeds
+from ads.operations.candidates import Candidates, Version
+from ads.runtime.pacing import paced
+from ads.storage import layout, places
+from ads.storage.feed import Feed
+from ads.storage.log import read_stretch
+
+IDLE_SECONDS = 1
+"""How long what has been found is kept for the next taker."""
+IDLE_PATTERNS = 16
+KEPT_DOCUMENTS = 20_000
+"""The patterns share this much memory of documents that are free or leased."""
+LEAST_KEPT_DOCUMENTS = 100
+ROUND_SECONDS = 0.02
+"""After so much work on patterns that lag, the takers of the others are served again."""
+
+Offer = tuple[bytes, int]
+"""A stored key and its version."""
+
+
+class Taker(Struct, eq=False):
+    arrived: float
+    until: float
+    pattern: Hashable
+    new_candidates: Callable[[], Candidates]
+
+    offer: asyncio.Future[Offer | None]
+    """None if nothing was free by `until`."""
+
+    service: str
+    candidates: Candidates | None = None
+
+    has_looked: bool = False
+    """Whether it has been found, at some time since it arrived, that nothing was free."""
+
+
+class Takers:
+    def __init__(self, feeds: Feeds, dataspace: Dataspace) -> None:
+        self._feeds = feeds
+        self._dataspace = dataspace
+        self._space = dataspace.definition.id
+        self._queue: list[Taker] = []
+        self._patterns: dict[Hashable, Candidates] = {}
+        self._offered: set[bytes] = set()
+        self._place = 0
+        self._stirred = asyncio.Event()
+        self.task = asyncio.create_task(self._run())
+
+    def join(self, taker: Taker) -> None:
+        insort(self._queue, taker, key=attrgetter("arrived"))
+        self._stirred.set()
+
+    def settle(self, offer: Offer, *, is_spent: bool) -> None:
+        """An offer is spent once its document has been taken, or found to have changed."""
+        self._offered.discard(offer[0])
+        if is_spent:
+            for candidates in self._patterns.values():
+                candidates.forget(*offer)
+        if self._queue:
+            self._stirred.set()
+
+    async def _run(self) -> None:
+        try:
+            head = (await self._feeds.marks(self._dataspace)).head
+            self._place = places.after_entry(head)
+            with self._feeds.reading(self._dataspace, head) as feed:
+                while self._queue or await self._is_stirred_within(IDLE_SECONDS):
+                    self._stirred.clear()
+                    takers = list(self._queue)  # Each must see all that was committed before it arrived.
+                    await self._follow_log()
+                    pause = await self._serve(takers)
+                    self._queue = [taker for taker in self._queue if not taker.offer.done()]
+                    if self._queue:
+                        await self._pause(feed, pause)
+        except Exception as error:
+            for taker in self._queue:
+                if not taker.offer.done():
+                    taker.offer.set_exception(error)
+
+    async def _is_stirred_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._stirred.wait()
+        return self._stirred.is_set()
+
+    async def _pause(self, feed: Feed, seconds: float) -> None:
+        if seconds <= 0 or self._stirred.is_set():
+            return await asyncio.sleep(0)
+        change = asyncio.create_task(feed.wait(self._place, layout.ENTRIES))
+        change.add_done_callback(lambda task: None if task.cancelled() else self._stirred.set())
+        try:
+            await self._is_stirred_within(seconds)
+        finally:
+            change.cancel()
+
+    async def _follow_log(self) -> None:
+        while True:
+            stretch = await read_stretch(self._dataspace.home.instance, self._space, self._place)
+            if stretch.trimmed_to:
+                self._place = stretch.trimmed_to
+                await paced(self._space, map(Candidates.restart, self._patterns.values()))
+            items = (item for part in stretch.parts for item in part.changes.items)
+            if changes := [Version(key, record) for operation, key, record in items if operation != "get"]:
+                await paced(self._space, map(methodcaller("hear", changes, stretch.size), self._patterns.values()))
+            self._place = stretch.parts[-1].place if stretch.parts else self._place
+            await _work_on([each for each in self._patterns.values() if each.unseen], Candidates.catch_up)
+            if stretch.is_last:
+                return
+            await asyncio.sleep(0)
+
+    async def _serve(self, takers: list[Taker]) -> float:
+        """Returns how long nothing is due."""
+        for pattern in [pattern for pattern, candidates in self._patterns.items() if candidates.failure]:
+            del self._patterns[pattern]
+        in_use = set(await paced(self._space, map(self._candidates_of, takers)))
+        idle = [pattern for pattern, candidates in self._patterns.items() if candidates not in in_use]
+        for pattern in idle[:-IDLE_PATTERNS]:
+            del self._patterns[pattern]
+        now, room = layout.now_ms(), max(KEPT_DOCUMENTS // (len(in_use) or 1), LEAST_KEPT_DOCUMENTS)
+        lease_ends = await paced(self._space, (each.tidy(now, room) for each in self._patterns.values()))
+        searching: set[Candidates] = set()
+        pauses = await paced(self._space, (self._serve_one(taker, searching) for taker in takers))
+        await _work_on(searching, partial(Candidates.search_on, keeps_page=len(in_use) <= IDLE_PATTERNS))
+        return min([IDLE_SECONDS, *pauses, *((end - now) / 1000 for end in lease_ends if end)])
+
+    def _candidates_of(self, taker: Taker) -> Candidates:
+        if not taker.candidates:
+            taker.candidates = self._patterns.pop(taker.pattern, None) or taker.new_candidates()
+            taker.candidates.service = taker.service
+            self._patterns[taker.pattern] = taker.candidates
+        return taker.candidates
+
+    def _serve_one(self, taker: Taker, searching: set[Candidates]) -> float:
+        """Returns how long the taker can be left alone."""
+        if taker.offer.done():
+            return IDLE_SECONDS
+        candidates, left = self._candidates_of(taker), taker.until - time.monotonic()
+        if candidates.failure:
+            taker.offer.set_exception(candidates.failure)
+            return IDLE_SECONDS
+        if not candidates.unseen and (offer := candidates.first_free(self._offered)):
+            self._offered.add(offer[0])
+            taker.offer.set_result(offer)
+            return IDLE_SECONDS
+        is_current = candidates.is_complete and not candidates.unseen
+        taker.has_looked |= is_current
+        if taker.has_looked and left <= 0:
+            taker.offer.set_result(None)
+            return IDLE_SECONDS
+        if not candidates.is_complete and not candidates.unseen:
+            searching.add(candidates)
+        return left if is_current else 0
+
+
+async def _work_on(patterns: Iterable[Candidates], work: Callable[[Candidates], Awaitable[None]]) -> None:
+    """On as many as one round has time for. The services take turns, and so do each one's patterns."""
+    by_service: dict[str, list[Candidates]] = defaultdict(list)
+    for candidates in sorted(patterns, key=attrgetter("worked_at")):
+        by_service[candidates.service].append(candidates)
+    round_end = time.monotonic() + ROUND_SECONDS
+    for candidates in filter(None, chain.from_iterable(zip_longest(*by_service.values()))):
+        await work(candidates)
+        candidates.worked_at = time.monotonic()
+        if candidates.worked_at > round_end:
+            return

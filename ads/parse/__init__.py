@@ -1,1 +1,0 @@
-"""Parse and validate: from XML, or a URL's parameters, to the model's values."""

@@ -1,0 +1,132 @@
+"""Reads the `dataspace` element, which admin calls, manifests and the config file share."""
+
+from ads.model import limits
+from ads.model.commands import DataspaceSpec, ListenerSpec
+from ads.model.dataspaces import CHANGES, Column, Interest, Schema
+from ads.model.errors import Error, Refusal
+from ads.model.rights import Rights, parse_mask
+from ads.model.spellings import XML_SPACE
+from ads.protocol.attributes import (
+    checked_name,
+    flag,
+    milliseconds,
+    optional_flag,
+    optional_int,
+    read_json_schema,
+    reference,
+)
+from ads.protocol.requests import check_key
+from ads.protocol.trees import Element, check_content, invalid
+
+NAMING = frozenset(("name", "owner", "private", "data-type"))
+DEFINING = NAMING | {
+    "instance-id",
+    "default-ttl",
+    "delete-on-undeployment",
+    "encrypted",
+    "max-bytes",
+    "max-requests-per-second",
+    "drop-data",
+    "authorizations",
+    "schema",
+    "listeners",
+}
+
+
+def read_dataspace(node: Element) -> DataspaceSpec:
+    attributes = dict(node.items())
+    ttl = attributes.get("default-ttl")
+    schema = node.find("schema")
+    return DataspaceSpec(
+        reference(node, attributes["name"], attributes),
+        attributes.get("instance-id"),
+        None if ttl is None else milliseconds(ttl),
+        optional_flag(attributes.get("delete-on-undeployment")),
+        flag(attributes.get("drop-data")),
+        _read_grants(node),
+        None if schema is None else _read_schema(schema),
+        read_nested_listeners(node),
+        optional_flag(attributes.get("encrypted")),
+        optional_int(attributes.get("max-bytes")),
+        optional_int(attributes.get("max-requests-per-second")),
+    )
+
+
+def _read_grants(dataspace: Element) -> dict[str, Rights]:
+    grants = {}
+    for node in dataspace.iterfind("authorizations/authorization"):
+        service = f"{node.get('service-category')}.{node.get('service-name')}"
+        if service in grants:
+            raise invalid(node, f"{service} is authorized twice")
+        grants[service] = Rights(*(parse_mask(node.get(f"{level}-crud", "0000")) for level in Rights.__struct_fields__))
+    return grants
+
+
+def _read_schema(schema: Element) -> Schema:
+    tables: dict[str, dict[str, Column]] = {}
+    for table in schema.iterchildren("table"):
+        if len(table) > limits.TABLE_COLUMNS:
+            raise Refusal(
+                Error.LimitExceeded, f"a table has at most {limits.TABLE_COLUMNS:,} columns", table.sourceline
+            )
+        columns: dict[str, Column] = {}
+        for column in table:
+            columns[_new_name(column, columns)] = Column(column.get("type", "string"), flag(column.get("indexed")))
+        _check_index_count(table, sum(column.indexed for column in columns.values()))
+        tables[_new_name(table, tables)] = columns
+    fields = frozenset(index.attrib["field"] for index in schema.iterchildren("index"))
+    _check_index_count(schema, len(fields))
+    rules = [read_json_schema(node) for node in schema.iterchildren("json-schema")]
+    if len(rules) > 1:
+        raise invalid(schema, "a schema holds one json-schema at most")
+    major, minor = int(schema.get("version-major", "1")), int(schema.get("version-minor", "0"))
+    return Schema(schema.get("schema-id"), major, minor, tables, fields, *rules)
+
+
+def _check_index_count(node: Element, count: int) -> None:
+    if count > limits.TABLE_INDEXES:
+        message = f"a table or a document dataspace has at most {limits.TABLE_INDEXES} indexes"
+        raise Refusal(Error.LimitExceeded, message, node.sourceline)
+
+
+def _new_name(node: Element, taken: dict[str, Column] | dict[str, dict[str, Column]]) -> str:
+    name = checked_name(node, node.attrib["name"])
+    if name in taken:
+        raise invalid(node, f"{node.tag!s} {name} is defined twice")
+    return name
+
+
+NESTED = frozenset(("listener-id", "dataspace", "data-type", "key", "table", "operationTypes", "services-to-contact"))
+LISTENING = NESTED | {"owner", "private"}
+
+
+def read_listen_call(node: Element, *, adding: bool) -> DataspaceSpec:
+    if not (name := node.get("dataspace")):
+        raise invalid(node, "ADS-listen needs a dataspace")
+    listener = _read_listener(node) if adding else ListenerSpec(Interest(), [])
+    return DataspaceSpec(reference(node, name, dict(node.items())), listeners={_listener_id(node): listener})
+
+
+def read_nested_listeners(dataspace: Element) -> dict[str, ListenerSpec]:
+    listeners = {}
+    for node in dataspace.iterfind("listeners/ADS-listen"):
+        check_content(node, NESTED, "a dataspace")
+        if node.get("dataspace") not in (None, dataspace.get("name")):
+            raise invalid(node, "the listener names another dataspace than the one that it stands in")
+        if (key := _listener_id(node)) in listeners:
+            raise invalid(node, f"listener {key} is defined twice")
+        listeners[key] = _read_listener(node)
+    return listeners
+
+
+def _listener_id(node: Element) -> str:
+    return checked_name(node, node.attrib["listener-id"])
+
+
+def _read_listener(node: Element) -> ListenerSpec:
+    services = [f"{each.get('category')}.{each.get('name')}" for each in node.iterfind("services-to-contact/service")]
+    if not services:
+        raise invalid(node, "a listener needs services-to-contact")
+    operations = frozenset((each.text or "").strip(XML_SPACE) for each in node.iterfind("operationTypes/opType"))
+    prefix, table = check_key(node, node.get("key", "")), checked_name(node, node.get("table"))
+    return ListenerSpec(Interest(operations or CHANGES, prefix, table), services)

@@ -1,0 +1,68 @@
+"""Reads a large ADS-request a piece at a time, since its whole tree could take thirty times the body's memory."""
+
+from collections.abc import Iterator
+
+from ads.model.limits import Limits
+from ads.model.requests import Idempotency, Request
+from ads.protocol.requests import begin_request, check_whole, read_operations, validate_request
+from ads.protocol.trees import WITH_ITEMS, Element, growing_tree
+
+ATTRIBUTES = 32
+"""More than a valid element has. Copying all of very many would take quadratic time."""
+
+
+class LargeRequest:
+    def __init__(
+        self, body: bytes, limits: Limits, idempotency: Idempotency | None, attributes: dict[str, str]
+    ) -> None:
+        """`attributes` gets the root's, as in `read_request`."""
+        self._attributes = attributes
+        self._body = body
+        self._limits = limits
+        self._idempotency = idempotency
+        self._is_continued = False
+        self.request: Request | None = None
+
+    def steps(self) -> Iterator[None]:
+        """Each is brief. After the last, `request` is whole."""
+        root = None
+        for root in growing_tree(self._body, self._limits):
+            if root is not None and len(root) and (len(root) > 1 or len(root[-1]) > 1):
+                yield
+                self._read_finished(root)
+            yield
+        if root is not None:
+            request = self._read(root)
+            if request.atomic or self._idempotency:
+                check_whole(request, root)
+
+    def _read_finished(self, root: Element) -> None:
+        """Takes out of the tree all but the last operation, and of that all but the last item."""
+        piece, (*finished, last) = _emptied(root), root
+        piece.extend(finished)
+        is_cut = last.tag in WITH_ITEMS and len(last) > 1
+        if is_cut:
+            piece.append(part := _emptied(last))
+            part.extend(last[:-1])
+        if len(piece):
+            self._read(piece)
+            self._is_continued = is_cut
+
+    def _read(self, piece: Element) -> Request:
+        validate_request(piece, self._limits, self._attributes, is_narrow=False)
+        request = self.request = self.request or begin_request(piece, self._attributes, self._idempotency)
+        operations, first = request.operations, len(request.operations)
+        read_operations(piece, request, self._limits)
+        if self._is_continued:
+            rest, begun = operations.pop(first), operations[first - 1]
+            begun.has_counter |= rest.has_counter
+            if isinstance(end := begun.parts[-1], list) and isinstance(rest.parts[0], list):
+                end += rest.parts.pop(0)  # type: ignore[arg-type]
+            begun.parts += rest.parts
+        return request
+
+
+def _emptied(element: Element) -> Element:
+    copy = element.makeelement(element.tag, {name: element.attrib[name] for name in element.keys()[:ATTRIBUTES]})
+    copy.sourceline = min(element.sourceline or 1, 2**16 - 1)  # type: ignore[misc]
+    return copy

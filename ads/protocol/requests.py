@@ -1,0 +1,326 @@
+"""Reads an ADS-request, and refuses what an XSD cannot rule out."""
+
+import base64
+from collections.abc import Callable
+from typing import Any
+
+from lxml import etree
+
+from ads.model import limits
+from ads.model.dataspaces import COLUMN, DOCUMENT, ITEM_TAGS, KEY_VALUE
+from ads.model.errors import Error, Refusal
+from ads.model.json_values import decoding_seconds
+from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Request, Scalar, size_of
+from ads.model.spellings import XML_SPACE
+from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, read_object, reference
+from ads.protocol.heads import echo_of
+from ads.protocol.queries import read_query
+from ads.protocol.trees import WITH_ITEMS, Element, check_depth, invalid, parse, validate
+
+WRITES = frozenset(("add", "put", "set"))
+RANGE_TYPES = {"row-range": COLUMN, "document-range": DOCUMENT}
+
+CHECKED_CHARACTERS = 16 * limits.KIB
+CHECK_SECONDS = 0.005
+"""A longer document that may take longer than this to decode is checked after the rest of the request."""
+
+WHOLE = 'a request with atomic="true" or an Idempotency-Key'
+
+
+def read_request(
+    body: bytes, bounds: limits.Limits, idempotency: Idempotency | None, attributes: dict[str, str]
+) -> Request:
+    """For a brief one. `attributes` gets the root's as soon as they are known, for a refusal to echo."""
+    root = parse(body, bounds)
+    validate_request(root, bounds, attributes, is_narrow=True)
+    request = begin_request(root, attributes, idempotency)
+    read_operations(root, request, bounds)
+    if request.atomic or idempotency:
+        check_whole(request, root)
+    return request
+
+
+def validate_request(root: Element, bounds: limits.Limits, attributes: dict[str, str], *, is_narrow: bool) -> None:
+    try:
+        validate(root, "request", "ADS-request", bounds, is_narrow=is_narrow)
+    except Refusal:
+        attributes.update(echo_of(root))
+        raise
+    attributes.update(root.items())
+
+
+def begin_request(root: Element, attributes: dict[str, str], idempotency: Idempotency | None) -> Request:
+    return Request(
+        reference(root, attributes["dataspace"], attributes),
+        [],
+        set(),
+        [],
+        "atomic" in attributes and flag(attributes["atomic"]),
+        "continue-on-failure" in attributes and flag(attributes["continue-on-failure"]),
+        int(attributes["deadline-ms"]) if "deadline-ms" in attributes else None,
+        idempotency,
+        [],
+    )
+
+
+def read_operations(root: Element, request: Request, bounds: limits.Limits) -> None:
+    is_shallow = False
+    for element in root:
+        if not is_shallow and element.tag not in WITH_ITEMS:
+            check_depth(root, bounds)
+            is_shallow = True
+        request.operations.append(_operation(element, request, bounds.request_depth))
+        if request.query_size > bounds.request_items:
+            message = f"a request's queries hold at most {bounds.request_items:,} conditions and values together"
+            raise Refusal(Error.LimitExceeded, message, element.sourceline)
+
+
+def _operation(element: Element, request: Request, depth_limit: int) -> Operation:
+    name = str(element.tag)
+    if name not in WITH_ITEMS:
+        if name in ("query", "take"):
+            table, query = checked_name(element, element.get("table")), read_query(element, depth_limit)
+            request.query_size += query.size
+            return Operation(name, table, element.sourceline, [_range(element, name)], query=query)
+        if name.startswith("ADS-"):
+            raise invalid(element, f"{name[:40]} cannot stand inside a request")
+        return Operation(name, None, element.sourceline, [])
+    operation = Operation(name, checked_name(element, element.get("table")), element.sourceline, [])
+    writes = name in WRITES
+    if plain := plain_items(element, writes):
+        request.item_types.add(plain[0])
+        operation.parts.append(plain[1])
+        return operation
+    items: list[Item] = []
+    for child in element:
+        tag = child.tag
+        if tag == "entry":
+            request.item_types.add(KEY_VALUE)
+            item = _entry(child, operation, request, writes)
+        elif tag == "row":
+            request.item_types.add(COLUMN)
+            item = _row(child, name, request)
+        elif tag == "document":
+            request.item_types.add(DOCUMENT)
+            item = _document(child, name, request, depth_limit)
+        else:
+            request.item_types.add(RANGE_TYPES.get(str(tag), KEY_VALUE))
+            operation.parts.append(_range(child, name))
+            items = []
+            continue
+        if not items:
+            operation.parts.append(items)
+        items.append(item)
+    return operation
+
+
+def _entry(element: Element, operation: Operation, request: Request, writes: bool) -> Item:
+    named = dict(element.items())
+    item = _item(element, named, request)
+    if "by" in named:
+        item.counter = _counter(element, named)
+        operation.has_counter = True
+    elif "min" in named or "max" in named:
+        raise invalid(element, "min and max go with by")
+    elif writes:
+        item.value = _value(element, named)
+        if item.value is None:
+            raise invalid(element, 'an entry that is written needs a value; value="" is the empty string')
+        _check_size(element, item.value)
+    return item
+
+
+def _item(element: Element, attributes: dict[str, str], request: Request) -> Item:
+    item = Item(attributes["key"])
+    if len(attributes) == 1 and 0 < len(item.key) < SURELY_SHORT_KEY:
+        return item
+    suffix = 0
+    if flag(attributes.get("auto-key")):
+        request.auto_keyed.append(item)
+        suffix = limits.AUTO_KEY_SUFFIX_BYTES
+    elif not item.key:
+        raise invalid(element, 'a key cannot be empty, unless it comes with auto-key="true"')
+    check_key(element, item.key, suffix)
+    if version := attributes.get("version"):
+        item.version = int(version)
+    if ttl := attributes.get("ttl"):
+        item.ttl_ms = milliseconds(ttl)
+    return item
+
+
+def _counter(element: Element, attributes: dict[str, str]) -> Counter:
+    if "encoding" in attributes or "value" in attributes or (element.text or "").strip(XML_SPACE):
+        raise invalid(element, "a counter has by instead of a value")
+    minimum, maximum = optional_int(attributes.get("min")), optional_int(attributes.get("max"))
+    if minimum is not None and maximum is not None and minimum > maximum:
+        raise invalid(element, "min is above max")
+    return Counter(int(attributes["by"]), minimum, maximum)
+
+
+def _value(element: Element, attributes: dict[str, str], default: str | None = None) -> Scalar | None:
+    value, text = attributes.get("value"), element.text
+    if value is None:
+        value = default if text is None else text
+    elif text and text.strip(XML_SPACE):
+        raise invalid(element, "a value is the value attribute or the element's text, not both")
+    if value is None or "encoding" not in attributes:
+        return value
+    try:
+        return base64.b64decode(value.encode().translate(None, XML_SPACE.encode()), validate=True)
+    except ValueError as error:
+        raise invalid(element, f"the value is not base64: {error}") from None
+
+
+def _row(element: Element, operation: str, request: Request) -> Item:
+    item = _item(element, dict(element.items()), request)
+    if operation not in WRITES:
+        item.value = _picks(element)
+        return item
+    columns = item.value = {}
+    for column in element:
+        given = column.values()
+        name = given[0] if len(given) == 1 else column.attrib["cn"]
+        if name in columns:
+            raise invalid(column, f"column {name} stands twice in one row")
+        if not name.isascii():
+            checked_name(column, name)
+        columns[name] = (column.text or "") if len(given) == 1 else _cell(column, operation)
+    _check_size(element, columns)
+    return item
+
+
+def _cell(column: Element, operation: str) -> Scalar | None:
+    attributes = dict(column.items())
+    if not flag(attributes.get("remove")):
+        return _value(column, attributes, default="")
+    if operation != "set":
+        raise invalid(column, 'remove="true" goes with set; put and add write the whole row')
+    if "value" in attributes or (column.text or "").strip(XML_SPACE):
+        raise invalid(column, "a column that is removed has no value")
+    return None
+
+
+def _document(element: Element, operation: str, request: Request, depth_limit: int) -> Item:
+    attributes = dict(element.items())
+    item = _item(element, attributes, request)
+    if "lease" in attributes:
+        if operation != "set":
+            raise invalid(element, "lease goes with set; put ends a lease")
+        item.lease_ms = milliseconds(attributes["lease"])
+    if "lease-id" in attributes:
+        if operation == "put":
+            raise invalid(element, "lease-id goes with set and delete; put ends a lease")
+        item.lease_id = attributes["lease-id"]
+    if operation in WRITES:
+        _check_size(element, text := element.text or "")
+        if len(text) > CHECKED_CHARACTERS and decoding_seconds(text) > CHECK_SECONDS and text.strip(XML_SPACE):
+            item.value = text
+            request.unchecked.append((item, element.sourceline))
+        else:
+            item.value = read_object(element, depth_limit, default="{}" if "lease" in attributes else "")
+    return item
+
+
+def _picks(element: Element) -> dict[str, None]:
+    return {checked_name(column, column.attrib["cn"]): None for column in element.iterchildren("col")}
+
+
+def _range(element: Element, operation: str) -> Range:
+    attributes = dict(element.items())
+    named = element.iterchildren("entry", "row", "document")
+    only = [Item(check_key(child, child.attrib["key"]), _picks(child)) for child in named]
+    prefix, after, _ = (check_key(element, attributes.get(name, "")) for name in ("key", "after", "before"))
+    # No key is empty, so after="" bounds nothing.
+    bounded = prefix or after or "before" in attributes or only
+    if operation == "delete" and not bounded and not flag(attributes.get("all")):
+        raise invalid(element, 'this range would delete everything; if that is meant, say all="true"')
+    return Range(
+        str(element.tag),
+        prefix,
+        after or None,
+        attributes.get("before"),
+        flag(attributes.get("reverse")),
+        optional_int(attributes.get("limit")),
+        only,
+        _picks(element),
+    )
+
+
+def check_key(element: Element, key: str, suffix: int = 0) -> str:
+    if size_of(key) + suffix > limits.KEY_BYTES:
+        note = f", {suffix} of them the automatic suffix" if suffix else ""
+        raise Refusal(Error.LimitExceeded, f"a key holds at most {limits.KEY_BYTES:,} bytes{note}", element.sourceline)
+    return key
+
+
+def _check_size(element: Element, value: Scalar | dict[str, Scalar | None]) -> None:
+    if size_of(value) > limits.VALUE_BYTES:
+        raise Refusal(Error.LimitExceeded, "a value, row or document holds at most 4 MiB", element.sourceline)
+
+
+def check_whole(request: Request, root: Element) -> None:
+    if request.continue_on_failure:
+        raise invalid(root, f"{WHOLE} cannot continue on failure")
+    if not request.atomic and any(operation.name == "take" for operation in request.operations):
+        if len(request.operations) > 1:
+            raise invalid(root, "under an Idempotency-Key, a take must be the request's only operation")
+        return
+    count = value_bytes = 0
+    key_bytes = len(request.auto_keyed) * limits.AUTO_KEY_SUFFIX_BYTES
+    for operation in request.operations:
+        if operation.name in ("query", "take"):
+            what = WHOLE if operation.name == "query" else 'a request with atomic="true"'
+            raise Refusal(Error.InvalidRequest, f"{what} cannot hold {operation.name}", operation.line)
+        for part in operation.parts:
+            if isinstance(part, Range):
+                raise Refusal(Error.InvalidRequest, f"{WHOLE} cannot hold a range", operation.line)
+            count += len(part)
+            key_bytes += sum(size_of(item.key) for item in part)
+            value_bytes += sum(size_of(item.value) for item in part)
+        for used, limit, what in (
+            (max(count, len(request.operations)), limits.ATOMIC_ITEMS, "1,000 items"),
+            (key_bytes, limits.ATOMIC_KEY_BYTES, "256 KiB of keys"),
+            (value_bytes, limits.ATOMIC_VALUE_BYTES, "4 MiB of values"),
+        ):
+            if used > limit:
+                raise Refusal(Error.LimitExceeded, f"{WHOLE} holds at most {what}", operation.line)
+
+
+# A character takes at most four bytes, so anything shorter than this needs no measuring.
+SURELY_SHORT_KEY = limits.KEY_BYTES // 4
+SURELY_SHORT_VALUE = limits.VALUE_BYTES // 4
+
+TYPES = {tag: data_type for data_type, tag in ITEM_TAGS.items()}
+
+
+def _xpath(path: str) -> Callable[[Element], Any]:
+    return etree.XPath(path, regexp=False, smart_strings=False)
+
+
+_keys = {tag: _xpath(f"{tag}/@key") for tag in TYPES}
+_values = _xpath("entry/@value")
+_content = _xpath("count(*/@*) + count(*/node())")
+
+
+def plain_items(operation: Element, writes: bool) -> tuple[str, list[Item]] | None:
+    """With their data type. None leaves them to the general route. The XSD has made sure that each has a key."""
+    if not (count := len(operation)):
+        return None
+    first = operation[0]  # It shows what to expect of the rest.
+    tag, attributes = str(first.tag), first.items()
+    if len(attributes) != 1 + writes or not (tag == "entry" if writes else tag in TYPES):
+        return None
+    nothing: Any = {} if tag == "row" else None  # No column is picked.
+    if count == 1:
+        key, value = (named := dict(attributes))["key"], named.get("value", nothing)
+        if writes and (value is None or len(value) >= SURELY_SHORT_VALUE or first.text is not None):
+            return None
+        return (TYPES[tag], [Item(key, value)]) if 0 < len(key) < SURELY_SHORT_KEY and not len(first) else None
+    if _content(operation) != count * len(attributes):
+        return None
+    keys, values = _keys[tag](operation), _values(operation) if writes else [nothing] * count
+    if len(keys) != count or len(values) != count or not all(keys) or max(map(len, keys)) >= SURELY_SHORT_KEY:
+        return None
+    if writes and max(map(len, values)) >= SURELY_SHORT_VALUE:
+        return None
+    return TYPES[tag], list(map(Item, keys, values))

@@ -1,0 +1,258 @@
+"""From bytes to an XML tree, or to a refusal that names the line and the cause."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from itertools import islice
+from typing import Any, NoReturn
+from xml.parsers import expat
+
+from lxml import etree
+
+from ads.model.errors import Error, Refusal
+from ads.model.limits import KIB, TABLE_COLUMNS, Limits
+
+PUBLISHED = ("request", "response", "admin", "event", "config", "package")
+INCLUDE = "{http://www.w3.org/2001/XMLSchema}include"
+
+
+def _load(file_name: str) -> etree._Element:
+    return etree.fromstring(files("ads_xsd").joinpath(file_name).read_bytes())
+
+
+@cache
+def schema_text(name: str) -> bytes:
+    """A published schema names all the files that it needs, so includes within those are passed over."""
+    schema = _load(f"{name}.xsd")
+    for include in schema.findall(INCLUDE):
+        schema.remove(include)
+        schema.extend(part for part in _load(include.attrib["schemaLocation"]) if part.tag != INCLUDE)
+    return etree.tostring(schema.getroottree(), xml_declaration=True, encoding="UTF-8")
+
+
+class _Compiled(threading.local):
+    """A compiled schema has one error log, so each thread needs its own."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, etree.XMLSchema] = {}
+
+
+_compiled = _Compiled()
+
+
+def compiled_schema(name: str) -> etree.XMLSchema:
+    if not (schema := _compiled.by_name.get(name)):
+        schema = _compiled.by_name[name] = etree.XMLSchema(etree.fromstring(schema_text(name)))
+    return schema
+
+
+Element = etree._Element
+
+PIECE_BYTES = 64 * KIB
+BRIEF_BYTES = 256 * KIB
+WIDE_ELEMENTS = 10_000
+MESSAGE_CHARACTERS = 400
+WIDE_DECLARATION = re.compile(
+    rb"""<\?xml[^>]{,99}encoding\s*=\s*["'](utf-?(?:16|32)\w*|ucs-?[24]|unicode)["']""", re.IGNORECASE
+)
+"""A declaration that can be read as ASCII, and so cannot be in the encoding that it names."""
+WITH_ITEMS = frozenset(("add", "put", "set", "get", "delete"))
+
+# huge_tree, because a legal 4 MiB value full of escapes passes libxml2's limit for one node.
+# With resolve_entities off, a fed parser would pass over an undefined entity and start a new document.
+OPTIONS: dict[str, Any] = {
+    "resolve_entities": "internal",
+    "no_network": True,
+    "remove_comments": True,
+    "remove_pis": True,
+    "collect_ids": False,
+    "huge_tree": True,
+}
+
+
+class _Parser(threading.local):
+    def __init__(self) -> None:
+        self.parser = etree.XMLParser(**OPTIONS)
+
+
+_local = _Parser()
+
+
+def is_brief(body: bytes, limits: Limits) -> bool:
+    """Whether it can be parsed and validated in one go. Any other is watched for limits as it is read."""
+    if (fit := len(body) // 3) <= WIDE_ELEMENTS and fit <= limits.request_items:  # Each takes at least <a>.
+        return True
+    return len(body) <= BRIEF_BYTES and body.count(b"<") <= min(WIDE_ELEMENTS, limits.request_items)
+
+
+def parse(body: bytes, limits: Limits) -> Element:
+    if not is_brief(body, limits):
+        *_, whole = growing_tree(body, limits)
+        assert whole is not None
+        return whole
+    try:
+        root: Element = etree.fromstring(body, _local.parser)
+    except etree.XMLSyntaxError as error:
+        raise _malformed(error, body, limits) from None
+    if not body.startswith(b"<ADS-"):  # Otherwise nothing stands before the root.
+        _check_doctype(root, body)
+    return root
+
+
+def growing_tree(body: bytes, limits: Limits) -> Iterator[Element | None]:
+    """The root, once it has begun, after each part of the body. Stops at the first limit that is passed."""
+    parser = etree.XMLPullParser(("start", "end"), **OPTIONS)
+    root, has_rows = None, False
+    depth = items = operations = columns = 0
+    try:
+        for offset in range(0, len(body), PIECE_BYTES):
+            parser.feed(body[offset : offset + PIECE_BYTES])
+            for event, element in parser.read_events():
+                assert isinstance(element, Element)
+                if event == "end":
+                    depth -= 1
+                    continue
+                depth += 1
+                if depth == 1:
+                    _check_doctype(root := element, body)
+                elif depth == 2:
+                    operations, has_rows = operations + 1, element.tag in WITH_ITEMS
+                elif depth > limits.request_depth:
+                    raise _too_deep(limits, element.sourceline)
+                elif depth == 4 and has_rows and columns < TABLE_COLUMNS and element.tag == "col":
+                    columns += 1
+                else:
+                    items, columns = items + 1, columns * (depth > 3)
+                if items > limits.request_items or operations > limits.request_items:
+                    message = f"a request holds at most {limits.request_items:,} items"
+                    raise Refusal(Error.LimitExceeded, message, element.sourceline)
+            if offset + PIECE_BYTES < len(body):
+                yield root
+        yield parser.close()
+    except etree.XMLSyntaxError as error:
+        raise _malformed(error, body, limits) from None
+
+
+def _malformed(error: etree.XMLSyntaxError, body: bytes, limits: Limits) -> Refusal:
+    _refuse_doctype(body)
+    if declared := WIDE_DECLARATION.match(body):
+        message = (
+            f"the XML declaration names the encoding {declared[1].decode()}, but the bytes are not in it; "
+            'if they are UTF-8, declare encoding="utf-8" or leave the declaration out'
+        )
+        return Refusal(Error.InvalidRequest, shorten(message), 1)
+    if "Excessive depth" in error.msg:
+        return _too_deep(limits, error.lineno)
+    return Refusal(Error.InvalidRequest, shorten(f"malformed XML: {error.msg}"), error.lineno or 1)
+
+
+def check_depth(root: Element, limits: Limits) -> None:
+    """Only an invalid request, a query or an unknown operation can be deep, so only those pay for this."""
+    if deepest := root.xpath("/*" * (limits.request_depth + 1)):
+        raise _too_deep(limits, deepest[0].sourceline)
+
+
+def invalid(element: Element, message: str) -> Refusal:
+    return Refusal(Error.InvalidRequest, message, element.sourceline)
+
+
+def _too_deep(limits: Limits, line: int | None) -> Refusal:
+    return Refusal(Error.LimitExceeded, f"elements nest at most {limits.request_depth} levels deep", line)
+
+
+def _check_doctype(root: Element, body: bytes) -> None:
+    if root.getroottree().docinfo.internalDTD is not None:
+        _refuse_doctype(body)
+        raise _doctype_refusal(1)
+
+
+def _refuse_doctype(body: bytes) -> None:
+    """lxml does not tell on which line a DOCTYPE stands, nor that one was the cause of an error."""
+    parser = expat.ParserCreate()
+
+    def found(*_: object) -> NoReturn:
+        raise _doctype_refusal(parser.CurrentLineNumber) from None
+
+    parser.StartDoctypeDeclHandler = found
+    with suppress(expat.ExpatError, ValueError, LookupError):
+        parser.Parse(body[:PIECE_BYTES])
+
+
+def _doctype_refusal(line: int) -> Refusal:
+    return Refusal(Error.InvalidRequest, "a DOCTYPE is not allowed", line)
+
+
+def shorten(message: str) -> str:
+    """The parser's messages may quote a huge value."""
+    half = MESSAGE_CHARACTERS // 2
+    return message if len(message) <= MESSAGE_CHARACTERS else f"{message[:half]}…{message[-half:]}"
+
+
+NAME_HINT = "1 to 128 letters, digits, '_', '-' and '.'"
+SERVICE_HINT = "1 to 64 ASCII letters, digits, '_' and '-'"
+RIGHTS_HINT = "letters such as CR, or four binary digits in the order CRUD such as 1100"
+HINTS = {
+    **dict.fromkeys(
+        ("dataspace", "table", "cn", "name", "id", "listener-id", "instance-id", "system-instance"), NAME_HINT
+    ),
+    **dict.fromkeys(("service name", "category", "service-category", "service-name"), SERVICE_HINT),
+    **dict.fromkeys(("data-crud", "schema-crud", "dataspace-crud"), RIGHTS_HINT),
+    **dict.fromkeys(("data-type", "space-type name"), "key-value, column or document"),
+    **dict.fromkeys(("version", "limit"), "a positive integer"),
+    **dict.fromkeys(("by", "min", "max"), "an integer"),
+    **dict.fromkeys(("max-bytes", "max-requests-per-second"), "a whole number in plain digits, or 0 for no limit"),
+    **dict.fromkeys(("wait", "lease"), "a number of seconds"),
+    "lease-id": "the lease-id that take gave",
+    "owner": "a service, written Category.Name",
+    "key": "at least one character",
+    "ttl": "a positive number of seconds, up to a hundred years",
+    "endpoint": "an http or https URL",
+}
+BAD_ATTRIBUTE = re.compile(r"Element '([^']+)', attribute '([^']+)': (?!The attribute)")
+NOT_LISTED = re.compile(r"\[facet 'enumeration'\] The value ('.*') is not an element of the set \{(.*)\}", re.DOTALL)
+
+
+def validate(root: Element, schema_name: str, root_name: str, limits: Limits, *, is_narrow: bool = False) -> None:
+    if root.tag != root_name:
+        message = f"the root element must be {root_name}, with no namespace, not {root.tag!s}"
+        raise Refusal(Error.InvalidRequest, shorten(message), root.sourceline)
+    schema = compiled_schema(schema_name)
+    if not is_narrow and root.xpath("count(.//*)") > WIDE_ELEMENTS:
+        _cut_after_first_fault(root, schema)
+    if schema(root):
+        return
+    check_depth(root, limits)
+    error = schema.error_log[0]
+    message = NOT_LISTED.sub(r"\1 is none of \2", error.message)
+    if match := BAD_ATTRIBUTE.match(message):
+        element, attribute = match.groups()
+        if hint := HINTS.get(f"{element} {attribute}") or HINTS.get(attribute):
+            message = f"Element '{element}', attribute '{attribute}': it takes {hint}."
+    elif "Character content other than whitespace" in message:
+        message = f"{message.partition(':')[0]}: it takes no text here."
+    raise Refusal(Error.InvalidRequest, shorten(message), error.line)
+
+
+def _cut_after_first_fault(root: Element, schema: etree.XMLSchema) -> None:
+    """For each fault in a tree, lxml counts the element's siblings. A stream has no such cost, but no lines either."""
+    parser, data, begun = etree.XMLPullParser(("start",), schema=schema, **OPTIONS), etree.tostring(root), 0
+    for offset in range(0, len(data), 4 * KIB):
+        with suppress(etree.XMLSyntaxError):
+            parser.feed(data[offset : offset + 4 * KIB])
+        begun += len(list(parser.read_events()))
+        if parser.feed_error_log:
+            last = next(islice(root.iter(), begun, None), root)
+            for element in (last, *last.iterancestors()):
+                if (parent := element.getparent()) is not None:
+                    del parent[parent.index(element) + 1 :]
+            return
+
+
+def check_content(node: Element, allowed: frozenset[str], user: str) -> None:
+    """One XSD type serves several uses, and what a use would ignore must not pass in silence."""
+    for name in (*node.attrib, *(child.tag for child in node)):
+        if name not in allowed:
+            raise invalid(node, f"{user} takes no {name!s} in {node.tag!s}")

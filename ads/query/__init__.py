@@ -1,0 +1,1 @@
+"""What queries mean: typed fields, conditions, aggregates and indexes."""

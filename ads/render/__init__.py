@@ -1,1 +1,0 @@
-"""Render: from the model's values to XML."""

@@ -1,1 +1,0 @@
-"""Schedule: decides which request runs next while there are more than an instance can take."""

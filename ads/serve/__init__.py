@@ -1,1 +1,0 @@
-"""The process: start-up, workers and shutdown."""

@@ -1,0 +1,1 @@
+"""The process and aiohttp: connections, routes and webhooks."""

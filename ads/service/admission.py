@@ -1,0 +1,250 @@
+"""Lets a bounded amount of work run, and keeps a bounded queue of the rest.
+
+The policy picks among the services that have not had much more than the others lately, so no order of requests
+lets one of them starve the rest.
+"""
+
+import asyncio
+import time
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from itertools import count
+from time import monotonic
+
+from msgspec import Struct
+
+from ads.catalog.catalog import Catalog
+from ads.model.dataspaces import Reference, full_name
+from ads.model.errors import Error, Failure, Refusal, too_late
+from ads.model.limits import KIB, MIB, SMALL_BODY_BYTES, Limits
+from ads.model.requests import Visit
+from ads.model.rights import Caller
+from ads.storage.instance import Instance
+
+
+class Demand(Struct, gc=False):
+    service: str
+    priority: int
+    arrived: float
+
+    allowed: float
+    """The seconds that it has, by its own deadline or the default one."""
+
+    has_deadline: bool
+    cost: int
+
+
+RANKS: dict[str, Callable[[Demand], float]] = {
+    "earliest-deadline-first": lambda demand: demand.arrived + demand.allowed,
+    "fifo": lambda demand: 0,
+    "lifo": lambda demand: -demand.arrived,
+    "priority": lambda demand: -demand.priority,
+    "deadline-monotonic": lambda demand: demand.allowed,
+    "shortest-job-first": lambda demand: demand.cost,
+}
+
+
+LEAD_CAPACITIES = 4
+"""How far a service may get ahead of another that waits."""
+LONGEST_WAIT_SECONDS = 30
+SMOOTHING = 0.05
+MARGIN = 2
+"""Over the mean time that requests run: for the slower half, and for their way in and out."""
+
+
+class Ticket(Struct, order=True):
+    rank: float
+    number: int
+    demand: Demand
+
+    turn: asyncio.Future[Failure | None]
+    """Not an exception, whose traceback would keep the body alive until the next collection."""
+
+    timer: asyncio.TimerHandle | None = None
+
+
+def _busy(why: str) -> Refusal:
+    return Refusal(Error.Unavailable, f"{why}; it is safe to retry")
+
+
+class Gate:
+    def __init__(self, instance: Instance, capacity: int, policy: str, size: int, total_cost: int) -> None:
+        self.free = capacity
+        """While none is queued, a request starts if any is free, whatever it costs."""
+        self._kept_free = capacity // 2
+        """While there is a queue. The less runs at once, the sooner an urgent request is done."""
+        self.queued = 0
+        self._instance = instance
+        self._lead = LEAD_CAPACITIES * capacity
+        self._rank, self._is_weighted = RANKS[policy], policy == "priority"
+        self._size, self._cost_left = size, total_cost
+        self._numbers = count()
+        self._queues: dict[str, list[Ticket]] = {}
+        self._served: dict[str, float] = {}
+        self._most_served = 0.0
+        self._run_seconds = 0.0
+        """How long requests have taken once they ran, since the queue was last empty."""
+
+    async def queue(self, demand: Demand) -> None:
+        """Returns once the demand's cost has been taken from `free`."""
+        loop, service = asyncio.get_running_loop(), demand.service
+        ticket = Ticket(self._rank(demand), next(self._numbers), demand, loop.create_future())
+        insort(self._queues.setdefault(service, []), ticket)
+        self.queued, self._cost_left = self.queued + 1, self._cost_left - demand.cost
+        self._served[service] = max(self._served.get(service, 0), self._most_served - 2 * self._lead)
+        while self.queued > self._size or self._cost_left < 0:
+            longest = max(self._queues.get(service, []), *self._queues.values(), key=len)
+            self._dismiss(longest[-1], _busy(f"the queue of database instance {self._instance.id} is full"))
+        if not ticket.turn.done():
+            left = demand.arrived + demand.allowed - time.monotonic()
+            is_due = demand.has_deadline and left < LONGEST_WAIT_SECONDS
+            ticket.timer = loop.call_later(left if is_due else LONGEST_WAIT_SECONDS, self._time_out, ticket, is_due)
+        if failure := await ticket.turn:
+            raise Refusal(failure.error, failure.message)
+
+    def leave(self, cost: int, queued_until: float) -> None:
+        """`queued_until` is when a request that had to queue began to run, else 0."""
+        self.free += cost
+        if not self.queued:
+            return
+        now = time.monotonic()
+        if queued_until:
+            self._run_seconds += SMOOTHING * (now - queued_until - self._run_seconds)
+        while self.queued and self.free > self._kept_free:
+            self._admit(self._next(), now)
+
+    def _next(self) -> Ticket:
+        bound = min(map(self._served.__getitem__, self._queues)) + self._lead
+        return min(queue[0] for service, queue in self._queues.items() if self._served[service] <= bound)
+
+    def _admit(self, ticket: Ticket, now: float) -> None:
+        demand = ticket.demand
+        # Under overload the most urgent request is always nearly out of time, and running those would miss them all.
+        if demand.has_deadline and now + MARGIN * self._run_seconds >= demand.arrived + demand.allowed:
+            return self._dismiss(ticket, too_late())
+        # Behind a hung backend, each further round would sit out a timeout of its own.
+        if demand.arrived < self._instance.timed_out_at:
+            return self._dismiss(ticket, self._instance.unavailable())
+        self._served[demand.service] += demand.cost / 2 ** (demand.priority * self._is_weighted)
+        self._most_served = max(self._most_served, self._served[demand.service])
+        self._remove(ticket)
+        if not ticket.turn.done():
+            self.free -= demand.cost
+            ticket.turn.set_result(None)
+        return None
+
+    def _time_out(self, ticket: Ticket, is_due: bool) -> None:
+        self._dismiss(ticket, too_late() if is_due else _busy(f"database instance {self._instance.id} is overloaded"))
+
+    def _dismiss(self, ticket: Ticket, refusal: Refusal) -> None:
+        self._remove(ticket)
+        if not ticket.turn.done():
+            ticket.turn.set_result(refusal.failure)
+
+    def _remove(self, ticket: Ticket) -> None:
+        queue = self._queues[ticket.demand.service]
+        del queue[bisect_left(queue, ticket)]
+        if not queue:
+            del self._queues[ticket.demand.service]
+        if ticket.timer:
+            ticket.timer.cancel()
+        self.queued, self._cost_left = self.queued - 1, self._cost_left + ticket.demand.cost
+        if not self.queued:
+            self._served, self._most_served, self._run_seconds = {}, 0, 0
+
+
+# Costs are in bytes of an ordinary body. These capacities are some tens of milliseconds of work.
+CAPACITY = 512 * KIB
+BASE_COST = 768
+SCAN_COST = 16 * KIB
+WAITING_SCAN_COST = 64 * KIB
+"""Requests that wait tend to arrive in thousands at one moment, so they count for more, and few begin at a time."""
+LARGE_CAPACITY = 2 * MIB
+QUEUED_BYTES = 128 * MIB
+
+
+class Scheduler:
+    def __init__(self, catalog: Catalog, limits: Limits) -> None:
+        self._system = catalog.system
+        self._default_seconds = limits.default_deadline_ms / 1000
+        queued_bytes = max(QUEUED_BYTES, 4 * limits.request_bytes)
+        self._gates = {
+            key: [
+                Gate(home.instance, capacity, limits.scheduling, limits.queue_size, queued_bytes)
+                for capacity in (CAPACITY, LARGE_CAPACITY)
+            ]
+            for key, home in catalog.mirrors.items()
+        }
+
+    def gates_for(self, caller: Caller, reference: Reference | None) -> list[Gate]:
+        """Of the instance that the name seems to lead to. Whether it does is for the engine to say."""
+        claims, claim = self._system.claims, None
+        if reference:
+            private = reference.private is not False and full_name(reference.name, reference.owner or caller.name)
+            claim = claims.get(private or "") or claims.get(reference.name)
+        return self._gates.get(claim.instance_id if claim else "") or self._gates[self._system.instance.id]
+
+    def try_to_start(self, visit: Visit, gates: list[Gate], body: bytes) -> bool:
+        size = len(body)
+        gate = gates[size > SMALL_BODY_BYTES]
+        scans = size < KIB and (body.find(b"-range") > 0 or body.find(b"<query") > 0)  # `in` is slower.
+        visit.cost = size + (SCAN_COST if scans else BASE_COST)
+        if size < KIB and body.find(b" wait=") > 0:
+            visit.cost = size + (WAITING_SCAN_COST if scans else SCAN_COST)
+        if gate.free <= 0 or gate.queued:
+            return False
+        gate.free -= visit.cost
+        visit.leave = gate.leave
+        return True
+
+    async def queue(
+        self, visit: Visit, gates: list[Gate], body: bytes, caller: Caller, deadline_ms: int | None
+    ) -> None:
+        gate = gates[len(body) > SMALL_BODY_BYTES]
+        allowed = self._default_seconds if deadline_ms is None else deadline_ms / 1000
+        if deadline_ms is not None and time.monotonic() >= visit.arrived + allowed:
+            raise too_late()
+        await gate.queue(
+            Demand(caller.name, caller.priority, visit.arrived, allowed, deadline_ms is not None, visit.cost)
+        )
+        visit.leave, visit.queued_until = gate.leave, time.monotonic()
+
+
+FREE_REQUESTS = 8
+SECONDS_PER_REQUEST = 0.001
+PAUSE_SECONDS = 0.2
+"""Lets the server accept the rest of the crowd first, since other callers' new connections queue behind it."""
+WINDOW_SECONDS = 10
+
+
+class _Crowd(Struct):
+    open: int = 0
+
+    peak: int = 0
+    """The most that were open in this window."""
+
+    allowed: int = FREE_REQUESTS
+    """So many may be open without a pause. It is a little above the last window's peak."""
+
+    window_end: float = 0
+    due: float = 0
+
+
+class SlowStart:
+    def __init__(self) -> None:
+        self._crowds: dict[str, _Crowd] = {}
+
+    async def enter(self, service: str) -> None:
+        """Call `leave` afterwards, even if this is cancelled."""
+        crowd, now = self._crowds.get(service) or self._crowds.setdefault(service, _Crowd()), monotonic()
+        if now > crowd.window_end:
+            recent = crowd.peak if now < crowd.window_end + WINDOW_SECONDS else crowd.open
+            crowd.peak, crowd.allowed, crowd.window_end = crowd.open, recent + FREE_REQUESTS, now + WINDOW_SECONDS
+        crowd.open += 1
+        crowd.peak = max(crowd.peak, crowd.open)
+        if crowd.open > crowd.allowed:
+            crowd.allowed, crowd.due = crowd.open, max(crowd.due + SECONDS_PER_REQUEST, now + PAUSE_SECONDS)
+            await asyncio.sleep(crowd.due - now)
+
+    def leave(self, service: str) -> None:
+        self._crowds[service].open -= 1

@@ -1,1 +1,0 @@
-"""Background work on an instance, done by one node at a time."""
