@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from ads.admin import definitions, edits, existence, holds, service_limits
+from ads.admin import definitions, edits, existence, schema_locks, service_limits
 from ads.admin.listings import view_of
 from ads.catalog import policy
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.model.commands import DataspaceSpec
-from ads.model.dataspaces import Definition, Move, full_name
+from ads.model.dataspaces import Definition, Move, Reference, full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Caller
-from ads.model.views import DataspaceView
+from ads.model.views import DataspaceView, ListenerView
 
 REMEMBERED_PARTS = 1000
 
@@ -26,7 +26,7 @@ async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_ad
     policy.check_create(caller, owner)
     if by_admin and not claim:
         check_not_awaited(catalog, name)
-    await holds.check_free(catalog, name)
+    await schema_locks.check_free(catalog, name)
     blank = definitions.blank_for(spec, owner, catalog.keyring)
     home = catalog.home_named(spec.instance_id)
     definition = edits.finished(blank, definitions.created(blank, caller, spec), by_admin=by_admin)
@@ -56,7 +56,7 @@ async def remove(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:
     dataspace, rights = await policy.resolve(catalog, caller, reference)
     policy.check_remove(rights)
     edits.check_not_cutting_over(dataspace.definition)
-    await holds.check_free(catalog, dataspace.definition.full_name)
+    await schema_locks.check_free(catalog, dataspace.definition.full_name)
     await existence.remove(catalog, dataspace.home, dataspace.definition)
 
 
@@ -90,7 +90,7 @@ async def _update(
     catalog: Catalog, dataspace: Dataspace, caller: Caller, spec: DataspaceSpec, *, by_admin: bool
 ) -> DataspaceView:
     old, home = dataspace.definition, dataspace.home
-    await holds.check_free(catalog, old.full_name)
+    await schema_locks.check_free(catalog, old.full_name)
     users = definitions.users_of(old, catalog.system.deployments)
     new = definitions.updated(old, home.instance.id, caller, spec, await log_head_for(dataspace, spec), users)
     action = "unchanged" if new == old else "updated"
@@ -101,11 +101,21 @@ async def _update(
     return view_of(Dataspace(new, home), caller, action=action)
 
 
+async def add_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> list[ListenerView]:
+    view = await amend(catalog, caller, spec)
+    reference = Reference(view.name, view.owner)
+    paused = {each.id: each.paused for each in view.listeners}
+    return [
+        ListenerView(key, each.interest, dict.fromkeys(each.services), reference, paused.get(key, frozenset()))
+        for key, each in spec.listeners.items()
+    ]
+
+
 async def remove_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:
     dataspace, rights = await policy.resolve(catalog, caller, spec.reference)
     policy.check_change_settings(rights)
     old, (listener_id,) = dataspace.definition, spec.listeners
-    await holds.check_free(catalog, old.full_name)
+    await schema_locks.check_free(catalog, old.full_name)
     if listener_id not in old.listeners:
         raise Refusal(Error.DoesNotExist, f"dataspace {old.name} has no listener {listener_id}")
     new = replace(old, listeners=edits.without(old.listeners, listener_id))

@@ -51,7 +51,7 @@ def created(blank: Definition, caller: Caller, spec: DataspaceSpec) -> Definitio
     _check_tables(blank, spec)
     new = edits.with_settings(blank, spec)
     if spec.schema:
-        new = schema_rules.upgraded(new, spec.schema, [], drop_data=False).tidied()
+        new = schema_rules.upgraded(new, spec.schema, [], drop_data=False).backfilled()
     _check_listeners(blank, new)
     return new
 
@@ -84,7 +84,7 @@ def updated(
             new = schema_rules.upgraded(new, spec.schema, changes, drop_data=spec.drop_data)
     if bool(new.max_bytes) != bool(old.max_bytes):
         tables = frozenset(new.tables if new.data_type == COLUMN else [NO_TABLE])
-        new = replace(new, generation=old.generation + 1, untidy_tables=new.untidy_tables | tables)
+        new = replace(new, epoch=old.epoch + 1, backfill_tables=new.backfill_tables | tables)
     _check_listeners(old, new)
     return new
 

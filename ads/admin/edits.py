@@ -10,7 +10,7 @@ from ads.model import limits
 from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import Definition, Listener, Subscription
 from ads.model.errors import Error, Refusal
-from ads.storage import places
+from ads.storage.log import Offset
 from plugdb import Conflict, pack
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ def with_settings(definition: Definition, spec: DataspaceSpec, log_head: int = 0
     # An owner's rights come from its registration.
     grants = {} if definition.owner else definition.grants | spec.grants
     listeners = dict(definition.listeners)
-    since = places.to_text(places.after_entry(log_head))
+    since = str(Offset(log_head))
     for key, wanted in spec.listeners.items():
         kept = listeners[key].services if key in listeners else {}
         services = {name: kept.get(name) or Subscription(secrets.token_hex(8), since) for name in wanted.services}
@@ -41,7 +41,7 @@ def with_settings(definition: Definition, spec: DataspaceSpec, log_head: int = 0
 
 def from_the_start(listeners: dict[str, Listener]) -> dict[str, Listener]:
     """For a copy, whose log is a new one."""
-    since = places.to_text(places.after_entry(0))
+    since = str(Offset(0))
     return {
         key: Listener(each.interest, {name: replace(it, since=since) for name, it in each.services.items()})
         for key, each in listeners.items()

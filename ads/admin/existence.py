@@ -1,21 +1,23 @@
 """The steps by which a dataspace comes to exist and ceases to. A crash may fall between any two.
 
-    create: guard, pending definition, claim on the name, *active* definition
-    remove: *removed* definition, claim released, guard deleted, data dropped, definition deleted
+    create: epoch record, pending definition, *claim on the name*, active definition
+    remove: *removed definition*, claim released, epoch record deleted, data dropped, definition deleted
 
-The marked step is the one that counts. Whoever finds a sequence half done can finish it.
+The marked step decides. Whoever finds a sequence half done can finish it.
 """
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from ads.admin.procedures import Procedure
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.mirror import Mirror
 from ads.catalog.records import Claim
 from ads.model.dataspaces import Definition
-from ads.model.errors import Error, Refusal
+from ads.model.errors import Refusal
 from ads.storage import layout
 from plugdb import Commit, Conflict, Record
 
@@ -64,22 +66,52 @@ async def claim_name(catalog: Catalog, home: Mirror, definition: Definition, sta
 
 
 async def lay_down(home: Mirror, definition: Definition) -> Definition:
-    await home.instance.commit(definition.id, Commit({}, {layout.GUARD: Record(definition.generation)}))
-    return await home.definitions.replace(definition.id, None, definition)
+    await home.instance.commit(definition.id, Commit({}, {layout.EPOCH: Record(definition.epoch)}))
+    return await home.definitions.replace(definition.id, None, replace(definition, store_format=layout.FORMAT))
 
 
 async def bring_about(catalog: Catalog, home: Mirror, definition: Definition, stale: Claim | None) -> Definition:
     """Raises Conflict if another dataspace took the name first."""
     pending = await lay_down(home, definition)
-    try:
+    async with Creation(catalog, home).running(pending.id, "creation"):
         await claim_name(catalog, home, pending, stale)
-    except Conflict:
-        await remove(catalog, home, pending)
-        raise
-    try:
-        return await activate(home, pending)
-    except Refusal as refusal:
-        raise Refusal(Error.OutcomeUnknown, "the dataspace is half made; repeat the call to finish it") from refusal
+    return replace(pending, state="active")
+
+
+class Creation(Procedure):
+    decided_seconds = 1
+
+    def under_way(self) -> Mapping[str, int]:
+        return self.definitions(lambda each: each.state == "pending")
+
+    def is_decided(self, key: str) -> bool:
+        definition = self.home.definitions.get(key)
+        return definition is not None and self.catalog.is_claimed(self.home, definition)
+
+    async def roll_back(self, key: str) -> None:
+        await self.home.refresh()
+        await self.system.refresh()
+        if (pending := self.home.definitions.get(key)) and pending.state == "pending" and not self.is_decided(key):
+            await remove(self.catalog, self.home, pending)
+
+    async def roll_forward(self, key: str) -> None:
+        await self.home.refresh()
+        if not (definition := self.home.definitions.get(key)) or definition.state == "removed":
+            raise Conflict  # Its owner stalled, and it was rolled back before it had the claim.
+        if definition.state == "pending":
+            await activate(self.home, definition)
+
+
+class Removal(Procedure):
+    decided_seconds = layout.KEPT_SECONDS
+
+    def under_way(self) -> Mapping[str, int]:
+        return self.definitions(lambda each: each.state == "removed")
+
+    async def roll_forward(self, key: str) -> None:
+        await self.home.refresh()
+        if removed := self.home.definitions.get(key):
+            await _finish_removal(self.catalog, self.home, removed)
 
 
 async def activate(home: Mirror, pending: Definition) -> Definition:
@@ -93,20 +125,20 @@ async def activate(home: Mirror, pending: Definition) -> Definition:
 
 
 async def remove(catalog: Catalog, home: Mirror, definition: Definition) -> None:
-    await finish_removal(catalog, home, await mark_removed(home, definition))
+    await _finish_removal(catalog, home, await mark_removed(home, definition))
 
 
 async def mark_removed(home: Mirror, definition: Definition) -> Definition:
     return await home.definitions.replace(definition.id, definition, replace(definition, state="removed"))
 
 
-async def finish_removal(catalog: Catalog, home: Mirror, removed: Definition) -> None:
+async def _finish_removal(catalog: Catalog, home: Mirror, removed: Definition) -> None:
     try:
         await catalog.system.refresh()
         if catalog.is_claimed(home, removed):
             with suppress(Conflict):
                 await catalog.system.claims.delete(removed.full_name, catalog.system.claims[removed.full_name])
-        await home.instance.commit(removed.id, Commit({}, {layout.GUARD: None}))
+        await home.instance.commit(removed.id, Commit({}, {layout.EPOCH: None}))
         await home.instance.drop(removed.id)
         with suppress(Conflict):
             await home.definitions.delete(removed.id, removed)

@@ -1,104 +1,162 @@
-"""Runs an admin call on a current catalogue, and returns once it is in force on every node."""
+"""The table of admin functions. To add one, give it an entry here, and describe it in `docs/administration.md`."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ads.admin import dataspaces, listings, services
+from ads.admin.deploy import packages
+from ads.admin.deploy.deployer import Deployer
 from ads.admin.installation.pauses import resume
 from ads.admin.installation.system_move import move_system
 from ads.admin.schema_rules import why_it_stands
-from ads.automation.backfill import Reworks
+from ads.automation.backfill import Backfills
 from ads.catalog.catalog import Catalog
-from ads.model.commands import Command
-from ads.model.dataspaces import full_name
-from ads.model.errors import Error, Refusal
+from ads.model.commands import (
+    DEFINING,
+    LISTENING,
+    NAMING,
+    PACKAGE,
+    REGISTERING,
+    SERVICE,
+    Command,
+    DataspaceSpec,
+    ServiceSpec,
+    Signature,
+)
+from ads.model.deployments import Answer
 from ads.model.rights import Caller
-from ads.model.views import DataspaceView, InstanceView, View
+from ads.model.views import DataspaceView
 from ads.storage.writer import until_committed
 
-REWORK_SECONDS = 1
+Answers = Answer | Sequence[Answer] | None
 
 
-def is_change(command: Command) -> bool:
-    return not command.function.startswith("get-") and not command.is_dry_run
+class Call(Struct, frozen=True):
+    catalog: Catalog
+    backfills: Backfills
+    deployer: Deployer
+    caller: Caller
+    command: Command
 
 
-async def administer(catalog: Catalog, reworks: Reworks, caller: Caller, command: Command) -> Sequence[View]:
+class Function(Struct, frozen=True):
+    signature: Signature
 
-    async def attempt() -> Sequence[View]:
-        await catalog.system.refresh()
-        return await _run(catalog, caller, command)
+    run: Callable[[Call], Awaitable[Answers]]
+    """It runs on a current catalogue, and runs again if it raises Conflict."""
 
-    views = await until_committed(attempt)
-    if is_change(command):
-        await catalog.put_in_force()
-    if command.function == "create":
-        made = [await followed_up(catalog, reworks, caller, view) for view in views if isinstance(view, DataspaceView)]
-        return [replace(view, note=why_it_stands(view.schema, command.dataspaces[0].schema)) for view in made]
-    return views
+    is_for_services: bool = False
+    """Otherwise only the admin may call it. `run` checks a service's rights on the dataspace."""
 
+    changes: bool = True
+    """The call is audited, and returns once its change is in force on every node."""
 
-async def followed_up(catalog: Catalog, reworks: Reworks, caller: Caller, view: DataspaceView) -> DataspaceView:
-    """Waits until dropped data is gone, and for a moment also for indexes and usage."""
-    name = full_name(view.name, view.owner)
-    try:
-        if (found := await catalog.find(name)) and found.definition.untidy_tables:
-            rework = reworks.start(found)
-            done, _ = await asyncio.wait([rework], timeout=None if found.definition.is_clearing else REWORK_SECONDS)
-            if done and found.definition.is_clearing:
-                rework.result()
-            await catalog.lease.wait_out()
-            found = await catalog.find(name)
-        return await listings.current_view(catalog, found, caller, view.action) if found else view
-    except Refusal as refusal:
-        message = "the change stands, but the stored items may not have followed it yet; repeat the call"
-        raise Refusal(Error.OutcomeUnknown, message) from refusal
+    follow_up: Callable[[Call, Answer], Awaitable[Answer]] | None = None
+    """It runs on each answer once the change is in force."""
+
+    audits_answers: bool = False
+    """The audit record also lists the answers, since the call itself does not say what was changed."""
 
 
-async def _run(catalog: Catalog, caller: Caller, command: Command) -> Sequence[View]:
-    match command.function:
-        case "create":
-            return [await dataspaces.create(catalog, caller, command.dataspaces[0])]
-        case "authorize":
-            return [await dataspaces.amend(catalog, caller, command.dataspaces[0])]
-        case "remove":
-            await dataspaces.remove(catalog, caller, command.dataspaces[0])
-            return []
-        case "move":
-            return [await dataspaces.move(catalog, caller, command.dataspaces[0])]
-        case "move-system":
-            target = catalog.home_named(command.instance_ids[0])
-            action = "updated" if await move_system(catalog, target) else "unchanged"
-            return [InstanceView(target.instance.id, target.instance.name, True, True, action)]
-        case "resume":
-            return await resume(catalog, caller, [spec.reference for spec in command.dataspaces])
-        case "add-listener":
-            (spec,) = command.dataspaces
-            return listings.named_listeners(await dataspaces.amend(catalog, caller, spec), spec)
-        case "remove-listener":
-            await dataspaces.remove_listener(catalog, caller, command.dataspaces[0])
-            return []
-        case "get-listeners":
-            return await listings.listeners(catalog, caller, command.dataspaces[0].reference)
-        case "get-dataspaces":
-            return await listings.dataspaces(catalog, caller, command.data_types)
-        case "get-dataspace-schema":
-            return [await listings.definition_of(catalog, caller, command.dataspaces[0].reference)]
-        case "get-dataspace-types":
-            return await listings.dataspace_types(catalog)
-        case "register-service":
-            return [await services.register(catalog, command.services[0])]
-        case "issue-token":
-            return [await services.issue_token(catalog, command.services[0])]
-        case "revoke-token":
-            return [await services.revoke_token(catalog, command.services[0])]
-        case "rotate-secret":
-            return [await services.rotate_secret(catalog, command.services[0])]
-        case "get-services":
-            return services.listing(catalog, command.services)
-        case "remove-service":
-            await services.remove(catalog, command.services[0])
-            return []
-    raise Refusal(Error.UnknownOperation, "there is no such function")
+async def administer(function: Function, call: Call) -> list[Answer]:
+    async def attempt() -> Answers:
+        await call.catalog.system.refresh()
+        return await function.run(call)
+
+    found = await until_committed(attempt)
+    answers = list(found) if isinstance(found, Sequence) else [] if found is None else [found]
+    if function.changes and not call.command.is_dry_run:
+        await call.catalog.put_in_force()
+    return [await function.follow_up(call, each) for each in answers] if function.follow_up else answers
+
+
+def _on_dataspace(
+    content: frozenset[str],
+    run: Callable[[Catalog, Caller, DataspaceSpec], Awaitable[Answers]],
+    tag: str = "dataspace",
+    needs: str | None = None,
+    *,
+    is_for_services: bool = True,
+    changes: bool = True,
+) -> Function:
+    signature = Signature(tag, content, needs)
+    return Function(
+        signature, lambda it: run(it.catalog, it.caller, it.command.dataspaces[0]), is_for_services, changes
+    )
+
+
+def _on_service(
+    content: frozenset[str], run: Callable[[Catalog, ServiceSpec], Awaitable[Answers]], *, or_metrics: bool = False
+) -> Function:
+    return Function(
+        Signature("service", content, or_metrics=or_metrics), lambda it: run(it.catalog, it.command.services[0])
+    )
+
+
+def _rollout(*options: str, undeploys: bool) -> Function:
+    return Function(
+        Signature("service", REGISTERING, as_manifest=True, options=("dry-run", "digest", *options)),
+        lambda it: it.deployer.roll_out(it.command, undeploys=undeploys),
+        follow_up=lambda it, plan: it.deployer.follow_up(it.command, plan),
+        audits_answers=True,
+    )
+
+
+async def _after_create(call: Call, view: Answer) -> Answer:
+    assert isinstance(view, DataspaceView)
+    view = await listings.followed_up(call.catalog, call.backfills, call.caller, view)
+    return replace(view, note=why_it_stands(view.schema, call.command.dataspaces[0].schema))
+
+
+FUNCTIONS = {
+    "create": replace(_on_dataspace(DEFINING, dataspaces.create), follow_up=_after_create),
+    "remove": _on_dataspace(NAMING, dataspaces.remove),
+    "authorize": _on_dataspace(NAMING | {"authorizations"}, dataspaces.amend, needs="authorizations"),
+    "move": _on_dataspace(NAMING | {"instance-id"}, dataspaces.move, needs="instance-id", is_for_services=False),
+    "move-system": Function(
+        Signature("database-instance", frozenset(("id",))),
+        lambda it: move_system(it.catalog, it.command.instance_ids[0]),
+    ),
+    "resume": Function(
+        Signature("dataspace", NAMING, as_filter=True),
+        lambda it: resume(it.catalog, it.caller, [spec.reference for spec in it.command.dataspaces]),
+        audits_answers=True,
+    ),
+    "get-dataspace-schema": _on_dataspace(NAMING, listings.definition_of, changes=False),
+    "get-dataspaces": Function(
+        Signature("space-type", frozenset(("name",)), as_filter=True),
+        lambda it: listings.dataspaces(it.catalog, it.caller, it.command.data_types),
+        is_for_services=True,
+        changes=False,
+    ),
+    "get-dataspace-types": Function(Signature(), lambda it: listings.dataspace_types(it.catalog), changes=False),
+    "add-listener": _on_dataspace(LISTENING, dataspaces.add_listener, "ADS-listen", needs="services-to-contact"),
+    "remove-listener": _on_dataspace(LISTENING, dataspaces.remove_listener, "ADS-listen"),
+    "get-listeners": _on_dataspace(NAMING, listings.listeners, changes=False),
+    "register-service": _on_service(REGISTERING, services.register),
+    "issue-token": _on_service(SERVICE, services.issue_token, or_metrics=True),
+    "revoke-token": _on_service(SERVICE | {"token-id", "all"}, services.revoke_token, or_metrics=True),
+    "rotate-secret": _on_service(SERVICE | {"overlap"}, services.rotate_secret),
+    "get-services": Function(
+        Signature("service", SERVICE, as_filter=True, or_metrics=True),
+        lambda it: services.listing(it.catalog, it.command.services),
+        changes=False,
+    ),
+    "remove-service": _on_service(SERVICE, services.remove),
+    "deploy": _rollout(undeploys=False),
+    "undeploy": _rollout("delete-data", undeploys=True),
+    "get-deployments": Function(Signature(), lambda it: it.deployer.listing(), changes=False),
+    "get-packages": Function(
+        Signature("package", PACKAGE, as_filter=True),
+        lambda it: packages.listing(it.catalog.system, it.command.packages),
+        changes=False,
+    ),
+    "remove-package": Function(
+        Signature("package", PACKAGE),
+        lambda it: packages.remove(it.catalog.system, it.command.packages[0]),
+        audits_answers=True,
+    ),
+}
+SIGNATURES = {name: function.signature for name, function in FUNCTIONS.items()}

@@ -1,19 +1,23 @@
 """What admin calls show of dataspaces."""
 
+import asyncio
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from ads.automation.backfill import Backfills
 from ads.automation.progress import delivery_views
 from ads.catalog import policy
 from ads.catalog.catalog import HEALTH_SECONDS, Catalog, Dataspace
 from ads.catalog.records import Claim
 from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import DATA_TYPES, Definition, Reference, full_name
-from ads.model.errors import Refusal
+from ads.model.errors import Error, Refusal
 from ads.model.rights import ADMIN, Caller
 from ads.model.views import DataspaceView, InstanceView, ListenerView, MoveView, PluginView, SpaceTypeView
 from ads.storage import layout
+
+BACKFILL_SECONDS = 1
 
 
 def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> DataspaceView:
@@ -42,7 +46,7 @@ def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> 
             (table, field)
             for table, by_field in definition.indexes.items()
             for field, index in by_field.items()
-            if not index.is_whole
+            if not index.is_built
         ),
     )
 
@@ -57,28 +61,19 @@ async def current_view(
         view = replace(view, move=replace(view.move, items_copied=max(counts, default=0)))
     if view.max_bytes:
         with suppress(Refusal):
-            (usage,) = await dataspace.home.instance.read(space, [layout.USAGE], values=False)
-            view = replace(view, used_bytes=usage.expires if usage else 0)
+            (usage,) = await dataspace.home.instance.read(space, [layout.USAGE], values=True)
+            view = replace(view, used_bytes=usage.value if usage else 0)
     return view
 
 
-async def definition_of(catalog: Catalog, caller: Caller, reference: Reference) -> DataspaceView:
-    dataspace, rights = await policy.resolve(catalog, caller, reference)
+async def definition_of(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> DataspaceView:
+    dataspace, rights = await policy.resolve(catalog, caller, spec.reference)
     policy.check_read_definition(rights)
     return await current_view(catalog, dataspace, caller)
 
 
-def named_listeners(view: DataspaceView, spec: DataspaceSpec) -> list[ListenerView]:
-    place = Reference(view.name, view.owner)
-    paused = {each.id: each.paused for each in view.listeners}
-    return [
-        ListenerView(key, each.interest, dict.fromkeys(each.services), place, paused.get(key, frozenset()))
-        for key, each in spec.listeners.items()
-    ]
-
-
-async def listeners(catalog: Catalog, caller: Caller, reference: Reference) -> list[ListenerView]:
-    dataspace, rights = await policy.resolve(catalog, caller, reference)
+async def listeners(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> list[ListenerView]:
+    dataspace, rights = await policy.resolve(catalog, caller, spec.reference)
     policy.check_see(rights)
     definition = dataspace.definition
     standing = await delivery_views(dataspace)
@@ -136,3 +131,20 @@ async def quotas(catalog: Catalog, is_up: dict[str, bool]) -> list[DataspaceView
     homes = [home for key, home in catalog.mirrors.items() if is_up[key]]
     limited = [each for home in homes for each in catalog.active_on(home).values() if each.definition.max_bytes]
     return [await current_view(catalog, dataspace, ADMIN) for dataspace in limited]
+
+
+async def followed_up(catalog: Catalog, backfills: Backfills, caller: Caller, view: DataspaceView) -> DataspaceView:
+    """Waits until dropped data is gone, and for a moment also for indexes and usage."""
+    name = full_name(view.name, view.owner)
+    try:
+        if (found := await catalog.find(name)) and found.definition.backfill_tables:
+            backfill = backfills.start(found)
+            done, _ = await asyncio.wait([backfill], timeout=None if found.definition.is_clearing else BACKFILL_SECONDS)
+            if done and found.definition.is_clearing:
+                backfill.result()
+            await catalog.lease.wait_out()
+            found = await catalog.find(name)
+        return await current_view(catalog, found, caller, view.action) if found else view
+    except Refusal as refusal:
+        message = "the change stands, but the stored items may not have followed it yet; repeat the call"
+        raise Refusal(Error.OutcomeUnknown, message) from refusal

@@ -66,10 +66,10 @@ async def _put_right(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
     if not definition or definition.state in ("staged", "removed") or definition.id in catalog.system.retired:
         return  # The instance's leader sees to these.
     claim = catalog.system.claims.get(definition.full_name)
-    if catalog.is_claimed(home, definition):
-        await existence.claimed(catalog, claim)
-    elif definition.state == "pending":
-        await existence.remove(catalog, home, definition)
+    if definition.state == "pending":
+        await existence.Creation(catalog, home).settle(definition.id)
+    elif catalog.is_claimed(home, definition):
+        return
     elif claim and await _stands(catalog, claim, definition):
         log.warning(
             "dataspace %s on instance %s stays inactive: one on instance %s has that name",

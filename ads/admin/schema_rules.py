@@ -117,7 +117,7 @@ def upgraded(definition: Definition, new: Schema, changes: list[Difference], *, 
     for table, field in indexed(new):
         kept = None if (table, field) in retyped else definition.indexes.get(table, {}).get(field)
         is_empty = table != NO_TABLE and table not in definition.tables
-        indexes.setdefault(table, {})[field] = kept or Index(next(numbers), is_whole=is_empty)
+        indexes.setdefault(table, {})[field] = kept or Index(next(numbers), is_built=is_empty)
     reindexed = {
         table for table in (NO_TABLE, *definition.tables) if indexes.get(table) != definition.indexes.get(table)
     }
@@ -127,8 +127,8 @@ def upgraded(definition: Definition, new: Schema, changes: list[Difference], *, 
         cells=cells,
         indexes=indexes,
         indexes_made=next(numbers),
-        generation=definition.generation + 1,
-        untidy_tables=definition.untidy_tables | reindexed | {loss.table for loss in losses},
+        epoch=definition.epoch + 1,
+        backfill_tables=definition.backfill_tables | reindexed | {loss.table for loss in losses},
         is_clearing=bool(losses),
     )
 

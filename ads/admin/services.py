@@ -5,7 +5,7 @@ import secrets
 
 from msgspec.structs import replace
 
-from ads.admin import existence, holds
+from ads.admin import existence, schema_locks
 from ads.admin.edits import without_service
 from ads.catalog.catalog import Catalog, digest, new_token
 from ads.catalog.records import ROLLOUT_KEY
@@ -47,6 +47,8 @@ async def issue_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
 
 
 async def revoke_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
+    if (spec.token_id is not None) == spec.all_tokens:
+        raise Refusal(Error.InvalidRequest, 'revoke-token takes either token-id or all="true"')
     old = _registered(catalog, spec)
     if not spec.all_tokens and spec.token_id not in old.tokens:
         raise Refusal(Error.DoesNotExist, f"service {spec.name} has no token with this id")
@@ -64,7 +66,7 @@ async def rotate_secret(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
     return ServiceView(await _store(catalog, old, new), with_secret=True)
 
 
-def listing(catalog: Catalog, specs: list[ServiceSpec]) -> list[ServiceView]:
+async def listing(catalog: Catalog, specs: list[ServiceSpec]) -> list[ServiceView]:
     everyone = [service for service in catalog.system.services.values() if service.name != METRICS]
     services = [_registered(catalog, spec) for spec in specs] or everyone
     return [ServiceView(service, with_token_ids=True) for service in sorted(services, key=lambda each: each.name)]
@@ -85,7 +87,7 @@ async def remove(catalog: Catalog, spec: ServiceSpec) -> None:
         for old in mirror.definitions.values()
         if (new := without_service(old, service.name)) != old
     ]
-    await holds.check_free(catalog)
+    await schema_locks.check_free(catalog)
     if system.rollout.revision != no_rollout_since.revision:
         raise Conflict
     try:

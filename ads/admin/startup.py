@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
 from ads.admin import dataspaces, definitions, edits, existence
-from ads.admin.installation.custodians import Custodians
+from ads.admin.deploy.rollouts import RollingOut
+from ads.admin.installation.store_checks import StoreCheckers
 from ads.admin.revival import revive, warn_of_missing
 from ads.catalog.catalog import Catalog
 from ads.catalog.mirror import Mirror
@@ -16,7 +16,7 @@ from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import full_name
 from ads.model.errors import Error, Refusal, StartError
 from ads.model.rights import ADMIN
-from ads.runtime.tasks import cancel_all
+from ads.runtime.tasks import best_effort, cancel_all
 from ads.storage.writer import until_committed
 
 log = logging.getLogger(__name__)
@@ -89,21 +89,14 @@ RETRY_SECONDS = 0.5
 PATIENCE_SECONDS = 3
 """How long the start waits for an instance that neither answers nor refuses."""
 
-Recovery = Callable[[], Awaitable[None]]
-"""Settles what a crash left in the system instance, before the config file builds on it."""
+RECOVERY_SECONDS = 3
 
 
 class Startup:
-    def __init__(
-        self,
-        catalog: Catalog,
-        specs: list[DataspaceSpec],
-        custodians: Custodians | None = None,
-        recover: Recovery | None = None,
-    ) -> None:
-        self._custodians = custodians
+    def __init__(self, catalog: Catalog, specs: list[DataspaceSpec], checkers: StoreCheckers | None = None) -> None:
+        self._checkers = checkers
         self._catalog = catalog
-        self._recover = recover
+        self._has_recovered = False
         self._specs = by_full_name(specs)
         self._openings: dict[Mirror, asyncio.Task[None]] = {}
         self._retrying: asyncio.Task[None] | None = None
@@ -169,9 +162,9 @@ class Startup:
                     self._unrevived.remove(home)
                     if not self._unrevived:
                         await warn_of_missing(catalog)
-            if recover := self._recover:
-                self._recover = None
-                await recover()
+            if not self._has_recovered:
+                self._has_recovered = True
+                await self._settle_rollout()
             for name, instance in list(catalog.awaited.items()):
                 if catalog.mirrors[instance.id] not in self._unrevived:
                     try:
@@ -186,11 +179,18 @@ class Startup:
         if errors:
             raise errors[0]
 
+    async def _settle_rollout(self) -> None:
+        """The config file must not build on half a rollout. What has to wait for an instance is left to the leader."""
+        async with best_effort(RECOVERY_SECONDS):
+            await self._catalog.system.refresh()
+            for key in (rolling_out := RollingOut(self._catalog)).under_way():
+                await rolling_out.settle(key)
+
     async def _is_own(self, home: Mirror) -> bool:
         """False while the instance does not answer. Raises StartError if it is another installation's."""
         with suppress(Refusal):
-            if self._custodians:
-                await self._custodians.of[home.instance.id].check()
+            if self._checkers:
+                await self._checkers.of[home.instance.id].check()
             return True
         return False
 

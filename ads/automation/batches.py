@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ads.automation.events import matching, render_part
+from ads.automation.events import matching, rendered
 from ads.model.dataspaces import Definition, Interest
-from ads.model.results import EventRenderer
-from ads.storage.layout import Changes
-from ads.storage.log import Part
+from ads.protocol.responses import GAP
+from ads.storage.log import ChangeSet, Offset
 
 BATCH_BYTES = 900_000
 """Below the 1 MB that many receivers take by default."""
@@ -22,11 +22,11 @@ LOWERED_SECONDS = 600
 
 
 class Batch(Struct):
-    start: int
-    """The place before its first event."""
+    start: Offset
+    """The offset before its first event."""
 
-    through: int
-    """The place after the last request that it completes."""
+    through: Offset
+    """The offset after the last request that it completes."""
 
     chunks: list[bytes] = []
     """One for each request."""
@@ -46,7 +46,7 @@ class Batch(Struct):
 class Cut(Struct):
     """The progress through a request whose events are sent in pieces."""
 
-    start: int
+    start: Offset
     interest: Interest
     piece_items: int | None = None
     sent_items: int = 0
@@ -54,51 +54,52 @@ class Cut(Struct):
 
 
 class Batcher:
-    def __init__(self, renderer: EventRenderer) -> None:
-        self._renderer = renderer
+    def __init__(self) -> None:
         self._lowered_bytes, self._lowered_until = BATCH_BYTES, 0.0
         self._cut: Cut | None = None
-        self._retry_through: int | None = None
+        self._retry_through: Offset | None = None
         """Where the batch that failed ended, so that a retry is the same message."""
 
     @property
     def _most_bytes(self) -> int:
         return self._lowered_bytes if time.monotonic() < self._lowered_until else BATCH_BYTES
 
-    def fill(self, batch: Batch, parts: list[Part], interest: Interest, definition: Definition) -> Iterator[None]:
-        """Adds the parts that fit, one in each step."""
+    def fill(
+        self, batch: Batch, change_sets: list[ChangeSet], interest: Interest, definition: Definition
+    ) -> Iterator[None]:
+        """Adds the change sets that fit, one in each step."""
         if self._cut and (self._cut.start, self._cut.interest) != (batch.start, interest):
             self._cut = None
-        if self._cut and parts:
-            self._fill_piece(batch, parts[0], self._cut, definition)
+        if self._cut and change_sets:
+            self._fill_piece(batch, change_sets[0], self._cut, definition)
             return
         most_bytes = self._most_bytes
-        for part in parts:
-            chunk = render_part(part, interest, definition, self._renderer)
+        for change_set in change_sets:
+            chunk = rendered(change_set, interest, definition)
             if batch.size and (batch.size + len(chunk) > most_bytes or batch.through == self._retry_through):
                 batch.is_full = True
                 return
-            batch.through = part.place
+            batch.through = change_set.end
             if chunk:
                 batch.chunks.append(chunk)
                 batch.size += len(chunk)
             elif not batch.size:
-                batch.start = part.place
+                batch.start = change_set.end
             yield
 
-    def _fill_piece(self, batch: Batch, part: Part, cut: Cut, definition: Definition) -> None:
-        items = matching(part, cut.interest, definition.data_type)
+    def _fill_piece(self, batch: Batch, change_set: ChangeSet, cut: Cut, definition: Definition) -> None:
+        items = matching(change_set, cut.interest, definition.data_type)
         if cut.piece_items is None:
             cut.piece_items, cut.skips_next = (len(items) + 1) // 2, len(items) == 1
         batch.items = range(cut.sent_items, min(cut.sent_items + cut.piece_items, len(items)))
         if cut.skips_next:
-            chunk = self._renderer.render_gap()
+            chunk = GAP
         else:
-            changes = Changes(part.changes.service, items[batch.items.start : batch.items.stop])
-            chunk = render_part(Part(part.place, part.time_ms, changes), cut.interest, definition, self._renderer)
+            piece = replace(change_set, changes=items[batch.items.start : batch.items.stop], rendered={})
+            chunk = rendered(piece, cut.interest, definition)
         batch.chunks, batch.size, batch.is_full = [chunk], len(chunk), True
         if batch.items.stop == len(items):
-            batch.through = part.place
+            batch.through = change_set.end
 
     def note_taken(self, batch: Batch) -> None:
         self._retry_through = None

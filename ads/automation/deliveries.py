@@ -1,15 +1,15 @@
-"""The couriers of one dataspace, and the saving of their progress."""
+"""The senders of one dataspace, and the saving of their progress."""
 
 import asyncio
 from contextlib import suppress
 
 from ads.automation import progress
-from ads.automation.courier import OUTAGE_PAUSE_SECONDS, Courier, Outbox, Route
+from ads.automation.sender import OUTAGE_PAUSE_SECONDS, Outbox, Route, Sender
 from ads.catalog.catalog import Dataspace
 from ads.model.errors import Refusal
 from ads.runtime.tasks import cancel_all
-from ads.storage import places
-from ads.storage.feed import Feed
+from ads.storage.consumer import Feed
+from ads.storage.log import Offset
 
 SAVE_EVERY_SECONDS = 0.2
 
@@ -20,47 +20,47 @@ class Deliveries:
         self._dataspace = dataspace
         self.log_id = dataspace.definition.log_id
         self._progress: dict[str, progress.Progress] = {}
-        self._couriers: dict[str, Courier] = {}
+        self._senders: dict[str, Sender] = {}
         self._feed: Feed | None = None
         self._unsaved = asyncio.Event()
-        self._saved_place: int | None = None
+        self._saved_offset: Offset | None = None
         """No subscription's saved progress is before it."""
         self._saving = asyncio.Lock()
         self._task = asyncio.create_task(self._run())
 
     def follow(self, dataspace: Dataspace) -> None:
-        """Start and stop couriers to match the definition."""
+        """Start and stop senders to match the definition."""
         is_same, self._dataspace = dataspace.definition is self._dataspace.definition, dataspace
         if self._feed and not is_same:
-            self._match_couriers(self._feed)
-        for courier in self._couriers.values():
-            courier.follow_catalog()
+            self._match_senders(self._feed)
+        for sender in self._senders.values():
+            sender.follow_catalog()
 
-    def _match_couriers(self, feed: Feed) -> None:
+    def _match_senders(self, feed: Feed) -> None:
         dataspace = self._dataspace
         self._progress = progress.for_subscriptions(dataspace.definition, self._progress)
-        for key in self._couriers.keys() - self._progress.keys():
-            self._couriers.pop(key).task.cancel()
+        for key in self._senders.keys() - self._progress.keys():
+            self._senders.pop(key).task.cancel()
         for listener_id, listener in dataspace.definition.listeners.items():
             for service, subscription in listener.services.items():
-                if (key := subscription.id) not in self._couriers and not subscription.is_paused:
+                if (key := subscription.id) not in self._senders and not subscription.is_paused:
                     route = Route(dataspace, listener_id, service, key)
-                    self._couriers[key] = Courier(self._outbox, route, feed, self._progress[key], self._unsaved.set)
+                    self._senders[key] = Sender(self._outbox, route, feed, self._progress[key], self._unsaved.set)
 
     async def safe_to_trim(self) -> int:
         """The log position up to which no subscription needs anything, also after a crash."""
         if not self._feed:
             return 0
-        self._feed.wake_all()  # Couriers that wait move on past what did not concern them.
+        self._feed.wake_all()  # Senders that wait move on past what did not concern them.
         await asyncio.sleep(0)
-        place = min((places.from_text(each.place) for each in self._progress.values()), default=self._feed.place)
-        if place != self._saved_place:
+        offset = min((Offset.parse(each.offset) for each in self._progress.values()), default=self._feed.offset)
+        if offset != self._saved_offset:
             await self._save()
-            self._saved_place = place
-        return places.last_whole_entry(place)
+            self._saved_offset = offset
+        return offset.last_whole_entry
 
     async def stop(self, *, save: bool) -> None:
-        await cancel_all([self._task, *(courier.task for courier in self._couriers.values())])
+        await cancel_all([self._task, *(sender.task for sender in self._senders.values())])
         if save and self._unsaved.is_set():
             with suppress(Refusal):
                 await self._save()
@@ -74,8 +74,8 @@ class Deliveries:
                 break
             except Refusal:
                 await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
-        with self._outbox.feeds.reading(self._dataspace, head) as self._feed:
-            self._match_couriers(self._feed)
+        with self._outbox.feeds.following(self._dataspace, head) as self._feed:
+            self._match_senders(self._feed)
             while await self._unsaved.wait():
                 with suppress(Refusal):
                     await self._save()

@@ -15,7 +15,9 @@ from ads.storage.writer import fresh_stamp
 from plugdb import Commit, Conflict, Record
 
 
-class Stillness:
+class FailureDetector:
+    """Tells that a record's owner is gone from how long the record has stood still, so no two clocks are compared."""
+
     def __init__(self) -> None:
         self._first_seen: dict[tuple[str, int], float] = {}
 
@@ -25,17 +27,13 @@ class Stillness:
         self._first_seen = {each: self._first_seen.get(each, now) for each in stamps.items()}
         return {key: now - since for (key, _), since in self._first_seen.items()}
 
-    def seconds_at(self, stamp: int) -> float:
-        """For a single record."""
-        return self.seconds({"": stamp})[""]
-
 
 RENEW_SECONDS = 1
 TERM_SECONDS = 3.5
 TAKEOVER_SECONDS = 4
 
 
-class Leadership:
+class Election:
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
         self._stamp: int | None = None
@@ -43,11 +41,11 @@ class Leadership:
 
     async def win(self) -> float:
         """Returns, once this process leads, the time at which its term ends."""
-        stillness = Stillness()
+        detector = FailureDetector()
         while True:
             with suppress(Refusal, Conflict):
                 stamp = (await self._instance.stamps(layout.CATALOG, layout.LEADER_KEY))[layout.LEADER_KEY]
-                if stamp in (0, self._stamp) or stillness.seconds_at(stamp) >= TAKEOVER_SECONDS:
+                if stamp in (0, self._stamp) or detector.seconds({"": stamp})[""] >= TAKEOVER_SECONDS:
                     return await self._claim(stamp)
             await asyncio.sleep(RENEW_SECONDS / 2)
 

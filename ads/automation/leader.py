@@ -1,4 +1,4 @@
-"""While this process leads an instance, it delivers to the listeners of its dataspaces and does their chores."""
+"""While this process leads an instance, it delivers to the listeners of its dataspaces and maintains them."""
 
 import asyncio
 import logging
@@ -6,17 +6,16 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from ads.automation import activity
-from ads.automation.backfill import Reworks
-from ads.automation.courier import Outbox
+from ads.automation.backfill import Backfills
 from ads.automation.deliveries import Deliveries
-from ads.automation.election import Leadership
+from ads.automation.election import Election
 from ads.automation.maintenance import WORKERS, Maintenance
+from ads.automation.sender import Outbox
 from ads.catalog.catalog import Dataspace
 from ads.catalog.feeds import CATALOG_AGE_SECONDS
 from ads.catalog.mirror import Mirror
 from ads.model.errors import Refusal
-from ads.model.limits import Limits
-from ads.operations.lanes import AllLanes
+from ads.operations.executor import Engine
 from ads.runtime.tasks import best_effort, cancel_all
 from ads.storage import layout
 
@@ -29,30 +28,17 @@ Duty = Callable[[], Awaitable[float]]
 """Says how long to pause before its next turn."""
 
 
-class Steward:
-    def __init__(self, outbox: Outbox, home: Mirror, lanes: AllLanes, reworks: Reworks, limits: Limits) -> None:
-        self._outbox = outbox
-        self._home = home
-        self._lanes = lanes
-        self._reworks = reworks
-        self._limits = limits
-        self._leadership = Leadership(home.instance)
+class Leader:
+    def __init__(self, outbox: Outbox, home: Mirror, engine: Engine, backfills: Backfills) -> None:
+        self._outbox, self._home, self._engine, self._backfills = outbox, home, engine, backfills
+        self._election = Election(home.instance)
         self._tasks: list[asyncio.Task[None]] = []
         self._deliveries: dict[str, Deliveries] = {}
         self._maintenance: Maintenance | None = None
-        """Set while this process leads."""
-        self._untidy: list[Dataspace] = []
+        """It is set while this process leads."""
+        self._to_backfill: list[Dataspace] = []
         self._changes = -1
-        self._written: set[str] = set()
-        self._has_written = asyncio.Event()
-        home.instance.on_appended = self._note_append
-
-    def _note_append(self, space: str, size: int) -> None:
-        if self._maintenance:
-            self._maintenance.note_append(space, size)
-        elif space not in (activity.SPACE, layout.CATALOG):
-            self._written.add(space)
-            self._has_written.set()
+        home.instance.on_flood = lambda space: self._maintenance.note_written(space) if self._maintenance else None
 
     def start(self, *further_duties: Duty) -> None:
         self._tasks = [asyncio.create_task(each) for each in (self._run(*further_duties), self._repeat(self._announce))]
@@ -61,19 +47,23 @@ class Steward:
         await cancel_all(self._tasks)
         async with best_effort(STOP_SECONDS):
             await self._end_deliveries(set(self._deliveries), save=True)
-            await self._leadership.resign()
-            await activity.announce(self._home, self._written)
+            await self._election.resign()
+            await activity.announce(self._home, self._take_written())
 
     async def _announce(self) -> float:
-        await self._has_written.wait()
-        self._has_written.clear()
-        await activity.announce(self._home, self._written)
+        if not self._maintenance:
+            await activity.announce(self._home, self._take_written())
         return activity.ANNOUNCE_SECONDS
+
+    def _take_written(self) -> set[str]:
+        written = self._home.instance.appended.keys() - {activity.SPACE, layout.CATALOG}
+        self._home.instance.appended.clear()
+        return written
 
     async def _run(self, *further_duties: Duty) -> None:
         while True:
-            term_end = await self._leadership.win()
-            maintenance = self._maintenance = Maintenance(self._home, self._lanes, self._deliveries, self._limits)
+            term_end = await self._election.win()
+            maintenance = self._maintenance = Maintenance(self._home, self._engine, self._deliveries)
             duties: list[Duty] = [
                 partial(self._follow_catalog, maintenance),
                 maintenance.plan,
@@ -84,7 +74,7 @@ class Steward:
                     group.create_task(self._repeat(duty))
                     for duty in (*duties, *[maintenance.work] * WORKERS, *further_duties)
                 ]
-                await self._leadership.keep(term_end)
+                await self._election.keep(term_end)
                 for job in jobs:
                     job.cancel()
             self._maintenance, self._changes = None, -1
@@ -105,7 +95,7 @@ class Steward:
         await catalog.catch_up(self._home, CATALOG_AGE_SECONDS)
         if self._changes != (changes := catalog.changes(self._home)):
             self._changes, dataspaces = changes, catalog.active_on(self._home)
-            self._untidy = [each for each in dataspaces.values() if each.definition.untidy_tables]
+            self._to_backfill = [each for each in dataspaces.values() if each.definition.backfill_tables]
             listened_to = {
                 key: each
                 for key, each in dataspaces.items()
@@ -124,8 +114,8 @@ class Steward:
                     self._deliveries[key] = Deliveries(self._outbox, dataspace)
             await self._end_deliveries(self._deliveries.keys() - listened_to.keys(), save=True)
             await maintenance.follow(dataspaces)
-        for dataspace in self._untidy:
-            self._reworks.start(dataspace)
+        for dataspace in self._to_backfill:
+            self._backfills.start(dataspace)
         return CATALOG_AGE_SECONDS
 
     async def end_deliveries_of(self, key: str) -> None:

@@ -10,14 +10,15 @@ from ads.model.dataspaces import Definition, Interest
 from ads.model.limits import MIB
 from ads.model.views import DeliveryView
 from ads.runtime.pacing import paced
-from ads.storage import layout, places
+from ads.storage import layout
+from ads.storage.consumer import Consumer
 from ads.storage.instance import Instance
-from ads.storage.log import PAGE_BYTES, read_stretch
+from ads.storage.log import PAGE_BYTES, Offset
 from plugdb import Commit, Conflict, Record, pack
 
 
 class Progress(msgspec.Struct):
-    place: str
+    offset: str = msgspec.field(name="place")
     """All before it has been delivered, was of no interest, or is told of by a gap."""
 
     owes_gap: bool = False
@@ -47,9 +48,9 @@ def to_record(progress: dict[str, Progress]) -> Record:
 async def save(instance: Instance, space: str, progress: dict[str, Progress]) -> None:
     """A save that is lost, late or repeated only makes deliveries repeat."""
     record = to_record(progress)
-    while (guard := await instance.stamps(space, layout.GUARD))[layout.GUARD]:
+    while (epoch := await instance.stamps(space, layout.EPOCH))[layout.EPOCH]:
         try:
-            return await instance.commit(space, Commit(guard, {layout.DELIVERIES: record}))
+            return await instance.commit(space, Commit(epoch, {layout.DELIVERIES: record}))
         except Conflict:
             continue
     return None
@@ -64,15 +65,17 @@ INTERESTS_PER_READ = 8
 async def delivery_views(dataspace: Dataspace) -> dict[str, DeliveryView]:
     """By subscription id."""
     standing = await load(dataspace)
-    by_place: dict[str, dict[str, Interest]] = defaultdict(dict)
+    by_offset: dict[str, dict[str, Interest]] = defaultdict(dict)
     for listener in dataspace.definition.listeners.values():
         for subscription in listener.services.values():
-            by_place[standing[subscription.id].place][subscription.id] = listener.interest
+            by_offset[standing[subscription.id].offset][subscription.id] = listener.interest
     views, budget = {}, COUNTED_BYTES
     # The shortest backlogs come first, and leave what they do not need to the longer ones.
-    for done, (place, interests) in enumerate(sorted(by_place.items(), reverse=True)):
-        share = budget // (len(by_place) - done)
-        counts, is_exact, cost = await _count(dataspace, set(interests.values()), places.from_text(place), share)
+    for done, (offset, interests) in enumerate(sorted(by_offset.items(), reverse=True)):
+        share = budget // (len(by_offset) - done)
+        counts, is_exact, cost = Counter[Interest](), False, 0
+        if share > 0:
+            counts, is_exact, cost = await _count(dataspace, set(interests.values()), Offset.parse(offset), share)
         budget -= cost
         for key, interest in interests.items():
             each = standing[key]
@@ -83,20 +86,17 @@ async def delivery_views(dataspace: Dataspace) -> dict[str, DeliveryView]:
 
 
 async def _count(
-    dataspace: Dataspace, interests: set[Interest], place: int, budget: int
+    dataspace: Dataspace, interests: set[Interest], offset: Offset, budget: int
 ) -> tuple[Counter[Interest], bool, int]:
-    """The items after the place for each interest, whether those are all, and how much of the budget it took."""
+    """Gives the count of items after the offset for each interest, whether those are all, and the budget it took."""
     definition, cost = dataspace.definition, 0
     counts: Counter[Interest] = Counter()
     weight = 1 + len(interests) // INTERESTS_PER_READ
-    while cost < budget:
-        page_bytes = min(PAGE_BYTES, (budget - cost) // weight + 1)
-        stretch = await read_stretch(dataspace.home.instance, definition.id, place, page_bytes)
+    consumer = Consumer(dataspace.home.instance, definition.id, offset)
+    async for page in consumer.catch_up(min(PAGE_BYTES, budget // weight + 1)):
         for interest in interests:
-            sizes = (len(matching(part, interest, definition.data_type)) for part in stretch.parts)
+            sizes = (len(matching(each, interest, definition.data_type)) for each in page.change_sets)
             counts[interest] += sum(await paced(definition.id, sizes))
-        cost += stretch.size * weight
-        if stretch.is_last:
-            return counts, True, cost
-        place = stretch.trimmed_to or stretch.parts[-1].place
-    return counts, False, cost
+        if (cost := cost + page.size * weight) >= budget and page.end < page.head:
+            return counts, False, cost
+    return counts, True, cost

@@ -13,7 +13,7 @@ from ads.model.limits import KIB, MIB
 from ads.runtime.pacing import paced
 from ads.storage import layout
 from ads.storage.instance import READ_BYTES, Instance
-from ads.storage.layout import decode_date
+from ads.storage.layout import decode_entry_time
 
 STEPS = 64
 """A log is measured, and trimmed, in about this many steps to the retention."""
@@ -60,7 +60,7 @@ class Retention:
     def _add(self, position: int, entry: bytes) -> None:
         written_at, size = time.monotonic(), len(entry) + ENTRY_OVERHEAD
         if self._space != layout.CATALOG:  # The catalogue's entries carry no time.
-            age = max(0, layout.now_ms() - decode_date(entry).time_ms) / 1000
+            age = max(0, layout.now_ms() - decode_entry_time(entry).time_ms) / 1000
             written_at = max(written_at - age, self._measured_at)
         if not self._steps or self._is_closed(self._steps[-1], written_at):
             self._steps.append(Step(position, 0, written_at, written_at))

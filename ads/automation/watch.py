@@ -1,84 +1,112 @@
-"""Watch streams, as server-sent events."""
+"""Watches: a dataspace's changes as server-sent events."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
 
-from ads.automation.events import event_attributes, render_part, stored_prefix
+from ads.automation.events import rendered, stored_prefix
 from ads.catalog import policy
-from ads.catalog.catalog import Catalog, Dataspace, Identities
+from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.feeds import Feeds
 from ads.model.dataspaces import Definition, Interest, Reference
 from ads.model.errors import Error, Refusal
-from ads.model.results import EventRenderer
+from ads.protocol.responses import render_event
 from ads.runtime.pacing import paced
-from ads.storage import places
-from ads.storage.log import Part
+from ads.runtime.resources import SMALL_REPLY_BYTES, Reservation
+from ads.storage.consumer import Consumer
+from ads.storage.log import ChangePage, Offset, cursor_expired
 
 HEARTBEAT_SECONDS = 15
+SEND_BYTES = SMALL_REPLY_BYTES
+"""A watch renders about this much at a time, so a client that stops reading pins little more than one event."""
 
 
-class Watches:
-    def __init__(self, catalog: Catalog, identities: Identities, feeds: Feeds, renderer: EventRenderer) -> None:
-        self._catalog = catalog
-        self._identities = identities
-        self._feeds = feeds
-        self._renderer = renderer
+async def watch(
+    catalog: Catalog,
+    feeds: Feeds,
+    token: str,
+    reference: Reference,
+    interest: Interest,
+    cursor: str | None,
+    reservation: Reservation,
+) -> AsyncGenerator[bytes, None]:
+    """Once the stream has begun, whatever goes wrong just ends it. Reconnecting then gives the reason."""
 
-    async def stream(
-        self, token: str, reference: Reference, interest: Interest, cursor: str | None
-    ) -> AsyncGenerator[bytes, None]:
-        """Once it has begun, whatever goes wrong just ends it: reconnecting then gives the reason."""
-        service = (await self._identities.identify(token)).name
-        dataspace = await self._admit(token, reference)
-        definition = dataspace.definition
-        dataspace.home.instance.check_key(definition.id)
-        if interest.table is not None and interest.table not in definition.tables:
-            raise Refusal(Error.DoesNotExist, f"dataspace {definition.name} has no table {interest.table}")
-        marks = await self._feeds.marks(dataspace)
-        head = places.after_entry(marks.head)
-        place = head if cursor is None else places.from_cursor(definition.log_id, cursor)
-        if not places.after_entry(marks.trimmed) <= place <= head:
-            raise places.expired()
-
-        prefix = stored_prefix(interest, definition.data_type)
-        with self._feeds.waits.hold(service), self._feeds.reading(dataspace, marks.head) as feed, suppress(Refusal):
-            yield self._event(b"ready", definition, place)
-            heartbeat_due, current = time.monotonic() + HEARTBEAT_SECONDS, definition
-            while True:
-                stretch = await feed.read(place)
-                current = dataspace.home.definitions.get(definition.id) or current
-                changes = self._changes(stretch.parts, interest, current)
-                events = list(filter(None, await paced(service, changes))) if stretch.parts else []
-                current = (await self._admit(token, definition.reference)).definition
-                if stretch.trimmed_to or current.log_id != definition.log_id:
-                    return
-                progressed = bool(stretch.parts)
-                place = stretch.parts[-1].place if progressed else place
-                del stretch, changes  # A client that stops reading should pin only what it is being sent.
-                if not events and time.monotonic() >= heartbeat_due:
-                    events = [self._event(b"heartbeat", current, place)]
-                if events:
-                    yield b"".join(events)
-                    heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
-                if place < feed.place:
-                    await asyncio.sleep(0 if progressed else 0.05)
-                else:
-                    place = await feed.wait(place, prefix, max(0.001, heartbeat_due - time.monotonic()))
-
-    def _changes(self, parts: list[Part], interest: Interest, definition: Definition) -> Iterator[bytes]:
-        """An event for each part, or nothing for one that is of no interest."""
-        for part in parts:
-            content = render_part(part, interest, definition, self._renderer)
-            yield content and self._event(b"change", definition, part.place, content)
-
-    async def _admit(self, token: str, reference: Reference) -> Dataspace:
-        caller = await self._identities.identify(token)
-        dataspace, rights = await policy.resolve(self._catalog, caller, reference)
+    async def admit(named: Reference) -> Dataspace:
+        found, rights = await policy.resolve(catalog, await catalog.identify(token), named)
         policy.check_watch(rights)
-        return dataspace
+        return found
 
-    def _event(self, name: bytes, definition: Definition, place: int, content: bytes = b"") -> bytes:
-        data = self._renderer.render_event(event_attributes(definition, place), content)
-        return b"event: %s\nid: %s\ndata: %s\n\n" % (name, places.to_cursor(definition.log_id, place).encode(), data)
+    service, dataspace = (await catalog.identify(token)).name, await admit(reference)
+    definition = current = dataspace.definition
+    dataspace.home.instance.check_key(definition.id)
+    if interest.table is not None and interest.table not in definition.tables:
+        raise Refusal(Error.DoesNotExist, f"dataspace {definition.name} has no table {interest.table}")
+    bounds = await feeds.bounds(dataspace)
+    start = Offset(bounds.head) if cursor is None else Offset.from_cursor(definition.log_id, cursor)
+    if not Offset(bounds.trimmed) <= start <= Offset(bounds.head):
+        raise cursor_expired()
+
+    with feeds.waits.hold(service), feeds.following(dataspace, bounds.head) as feed, suppress(Refusal):
+        yield _event(b"ready", definition, start)
+        consumer, heartbeat_due = feed.consumer(start), time.monotonic() + HEARTBEAT_SECONDS
+        while True:
+            start, page = consumer.offset, await consumer.read()
+            current = dataspace.home.definitions.get(definition.id) or current
+            batch = _Batch(consumer, reservation)
+            if page.change_sets:
+                await paced(service, batch.fill(start, page, interest, current))
+            is_gap, page = page.is_gap, ChangePage([], start, start)  # The page is not to stay in memory meanwhile.
+            if batch.needed_bytes:
+                await reservation.wait_to_grow(batch.needed_bytes)
+                continue
+            current = (await admit(definition.reference)).definition
+            if is_gap or current.log_id != definition.log_id:
+                return
+            if not batch.events and time.monotonic() >= heartbeat_due:
+                batch.events.append(_event(b"heartbeat", current, consumer.offset))
+            if batch.events:
+                batch.events = [b"".join(batch.events)]
+                yield batch.events.pop()
+                heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
+            if reservation.size:
+                reservation.resize(0)
+            if consumer.is_behind:
+                await asyncio.sleep(0 if consumer.offset > start else 0.05)
+            else:
+                left = max(0.001, heartbeat_due - time.monotonic())
+                await consumer.wait(stored_prefix(interest, definition.data_type), left)
+
+
+class _Batch:
+    """Holds the events that a watch sends next."""
+
+    def __init__(self, consumer: Consumer, reservation: Reservation) -> None:
+        self._consumer, self._reservation = consumer, reservation
+        self.events: list[bytes] = []
+        self.needed_bytes = 0
+        """It is set if the first event has to wait until so much memory is free."""
+
+    def fill(self, start: Offset, page: ChangePage, interest: Interest, definition: Definition) -> Iterator[None]:
+        """Takes one change set in each step, and leaves the consumer after the last one that it took."""
+        self._consumer.offset, size = start, 0
+        for change_set in page.change_sets:
+            content = rendered(change_set, interest, definition)
+            if size and size + len(content) > SEND_BYTES:
+                return
+            if (size := size + len(content)) > SEND_BYTES:
+                try:
+                    self._reservation.grow(size)
+                except Refusal:
+                    self.needed_bytes = size
+                    return
+            if content:
+                self.events.append(_event(b"change", definition, change_set.end, content))
+            self._consumer.offset = change_set.end
+            yield
+
+
+def _event(name: bytes, definition: Definition, offset: Offset, content: bytes = b"") -> bytes:
+    cursor = offset.as_cursor(definition.log_id)
+    return b"event: %s\nid: %s\ndata: %s\n\n" % (name, cursor.encode(), render_event(definition, cursor, content))

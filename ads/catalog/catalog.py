@@ -1,4 +1,4 @@
-"""Finds dataspaces by name, across all instances."""
+"""Finds callers by their tokens and dataspaces by their names, in a leased copy of the catalogue."""
 
 import asyncio
 import hashlib
@@ -27,6 +27,13 @@ SIGN_IN_PAUSE_SECONDS = 1
 
 
 class Lease:
+    """Lets a process trust its copy of the catalogue for a moment, yet puts admin calls in force at once.
+
+    A process may use a copy that is up to LEASE_SECONDS old, but only while its presence record stands. An admin
+    call that finds other presences waits that long before it returns. It also marks them as doubted: a live
+    process then signs in again, and the record of a dead one is deleted, so a lone process never waits twice.
+    """
+
     def __init__(self, system: System) -> None:
         self._system = system
         self._id = secrets.token_hex(8)
@@ -38,7 +45,9 @@ class Lease:
         return presence is not None and presence.revision == self._revision
 
     def is_held(self) -> bool:
-        return self._system.is_current(time.perf_counter() - LEASE_SECONDS) and self._is_present()
+        system = self._system
+        is_current = system.polled_at >= max(time.perf_counter() - LEASE_SECONDS, system.home.written_at)
+        return is_current and self._is_present()
 
     async def renew(self) -> None:
         """Make the system instance's mirror current enough for a request that starts now."""
@@ -101,7 +110,9 @@ class Dataspace(Struct, frozen=True, gc=False):
 
 
 class Catalog:
-    def __init__(self, instances: list[Instance], system_id: str, keyring: Keyring, limits: Limits) -> None:
+    def __init__(
+        self, instances: list[Instance], system_id: str, keyring: Keyring, limits: Limits, admin_token: str
+    ) -> None:
         self.limits = limits
         self.keyring = keyring
         self.mirrors = {instance.id: Mirror(instance) for instance in instances}
@@ -112,6 +123,37 @@ class Catalog:
 
         self.awaited: dict[str, Instance] = {}
         """By full name, the config file's dataspaces whose instances have not come up yet."""
+
+        self._admin_digest = digest(admin_token)
+        self._callers_by_digest: dict[bytes, Caller] = {}
+        self._callers_by_token: dict[str, Caller] = {}
+        self._indexed_at = -1
+
+    async def identify(self, token: str) -> Caller:
+        """Also makes the system instance's mirror current enough for a request that starts now."""
+        if not self.lease.is_held():
+            await self.lease.renew()
+        if self._indexed_at != self.system.services.changes:
+            self._index_tokens()
+        if caller := self._callers_by_token.get(token):
+            return caller
+        if caller := self._callers_by_digest.get(digest(token)):
+            return self._callers_by_token.setdefault(token, caller)
+        raise Refusal(Error.Unauthenticated, "the token is unknown or has been revoked")
+
+    async def identify_observer(self, token: str) -> Caller:
+        """The metrics are needed most while the system instance is down, and the admin is known even then."""
+        return ADMIN if digest(token) == self._admin_digest else await self.identify(token)
+
+    def _index_tokens(self) -> None:
+        self._callers_by_digest = {
+            token_digest: Caller(
+                service.name, Rights(CRUD, service.schema_crud, service.dataspace_crud), priority=service.priority
+            )
+            for service in self.system.services.values()
+            for token_digest in service.tokens.values()
+        } | {self._admin_digest: ADMIN}
+        self._callers_by_token, self._indexed_at = {}, self.system.services.changes
 
     def key_of(self, home: Mirror, space: str) -> bytes:
         if not (definition := home.definitions.get(space)):
@@ -199,41 +241,3 @@ def new_token() -> str:
 def digest(token: str) -> bytes:
     """A token is 256 random bits, so a fast hash is enough."""
     return hashlib.sha256(token.encode(errors="surrogateescape")).digest()
-
-
-class Identities:
-    def __init__(self, catalog: Catalog, admin_token: str) -> None:
-        self._lease = catalog.lease
-        self._services = catalog.system.services
-        self._admin_digest = digest(admin_token)
-        self._callers: dict[bytes, Caller] = {}
-        self._seen: dict[str, Caller] = {}
-        self._indexed_at = -1
-
-    async def identify(self, token: str) -> Caller:
-        if not self._lease.is_held():
-            await self._lease.renew()
-        if self._indexed_at != self._services.changes:
-            self._index()
-        if caller := self._seen.get(token):
-            return caller
-        if caller := self._callers.get(digest(token)):
-            self._seen[token] = caller
-            return caller
-        raise Refusal(Error.Unauthenticated, "the token is unknown or has been revoked")
-
-    async def identify_observer(self, token: str) -> Caller:
-        """For the metrics, which are needed most while the system instance is down. Only the admin is known then."""
-        return ADMIN if digest(token) == self._admin_digest else await self.identify(token)
-
-    def _index(self) -> None:
-        self._callers = {
-            token_digest: Caller(
-                service.name, Rights(CRUD, service.schema_crud, service.dataspace_crud), priority=service.priority
-            )
-            for service in self._services.values()
-            for token_digest in service.tokens.values()
-        }
-        self._callers[self._admin_digest] = ADMIN
-        self._seen = {}
-        self._indexed_at = self._services.changes

@@ -1,4 +1,4 @@
-"""The feeds that have readers. This process's own commits wake them; polling finds those of other nodes."""
+"""The feeds that have consumers. This process's own commits wake them; polling finds those of other nodes."""
 
 import asyncio
 import time
@@ -9,9 +9,10 @@ from weakref import WeakValueDictionary
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.mirror import Mirror
 from ads.model.errors import Error, Refusal
-from ads.runtime.tasks import Allowance, cancel_all
-from ads.storage import places
-from ads.storage.feed import Feed, Wakeups
+from ads.runtime.resources import Allowance
+from ads.runtime.tasks import cancel_all
+from ads.storage.consumer import Feed, Wakeups
+from ads.storage.log import Offset
 from plugdb import LogPage
 
 BUSY_POLL_SECONDS = 0.01
@@ -19,7 +20,7 @@ QUIET_POLL_SECONDS = 0.1
 POLL_SECONDS_PER_FEED = 0.001
 BUSY_FOR_SECONDS = 5
 CATALOG_AGE_SECONDS = 0.25
-"""How soon a waiting reader learns of an admin change. Before it sends anything, it checks under the lease."""
+"""How soon a waiting consumer learns of an admin change. Before it sends anything, it checks under the lease."""
 
 
 class Feeds:
@@ -29,25 +30,25 @@ class Feeds:
         self._wakeups = Wakeups()
         self._feeds: dict[Mirror, dict[str, Feed]] = {home: {} for home in catalog.mirrors.values()}
         self._pollers: dict[Mirror, asyncio.Task[None]] = {}
-        self._marks: WeakValueDictionary[str, asyncio.Task[LogPage]] = WeakValueDictionary()
+        self._bounds: WeakValueDictionary[str, asyncio.Task[LogPage]] = WeakValueDictionary()
 
-    async def marks(self, dataspace: Dataspace) -> LogPage:
+    async def bounds(self, dataspace: Dataspace) -> LogPage:
         """The log's head and trim mark. A crowd of watchers shares one read, but never one that has already begun."""
         space = dataspace.definition.id
-        if earlier := self._marks.get(space):
+        if earlier := self._bounds.get(space):
             await asyncio.wait([earlier])
-        if not (read := self._marks.get(space)) or read is earlier:
-            read = self._marks[space] = asyncio.create_task(dataspace.home.instance.read_log(space, 0, limit=0))
+        if not (read := self._bounds.get(space)) or read is earlier:
+            read = self._bounds[space] = asyncio.create_task(dataspace.home.instance.read_log(space, 0, limit=0))
         return await asyncio.shield(read)
 
     @contextmanager
-    def reading(self, dataspace: Dataspace, log_head: int) -> Iterator[Feed]:
+    def following(self, dataspace: Dataspace, log_head: int) -> Iterator[Feed]:
         home, space = dataspace.home, dataspace.definition.id
         feeds, log_id = self._feeds[home], dataspace.definition.log_id
         feed = shared = feeds.get(space)
         if not feed or feed.log_id != log_id:
-            feed = Feed(home.instance, dataspace.definition, places.after_entry(log_head), self._wakeups)
-            # Readers from before the backend went back in time are about to leave, and must not move the new feed.
+            feed = Feed(home.instance, dataspace.definition, Offset(log_head), self._wakeups)
+            # consumers from before the backend went back in time are about to leave, and must not move the new feed.
             if not shared or shared.log_id < log_id:
                 feeds[space], home.instance.on_logged[space] = feed, feed.hint
                 if shared:
@@ -55,12 +56,12 @@ class Feeds:
             feed.hint()
         if home not in self._pollers or self._pollers[home].done():
             self._pollers[home] = asyncio.create_task(self._poll(home, feeds))
-        feed.readers += 1
+        feed.users += 1
         try:
             yield feed
         finally:
-            feed.readers -= 1
-            if not feed.readers and feeds.get(space) is feed:
+            feed.users -= 1
+            if not feed.users and feeds.get(space) is feed:
                 del feeds[space], home.instance.on_logged[space]
 
     async def stop(self) -> None:
@@ -83,7 +84,7 @@ class Feeds:
                         feed.forget_recent()
             with suppress(Refusal):
                 for space, head in (await home.instance.log_heads(spaces)).items():
-                    if space in feeds and feeds[space].is_behind(head):
+                    if space in feeds and feeds[space].is_awaited and feeds[space].offset < Offset(head):
                         busy[space] = now + BUSY_FOR_SECONDS
                         feeds[space].hint()
                 await self._catalog.catch_up(home, CATALOG_AGE_SECONDS)
@@ -91,7 +92,7 @@ class Feeds:
                 self._wake_affected(home, feeds)
 
     def _wake_affected(self, home: Mirror, feeds: dict[str, Feed]) -> None:
-        """Readers check their rights again after a change to the services, or to their own dataspace."""
+        """consumers check their rights again after a change to the services, or to their own dataspace."""
         system = self._catalog.system
         for space, feed in feeds.items():
             definition = home.definitions.get(space)

@@ -18,6 +18,8 @@ from plugdb.contract import MAX_COMMIT_BYTES, MAX_KEYS
 StoredT = TypeVar("StoredT", bound=Stored)
 
 PREFIX = b"c/"
+FENCE_KEY = PREFIX + b"format-2"
+"""A node of format 1 cannot load a catalogue that has this key, because the key names no table."""
 Writes = list[tuple[bytes, Record | None]]
 
 
@@ -219,7 +221,7 @@ class Mirror:
     def _apply(self, writes: Writes, position: int | None) -> None:
         tables = self._tables()
         for stored_key, record in writes:
-            _, name, key = stored_key.decode().split("/", 2)
+            name, _, key = stored_key.removeprefix(PREFIX).decode().partition("/")
             if (table := tables.get(name)) is not None:
                 old = table.get(key)
                 table.apply(key, record)

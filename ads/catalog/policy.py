@@ -6,14 +6,6 @@ from ads.model.errors import Error, Failure, Refusal
 from ads.model.requests import Operation
 from ads.model.rights import ALL_RIGHTS, METRICS, NO_RIGHTS, C, Caller, D, R, Rights, U, letters
 
-DATA_RIGHTS = {"add": C, "put": C | U, "set": U, "get": R, "delete": D, "query": R, "take": R | D}
-
-OPEN_TO_SERVICES = frozenset(("create", "remove", "authorize", "get-dataspaces", "get-dataspace-schema")) | {
-    "add-listener",
-    "remove-listener",
-    "get-listeners",
-}
-
 
 def rights_on(definition: Definition, caller: Caller) -> Rights:
     if caller.is_admin:
@@ -64,10 +56,7 @@ def check_type(data_type: str | None, definition: Definition) -> None:
         raise Refusal(Error.TypeMismatch, f"dataspace {definition.name} is {definition.data_type}, not {data_type}")
 
 
-def refuse_operation(rights: Rights, operation: Operation) -> Failure | None:
-    needed = DATA_RIGHTS.get(operation.name)
-    if needed is None:
-        return Failure(Error.UnknownOperation, "the operations are add, put, set, get, delete, query and take")
+def refuse_operation(rights: Rights, operation: Operation, needed: int) -> Failure | None:
     if operation.has_counter:
         needed |= R
     if missing := needed & ~rights.data:
@@ -107,10 +96,10 @@ def may_see(rights: Rights) -> bool:
     return bool(rights.dataspace & R)
 
 
-def check_function(caller: Caller, function: str) -> None:
+def check_function(caller: Caller, function: str, *, is_for_services: bool = False) -> None:
     if caller.name == METRICS:
         raise Refusal(Error.AccessDenied, "this token is for /metrics alone")
-    if not caller.is_admin and function not in OPEN_TO_SERVICES:
+    if not caller.is_admin and not is_for_services:
         raise Refusal(Error.AccessDenied, f"only the admin may call {function}")
 
 

@@ -68,9 +68,6 @@ class System:
         """Its record is never deleted, so its revision shows whether any rollout has come between."""
         return self.rollouts.get(ROLLOUT_KEY) or Rollout()
 
-    def is_current(self, since: float) -> bool:
-        return self.polled_at >= since and self.polled_at >= self.home.written_at
-
     async def refresh(self, since: float | None = None) -> None:
         """Catch up with this process's own commits, and with all from before a moment (by default, now)."""
         for _ in range(2 * len(self._mirrors) + 1):

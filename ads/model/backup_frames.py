@@ -18,7 +18,7 @@ PAYLOAD_BYTES = 32 * MIB
 NUMBER_BYTES = 4
 """A frame of a dataspace's data begins with that dataspace's number."""
 
-HEADER, SERVICE, DEFINITION, ITEMS, CHANGES, FLOOR, FAILURE, END = (bytes([kind]) for kind in b"HSDICFXE")
+HEADER, SERVICE, DEFINITION, ITEMS, CHANGES, WATERMARK, FAILURE, END = (bytes([kind]) for kind in b"HSDICFXE")
 PACKAGE, CHUNK, DEPLOYMENT = (bytes([kind]) for kind in b"PKY")
 
 Frame = tuple[bytes, bytes]

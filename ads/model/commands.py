@@ -1,9 +1,51 @@
-"""An admin call."""
+"""An admin call, and what each kind of call may hold."""
 
 from msgspec import Struct
 
 from ads.model.dataspaces import Interest, Reference, Schema
 from ads.model.rights import Rights
+
+NAMING = frozenset(("name", "owner", "private", "data-type"))
+DEFINING = NAMING | {
+    "instance-id",
+    "default-ttl",
+    "delete-on-undeployment",
+    "encrypted",
+    "max-bytes",
+    "max-requests-per-second",
+    "drop-data",
+    "authorizations",
+    "schema",
+    "listeners",
+}
+NESTED_LISTENING = frozenset(
+    ("listener-id", "dataspace", "data-type", "key", "table", "operationTypes", "services-to-contact")
+)
+LISTENING = NESTED_LISTENING | {"owner", "private"}
+SERVICE = frozenset(("category", "name"))
+REGISTERING = SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority"}
+PACKAGE = frozenset(("name", "number"))
+
+
+class Signature(Struct, frozen=True):
+    """Names the one kind of element that a function takes, and the attributes and children that may stand in it."""
+
+    tag: str | None = None
+    content: frozenset[str] = frozenset()
+
+    needs: str | None = None
+    """The element must have this attribute or child."""
+
+    as_filter: bool = False
+    """The function takes any number of the elements, and not exactly one."""
+
+    or_metrics: bool = False
+
+    as_manifest: bool = False
+    """Any number of dataspaces may stand beside the element, or one package in place of them all."""
+
+    options: tuple[str, ...] = ()
+    """The root may have these attributes."""
 
 
 class ListenerSpec(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ads.model.rights import Rights
@@ -11,7 +11,7 @@ KEY_VALUE = "key-value"
 COLUMN = "column"
 DOCUMENT = "document"
 DATA_TYPES = (KEY_VALUE, COLUMN, DOCUMENT)
-ITEM_TAGS = {KEY_VALUE: "entry", COLUMN: "row", DOCUMENT: "document"}
+ITEM_KINDS = {KEY_VALUE: "entry", COLUMN: "row", DOCUMENT: "document"}
 
 NO_TABLE = ""
 """Stands for a dataspace's entries or documents where a table's name is wanted."""
@@ -89,7 +89,7 @@ class Index(Struct, frozen=True):
     number: int
     """Begins its entries' keys. Never used twice in a dataspace."""
 
-    is_whole: bool
+    is_built: bool = field(name="is_whole")
 
 
 class Move(Struct, frozen=True):
@@ -137,6 +137,9 @@ class Definition(Stored, frozen=True, kw_only=True):
     state: Literal["pending", "staged", "active", "removed"] = "pending"
     """Other than active, these are steps of a `create`, of a move or restore, and of a `remove`."""
 
+    store_format: int = 1
+    """The records of its space are in this format."""
+
     schema: Schema | None = None
     grants: dict[str, Rights] = {}
     listeners: dict[str, Listener] = {}
@@ -154,14 +157,14 @@ class Definition(Stored, frozen=True, kw_only=True):
 
     indexes_made: int = 0
 
-    generation: int = 1
+    epoch: int = field(default=1, name="generation")
     """Grows with the schema or the ledger. The first write under a new one fences out all work under the old."""
 
     cells: dict[str, dict[str, str]] = {}
     """By table and column, the new name under which a retyped column is stored."""
 
-    untidy_tables: frozenset[str] = frozenset()
-    """Tables whose items may still be stored as an earlier generation had them."""
+    backfill_tables: frozenset[str] = field(default=frozenset(), name="untidy_tables")
+    """Tables whose items may still be stored as an earlier epoch had them."""
 
     is_clearing: bool = False
     """Whether those may still hold dropped rows or columns."""
@@ -173,7 +176,7 @@ class Definition(Stored, frozen=True, kw_only=True):
 
     staging: Staging | None = None
 
-    version_floor: int = 0
+    min_version: int = field(default=0, name="version_floor")
     """Every item counts as being at this version at least. It rises when the backend has gone back in time."""
 
     renewed_log_id: str | None = None
@@ -209,10 +212,15 @@ class Definition(Stored, frozen=True, kw_only=True):
     def is_cutting_over(self) -> bool:
         return bool(self.move and self.move.handover)
 
-    def tidied(self) -> "Definition":
-        """As it is once every item is stored as it asks."""
-        indexes = {
-            table: {field: replace(index, is_whole=True) for field, index in by_field.items()}
+    def with_indexes_unbuilt(self) -> "Definition":
+        return replace(self, indexes=self._indexes(False), backfill_tables=self.backfill_tables.union(self.indexes))
+
+    def backfilled(self) -> "Definition":
+        """Gives the definition as it is once every item is stored as it asks."""
+        return replace(self, indexes=self._indexes(True), backfill_tables=frozenset(), is_clearing=False)
+
+    def _indexes(self, is_built: bool) -> dict[str, dict[str, Index]]:
+        return {
+            table: {name: Index(index.number, is_built) for name, index in by_field.items()}
             for table, by_field in self.indexes.items()
         }
-        return replace(self, indexes=indexes, untidy_tables=frozenset(), is_clearing=False)

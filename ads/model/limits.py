@@ -45,6 +45,7 @@ class Limits(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_f
     request_read_seconds: Annotated[float, Meta(gt=0)] = 60
     reply_bytes: Positive = 64 * MIB
     reply_items: Positive = 100_000
+    reply_memory_bytes: Positive = 256 * MIB
     log_retention_seconds: Annotated[float, Meta(gt=0)] = 3600
     log_retention_bytes: Positive = 64 * MIB
     stored_reply_bytes: Positive = 256 * MIB

@@ -1,6 +1,5 @@
 """A data request."""
 
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -45,13 +44,6 @@ class Query(Struct, frozen=True):
 
     size: int
     """Its conditions, groups and aggregates, and the values in the arrays and objects that it compares with."""
-
-
-class Group(Struct, gc=False):
-    """As text, in the order of the query's fields and aggregates. None stands for no value."""
-
-    by: list[str | bytes | None]
-    results: list[str | None]
 
 
 Scalar = str | bytes
@@ -99,9 +91,13 @@ class Operation(Struct, gc=False):
     """Its ranges, and the runs of single items between them."""
 
     has_counter: bool = False
+    has_lease_id: bool = False
 
     query: Query | None = None
-    """For `query` and `take`, whose one part is then a range."""
+    """An operation that has a query has one part, which is a range."""
+
+    waited_ms: int = 0
+    """This is the sum of the request's waits, up to this operation's own."""
 
 
 class Request(Struct, gc=False):
@@ -123,35 +119,10 @@ class Request(Struct, gc=False):
     """The documents whose JSON was too costly to check while reading, with their lines."""
 
     query_size: int = 0
-    """The sum of its queries' sizes."""
+    """This is the sum of its queries' sizes."""
 
-    served_by: tuple[str, str] = ("", "")
-    """The dataspace's full name and its instance's id, once they are known."""
-
-
-class Visit(Struct, gc=False):
-    """How a request came."""
-
-    token: str
-
-    arrived: float
-    """On the monotonic clock."""
-
-    is_over: Callable[[], bool] = bool
-    """Whether the client has left, or the node is stopping."""
-
-    size: int = 0
-    """The bytes of its body."""
-
-    cost: int = 0
-    queued_until: float = 0
-    leave: Callable[[int, float], None] | None = None
-
-    def step_aside(self) -> None:
-        """Gives up its place among those that run: it is done, or about to take long."""
-        if leave := self.leave:
-            self.leave = None
-            leave(self.cost, self.queued_until)
+    wait_ms: int = 0
+    has_ranges: bool = False
 
 
 class Idempotency(Struct, frozen=True, gc=False):

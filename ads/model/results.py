@@ -1,16 +1,14 @@
-"""The results that make up a data request's reply."""
+"""What a data request gives, and what listeners and watchers are told. The protocol layer renders these values."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Struct
 
 from ads.model.errors import Failure
-from ads.model.requests import Group, Query, Range
 
 
-class Outcome(Struct, gc=False):
-    """What became of one item."""
+class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
+    """Says what became of one item."""
 
     key: str
     version: int = 0
@@ -19,58 +17,53 @@ class Outcome(Struct, gc=False):
     failure: Failure | None = None
 
     lease_id: str | None = None
-    """Only the taker is told it."""
+    """Only the taker is told the id of its lease."""
 
 
-class OperationResult(Struct, array_like=True, gc=False):
+class RangeResult(Struct, tag=True, gc=False):
+    element: str
+    prefix: str
+    pages: list[list[Outcome]] = []
+    more: bool = False
+    deleted: int | None = None
+    failure: Failure | None = None
+
+
+Figure = tuple[str, str | None, Any]
+"""A figure is "by" or an aggregate function, its field, and its value as text or bytes, or None if it has none."""
+
+
+class Groups(Struct, tag=True, gc=False):
+    figures: list[list[Figure]]
+
+
+Part = list[Outcome] | RangeResult | Groups | bytes
+"""A part is bytes only in a reply that store format 1 kept under an Idempotency-Key, which was already rendered."""
+
+
+class OperationResult(Struct, array_like=True, omit_defaults=True, gc=False):
+    """Results are stored under Idempotency-Keys, so a new field must come last and have a default."""
+
     name: str
     table: str | None
-
-    chunks: list[bytes]
-    """Its items, already rendered."""
-
+    parts: list[Part]
     failed_items: int = 0
     failure: Failure | None = None
 
     examined: int | None = None
-    """This and `more` are a query's."""
+    """Only a query sets `examined` and `more`."""
 
     more: bool = False
 
-
-class Renderer(Protocol):
-    """The engine renders as it goes, so that it knows the reply's true size before it commits."""
-
-    def render_items(self, outcomes: Sequence[Outcome], tag: str, *, written: bool) -> bytes: ...
-
-    def render_group(self, query: Query, group: Group) -> bytes: ...
-
-    def render_range(
-        self, span: Range, chunks: list[bytes], *, more: bool = False, count: int | None = None
-    ) -> list[bytes]: ...
-
-    def render_failed_range(self, span: Range, failure: Failure, count: int | None = None) -> bytes: ...
-
-
-# Two of the reasons for which a post fails. Both may be cured by a smaller batch.
-TOO_LARGE = "the endpoint answered 413"
-BROKE_OFF = "the endpoint closed the connection without an answer"
+    is_write: bool = False
+    """The outcomes of a write report its success, and not the items' values."""
 
 
 class EventGroup(Struct, gc=False):
-    """Items that one operation changed."""
+    """Holds the items that one operation changed."""
 
     operation: str
-    tag: str
     table: str | None
     service: str | None
     time_ms: int
     outcomes: list[Outcome]
-
-
-class EventRenderer(Protocol):
-    def render_groups(self, groups: Sequence[EventGroup]) -> bytes: ...
-
-    def render_event(self, attributes: dict[str, str | None], content: bytes) -> bytes: ...
-
-    def render_gap(self) -> bytes: ...

@@ -1,10 +1,11 @@
-"""The XSD spellings that a typed column accepts."""
+"""The spellings that the XSDs accept for names and typed values, for text that they do not see."""
 
 import calendar
 import re
 from collections.abc import Callable
 
 NAME = re.compile("[A-Za-z0-9_.\\-\xaa-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]{1,128}")
+NAME_HINT = "1 to 128 letters, digits, '_', '-' and '.'"
 SERVICE = re.compile(r"[\w-]{1,64}\.[\w-]{1,64}", re.ASCII)
 
 

@@ -3,18 +3,15 @@
 import heapq
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import cached_property, partial
 from typing import Any
 
 from ads.model.errors import Refusal
 from ads.model.json_values import decode_document, parts_of
 from ads.model.limits import KIB, MIB
-from ads.model.requests import Comparison, Condition, Range
-from ads.operations.context import Target
-from ads.operations.search import Pages, Search
-from ads.operations.table import Step
-from ads.query.selection import Selection
+from ads.query.search import Pages, Search
+from ads.query.selection import Selection, count_comparisons
 from ads.runtime.offload import offloader_of, with_checkpoints
 from ads.runtime.pacing import paced
 from ads.storage import layout
@@ -54,10 +51,6 @@ def _lease_end(selection: Selection, record: Record) -> int | None:
     return None if attempts >= (selection.query.max_attempts or attempts + 1) else lease_end
 
 
-def _count_comparisons(condition: Condition) -> int:
-    return 1 if isinstance(condition, Comparison) else sum(map(_count_comparisons, condition.parts))
-
-
 class Candidates:
     """What it holds may lag, so whoever takes a document checks it again."""
 
@@ -69,10 +62,10 @@ class Candidates:
     failure: Refusal | None = None
     """Why its pattern could not be tested. Its takers are told, and then it is dropped."""
 
-    def __init__(self, target: Target, step: Step, span: Range, selection: Selection) -> None:
-        self._new_search = partial(Search, target, step, span, values=True)
+    def __init__(self, new_search: Callable[[], Search], selection: Selection) -> None:
+        self._new_search = new_search
         self._selection = selection
-        self._comparisons = _count_comparisons(selection.query.where)
+        self._comparisons = count_comparisons(selection.query.where)
         self.restart()
 
     def restart(self) -> None:
@@ -96,7 +89,7 @@ class Candidates:
         if not self._pages:
             search = self._new_search()
             search.start = max(search.start, self._searched_to + b"\0")
-            self._pages = search.pages(self._page_rows)
+            self._pages = search.undamaged_pages(self._page_rows)
         rows = await anext(self._pages, None)
         if rows:
             await self._note_all([Version(*row) for row in rows])

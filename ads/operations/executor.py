@@ -1,245 +1,322 @@
-"""Runs a request that need not be atomic: slice after slice and range after range, in document order."""
+"""Runs a planned request: slice after slice and range after range, in the order in which they were written."""
 
+import asyncio
+import secrets
 import time
 from collections import deque
-from functools import cached_property
-from itertools import accumulate
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
 from ads.catalog import policy
-from ads.model.errors import Damaged, Failure, Refusal
-from ads.model.requests import Item, Range
-from ads.model.results import OperationResult, Outcome
-from ads.operations.context import Context, Target
-from ads.operations.job import Outdated
-from ads.operations.ranges import Matches, RangeReader
-from ads.operations.reply_room import TOO_MUCH
-from ads.operations.slices import SLICE_ITEMS, Piece, RangeRead, Run, Slice
-from ads.operations.table import Step
-from ads.operations.waiting import Waiting
-from ads.operations.whole import NOT_EXECUTED
-from ads.query.selection import Selection
+from ads.catalog.catalog import Catalog, Dataspace
+from ads.catalog.feeds import Feeds
+from ads.model.dataspaces import Definition
+from ads.model.errors import Error, Failure, Refusal
+from ads.model.limits import VALUE_BYTES
+from ads.model.requests import Item, Range, Request
+from ads.model.results import OperationResult, Outcome, Part, RangeResult
+from ads.model.rights import Rights
+from ads.operations.atomic import NOT_EXECUTED, WholeRequest
+from ads.operations.dispatcher import Dispatchers
+from ads.operations.idempotency import ReplyBudget, ReplySlot
+from ads.operations.items import Done, Run, Slice
+from ads.operations.rate_limiter import RateLimiter
+from ads.operations.reply_limit import Measure, ReplyLimit
+from ads.operations.steps import Step
+from ads.query.indexer import Indexer
 from ads.runtime.pacing import next_turn
+from ads.runtime.resources import SMALL_REPLY_BYTES, RequestContext
+from ads.storage.instance import READ_BYTES, Instance
+from ads.storage.transactions import Arrivals, CommitQueue, Outdated, Transaction
 
-TURN_OPERATIONS = 1000
-"""Operations that are empty or not executed wait for nothing, so other requests get a turn after so many."""
+T = TypeVar("T")
+
+SLICE_ITEMS = 1000
+RECHECK_SECONDS = 0.5
+"""A request that waits checks its rights this often."""
 
 
-class Deletion(Struct):
-    """A range delete under way."""
+class Queues(Struct, frozen=True):
+    """A dataspace has two commit queues, so that plain reads never wait for a commit."""
 
-    keys: list[str]
-    more: bool
-    chunks: list[bytes] = []
-    position: int = 0
-    count: int = 0
+    instance: Instance
+    reads: CommitQueue
+    writes: CommitQueue
+    rate_limiter: RateLimiter
+
+
+class Target(Struct, frozen=True, gc=False):
+    """A dataspace, as one caller may use it under one copy of the catalogue."""
+
+    dataspace: Dataspace
+    definition: Definition
+    name: str
+    rights: Rights
+    queues: Queues
+    indexer: Indexer | None
+
+
+class Engine:
+    """Holds what all the requests of one process share."""
+
+    def __init__(self, catalog: Catalog, feeds: Feeds, measure: Measure) -> None:
+        self.catalog, self.feeds = catalog, feeds
+        self.empty_reply = ReplyLimit.of(catalog.limits, measure)
+        self.arrivals = Arrivals()
+        self.dispatchers = Dispatchers(feeds)
+        self.locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self._queues: dict[str, Queues] = {}
+        self._reply_budgets: dict[str, ReplyBudget] = {}
+        self._process_id, self._last_auto_key = secrets.token_hex(6), 0
+
+    def queues_of(self, dataspace: Dataspace) -> Queues:
+        instance, space, claims = dataspace.home.instance, dataspace.definition.id, self.catalog.system.claims
+        if space not in self._queues:
+            if len(self._queues) > 2 * len(claims):
+                claimed = {claim.dataspace_id for claim in claims.values()}
+                self._queues = {key: queues for key, queues in self._queues.items() if key in claimed}
+            reads, writes = CommitQueue(instance, space), CommitQueue(instance, space, self.arrivals)
+            self._queues[space] = Queues(instance, reads, writes, RateLimiter(instance, space))
+        return self._queues[space]
+
+    def target(self, dataspace: Dataspace, rights: Rights) -> Target:
+        definition = dataspace.definition
+        dataspace.home.instance.check_key(definition.id)
+        return Target(
+            dataspace, definition, definition.full_name, rights, self.queues_of(dataspace), Indexer.of(definition)
+        )
+
+    def reply_budget(self, service: str) -> ReplyBudget:
+        if service not in self._reply_budgets:
+            self._reply_budgets[service] = ReplyBudget(service, self.catalog.limits.stored_reply_bytes)
+        return self._reply_budgets[service]
+
+    def complete_keys(self, items: list[Item]) -> None:
+        """Appends a microsecond and this process's random id to each key, so the keys are unique and sort by time."""
+        for item in items:
+            self._last_auto_key = max(self._last_auto_key + 1, time.time_ns() // 1000)
+            item.key += f"{self._last_auto_key:014x}{self._process_id}"
 
 
 class Execution:
-    """Work leaves the queue only once it is done, so after Outdated `run` can go on where it was."""
+    """Runs one request. Work leaves its queue only once it is done, so after Outdated `run` can go on where it was."""
 
-    def __init__(self, context: Context, steps: list[Step], waiting: Waiting) -> None:
-        self._context = context
-        self._steps = steps
-        self._waiting = waiting
-        self._results: list[OperationResult] = []
-        self._last_to_run = len(steps)
-        self.wrote = False
-        self._deletion: Deletion | None = None
-        self._outage: Refusal | None = None
-        self._halted = False
+    has_written = False
+
+    unfinished: RangeResult | None = None
+    """A range delete that is under way keeps its result here, and the keys that are left in `undeleted`."""
+    undeleted: list[str]
+
+    _outage: Refusal | None = None
+    _is_halted = False
+
+    def __init__(
+        self,
+        engine: Engine,
+        service: str,
+        context: RequestContext,
+        request: Request,
+        target: Target,
+        steps: list[Step],
+        deadline: float | None,
+    ) -> None:
+        self.engine, self.service, self.context, self.request = engine, service, context, request
+        self.target, self.steps, self._deadline = target, steps, deadline
+        self.slot = ReplySlot(request.idempotency, engine.reply_budget(service)) if request.idempotency else None
+        self.limit = engine.empty_reply
+        """Requests begin with the same one, so spend from a copy."""
+        self.results: list[OperationResult] = []
         self._work: deque[tuple[Step, list[Item] | Range]] = deque()
+        self._last_to_run = len(steps)
 
-    def _add_work(self, step: Step) -> None:
-        self._results.append(OperationResult(step.operation.name, step.operation.table, []))
-        if step.failure or not step.operation.parts:
-            return self._work.append((step, []))
-        for part in step.operation.parts:
-            if isinstance(part, Range) or len(part) <= SLICE_ITEMS:
-                self._work.append((step, part))
-            else:
-                self._work.extend((step, part[n : n + SLICE_ITEMS]) for n in range(0, len(part), SLICE_ITEMS))
-        return None
-
-    def go_on(self, target: Target, steps: list[Step]) -> None:
-        """After a move or a schema change, with the request planned afresh."""
-        lost = [new.failure for old, new in zip(self._steps, steps, strict=True) if new.failure != old.failure]
-        if lost or target.definition.origin != self._context.target.definition.origin:
-            return self.give_up(Outdated())
-        self._context.target, self._steps = target, steps
-        self._work = deque((steps[step.index], part) for step, part in self._work)
-        return None
+    def replan(self, target: Target, steps: list[Step]) -> None:
+        """Lets the request go on after a move or a change of the schema, unless that changes what it may do."""
+        is_alike = all(new.failure == old.failure for old, new in zip(self.steps, steps, strict=True))
+        if is_alike and target.definition.origin == self.target.definition.origin:
+            self.target, self.steps = target, steps
+            self._work = deque((steps[step.index], part) for step, part in self._work)
+        else:
+            self.give_up(Outdated())
 
     def give_up(self, refusal: Refusal) -> None:
         """The next piece of work fails with this, and the rest is not executed."""
         self._outage = refusal
 
-    async def run(self) -> list[OperationResult]:
-        for step in self._steps[len(self._results) :]:
-            self._add_work(step)
-            if len(self._results) % TURN_OPERATIONS == 0:
-                await next_turn()
-        work, pieces = self._work, 0
-        while work:
-            if (pieces := pieces + 1) % TURN_OPERATIONS == 0:
+    async def run(self) -> None:
+        steps, results, work, pieces = self.steps, self.results, self._work, 0
+        if self.request.atomic or (self.slot and not (steps and steps[0].type.stores_own_reply)):
+            return await self._run_whole()
+        while work or len(results) < len(steps):
+            while len(results) < len(steps) and len(work) < SLICE_ITEMS:
+                self._queue_work(steps[len(results)])
+            if (pieces := pieces + 1) % SLICE_ITEMS == 0:  # Operations that do not run wait for nothing.
                 await next_turn()
             step, part = work[0]
-            if step.index > self._last_to_run:
-                self._results[step.index].failure = NOT_EXECUTED
-            elif step.failure:
-                self._results[step.index].failure = step.failure
-                self._note_failure(step)
-            elif self._halted:
-                self._fail(step, part, NOT_EXECUTED)
+            if step.index > self._last_to_run or step.failure:
+                self.fail_operation(step, NOT_EXECUTED if step.index > self._last_to_run else step.failure)
+            elif self._is_halted:
+                self.fail(step, part, NOT_EXECUTED)
             elif isinstance(part, Range):
                 await self._run_range(step, part)
             elif part:
-                await self._run_slice()
+                await self._run_items()
                 continue
             work.popleft()
-        return self._results
+        return None
 
-    async def _run_slice(self) -> None:
-        work = self._work
-        runs: list[Run] = []
-        count = 0
+    def _queue_work(self, step: Step) -> None:
+        self.results.append(step.result())
+        for part in [[]] if step.failure or not step.operation.parts else step.operation.parts:
+            if isinstance(part, Range) or len(part) <= SLICE_ITEMS:
+                self._work.append((step, part))
+            else:
+                self._work.extend((step, part[n : n + SLICE_ITEMS]) for n in range(0, len(part), SLICE_ITEMS))
+
+    async def _run_whole(self) -> None:
+        whole = WholeRequest(self.steps, self.limit, self.slot, is_atomic=self.request.atomic)
+        rounds = (self.limit.size + 2 * VALUE_BYTES) // READ_BYTES + 4
+        self.results = await self._submit(whole.run, whole.slice, is_atomic=True, rounds=rounds)
+        if self.slot:
+            self.slot.count()
+        self.use(whole.limit, may_refuse=whole.slice.only_reads)
+
+    async def _run_items(self) -> None:
+        work, runs, count = self._work, list[Run](), 0
         for step, part in work:
             if not part or isinstance(part, Range) or step.index > self._last_to_run:
                 break
             if (count := count + len(part)) > SLICE_ITEMS:
                 break
             runs.append((step, part))
+        # What a write reports only takes room from later reads.
+        limit = self.limit if len(self.steps) > 1 or runs[0][0].type.gives_values else None
         try:
-            pieces = await self._submit(runs)
+            found = await self.run_slice(runs, limit)
         except Refusal as refusal:
             self._halt(runs[-1][0], refusal)
             for step, items in runs:
                 work.popleft()
-                self._fail(step, items, refusal.failure)
+                self.fail(step, items, refusal.failure)
             return
-        for (step, items), piece in zip(runs, pieces, strict=False):
+        for (step, items), done in zip(runs, found, strict=False):
             work.popleft()
-            if len(piece.outcomes) < len(items):
-                work.appendleft((step, items[len(piece.outcomes) :]))
-            self._add(step, [piece.chunk], piece.failed)
+            if len(done.outcomes) < len(items):
+                work.appendleft((step, items[len(done.outcomes) :]))
+            self.add(step, done.outcomes, done.failed)
 
-    async def _submit(self, runs: list[Run]) -> list[Piece]:
+    async def run_slice(self, runs: list[Run], limit: ReplyLimit | None) -> list[Done]:
         if self._outage:
             raise self._outage
-        job = Slice(self._context, runs)
-        self._context.deadline = None
-        pieces, self._context.reply = await job.submit()
-        for (step, _), piece in zip(runs, pieces, strict=False):
-            if step.operation.name != "get" and piece.failed < len(piece.outcomes):
-                self.wrote = True
-        return pieces
+        if limit and limit.memory > SMALL_REPLY_BYTES:
+            await self.wait_for_memory()
+        items = Slice(runs, limit, stops_at_failure=not self.request.continue_on_failure)
+        found, limit = await self._submit(items.run, items)
+        for (step, _), done in zip(runs, found, strict=False):
+            if done.failed < len(done.outcomes) and not step.type.only_reads:
+                self.has_written = True
+        if limit:
+            self.use(limit, may_refuse=not items.written)
+        return found
+
+    def _submit(self, function: Callable[[Transaction], T], items: Slice, **options: Any) -> asyncio.Future[T]:
+        target, deadline, self._deadline = self.target, self._deadline, None
+        return (target.queues.reads if items.only_reads and not self.slot else target.queues.writes).run(
+            function,
+            target.definition,
+            self.service,
+            stamp_keys=items.stamp_keys,
+            value_keys=items.value_keys,
+            indexer=target.indexer,
+            written_keys=items.written,
+            context=self.context,
+            deadline=deadline,
+            only_reads=items.only_reads,
+            **options,
+        )
 
     async def _run_range(self, step: Step, span: Range) -> None:
-        self._context.deadline = None
+        self._deadline = None
         try:
             if self._outage:
                 raise self._outage
-            if step.selection and step.operation.name == "take":
-                await self._take(step, span, step.selection)
-            elif not self._deletion:
-                await self._read(step, span)
-            if self._deletion:
-                await self._delete(step, span, self._deletion)
+            assert step.type.on_range
+            await step.type.on_range(self, step, span)
         except Refusal as refusal:
-            if not (step.selection and step.selection.summary is not None and isinstance(refusal, Damaged)):
-                self._halt(step, refusal)
-            self._fail(step, span, refusal.failure)
-        self._deletion = None
-
-    @cached_property
-    def _waits_ms(self) -> list[int]:
-        return list(accumulate(each.operation.query.wait_ms if each.operation.query else 0 for each in self._steps))
-
-    def _end_of_wait(self, step: Step) -> float:
-        """The request's waits add up, and none begins afresh when the request is planned again."""
-        return self._context.visit.arrived + self._waits_ms[step.index] / 1000
-
-    async def _take(self, step: Step, span: Range, selection: Selection) -> None:
-        until = self._end_of_wait(step) if selection.query.wait_ms else 0
-        if chunk := await self._waiting.take(self._context, step, span, selection, until):
-            self.wrote = True
-            reply = self._context.reply = self._context.reply.copy()
-            self._add(step, [reply.spend(1, chunk)], 0)
-
-    async def _read(self, step: Step, span: Range) -> None:
-        context = self._context
-        reader = RangeReader(context, step, span)
-        if unknown := reader.check_columns():
-            return self._fail(step, span, unknown)
-        until = self._end_of_wait(step) if step.selection and step.selection.query.wait_ms else 0
-        while True:
-            reply, head = context.reply.copy(), await self._waiting.log_head(context) if until else 0
-            found = await reader.collect(reply, render=policy.may_read_data(context.target.rights))
-            if found.any_matched or until <= time.monotonic():
-                break
-            if not await self._waiting.for_match(context, step, span, head, until):
-                break
-        if found.more and not (span.limit and found.count):
-            return self._fail(step, span, TOO_MUCH)
-        if step.operation.name == "delete":
-            self._deletion = Deletion([item.key for item in found.items], found.more)
-        else:
-            await self._answer(step, span, found)
-        context.reply = reply
-        return None
-
-    async def _answer(self, step: Step, span: Range, found: Matches) -> None:
-        for start in range(0, len(found.items), SLICE_ITEMS):
-            job = RangeRead(self._context, step, found.items[start : start + SLICE_ITEMS])
-            await self._context.target.lanes.writes.submit(job)
-        if not step.selection:
-            chunks = self._context.reply.renderer.render_range(span, found.chunks, more=found.more)
-            return self._add(step, chunks, found.failed)
-        self._results[step.index].examined, self._results[step.index].more = found.examined, found.more
-        waited_in_vain = step.selection.query.wait_ms and not found.any_matched
-        return self._add(step, [] if waited_in_vain else found.chunks, found.failed)
-
-    async def _delete(self, step: Step, span: Range, deletion: Deletion) -> None:
-        """Items that went away since the scan are passed over."""
-        renderer = self._context.reply.renderer
-        while items := [Item(key) for key in deletion.keys[deletion.position : deletion.position + SLICE_ITEMS]]:
-            room = self._context.reply  # The scan has already paid for listing them.
-            (piece,) = await self._submit([(step, items)])
-            self._context.reply = room
-            deletion.position += len(piece.outcomes)
-            deleted = [outcome for outcome in piece.outcomes if not outcome.failure]
-            deletion.count += len(deleted)
-            if policy.may_read_data(self._context.target.rights):
-                deletion.chunks.append(renderer.render_items(deleted, step.tag, written=True))
-        self._add(step, renderer.render_range(span, deletion.chunks, more=deletion.more, count=deletion.count), 0)
+            self._halt(step, refusal)
+            self.fail(step, span, refusal.failure)
+        self.unfinished = None
 
     def _halt(self, step: Step, refusal: Refusal) -> None:
         """An error on the root says that nothing was written, so after a write it must stand on the items."""
-        if not self.wrote or (isinstance(refusal, Outdated) and not self._outage):
+        if not self.has_written or (isinstance(refusal, Outdated) and not self._outage):
             raise refusal
-        self._halted = True
-        self._last_to_run = step.index
+        self._is_halted, self._last_to_run = True, step.index
 
-    def _fail(self, step: Step, part: list[Item] | Range, failure: Failure) -> None:
-        renderer = self._context.reply.renderer
-        if step.operation.query:
-            self._results[step.index].failure = failure
-            self._note_failure(step)
-        elif isinstance(part, Range):
-            count = self._deletion.count if self._deletion else None
-            self._add(step, [renderer.render_failed_range(part, failure, count)], 1)
-        else:
-            outcomes = [Outcome(item.key, failure=failure) for item in part]
-            self._add(step, [renderer.render_items(outcomes, step.tag, written=False)], len(part))
-
-    def _add(self, step: Step, chunks: list[bytes], failed: int) -> None:
-        result = self._results[step.index]
-        result.chunks += chunks
+    def add(self, step: Step, part: Part, failed: int = 0) -> None:
+        self.results[step.index].parts.append(part)
         if failed:
-            result.failed_items += failed
-            self._note_failure(step)
+            self.results[step.index].failed_items += failed
+            self._stop_after(step)
 
-    def _note_failure(self, step: Step) -> None:
-        if not self._context.continue_on_failure and not self._halted:
-            self._last_to_run = step.index
+    def fail(self, step: Step, part: list[Item] | Range, failure: Failure) -> None:
+        if step.operation.query:
+            self.fail_operation(step, failure)
+        elif isinstance(part, Range):
+            deleted = self.unfinished.deleted if self.unfinished else None
+            self.add(step, RangeResult(part.element, part.prefix, deleted=deleted, failure=failure), 1)
+        else:
+            self.add(step, [Outcome(item.key, failure=failure) for item in part], len(part))
+
+    def fail_operation(self, step: Step, failure: Failure | None) -> None:
+        self.results[step.index].failure = failure
+        self._stop_after(step)
+
+    def _stop_after(self, step: Step) -> None:
+        if not self.request.continue_on_failure and not self._is_halted:
+            self._last_to_run = min(self._last_to_run, step.index)
+
+    def use(self, limit: ReplyLimit, *, may_refuse: bool = True) -> None:
+        """Takes note of what has been added to the reply, and reserves its memory."""
+        if limit.memory > SMALL_REPLY_BYTES and (reservation := self.context.reservation):
+            (reservation.grow if may_refuse else reservation.resize)(limit.memory)
+        self.limit = limit
+
+    async def wait_for_memory(self) -> None:
+        """A large reply awaits this before it reads more."""
+        if (reservation := self.context.reservation) and reservation.size:
+            await reservation.wait_to_grow(reservation.size, before_wait=self.context.step_aside)
+
+    def check_wanted(self) -> None:
+        if self.context.is_abandoned():
+            raise Refusal(Error.Unavailable, "the client has left, or this node is stopping; it is safe to retry")
+
+    async def check_epoch(self) -> None:
+        """Call this after a scan, to which a dataspace or an index that is being dropped would look smaller."""
+        definition = self.target.definition
+        if not await self.target.queues.instance.admits(definition.id, definition.epoch):
+            raise Outdated
+
+    def end_of_wait(self, step: Step) -> float:
+        """A request's waits add up, and none begins afresh when the request is planned again."""
+        return (
+            self.context.arrived + step.operation.waited_ms / 1000
+            if step.selection and step.selection.query.wait_ms
+            else 0
+        )
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """Meanwhile the request counts among its service's waiting ones, and not among those that run."""
+        self.context.step_aside()
+        return self.engine.feeds.waits.hold(self.service, self.context.body_bytes)
+
+    async def check_again(self) -> None:
+        """A request that waits calls this after every pause, since its rights or its dataspace may have changed."""
+        self.check_wanted()
+        catalog, definition = self.engine.catalog, self.target.definition
+        current, _ = await policy.resolve(catalog, await catalog.identify(self.context.token), definition.reference)
+        if current.definition.revision != definition.revision:
+            raise Outdated

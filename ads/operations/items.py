@@ -1,113 +1,185 @@
-"""What each operation does to its items."""
+"""Runs operations on single items, as a transaction."""
 
 from typing import Any
 
-from ads.model.dataspaces import Definition
+from msgspec import Struct
+
+from ads.model.dataspaces import DOCUMENT, ITEM_KINDS, Definition
 from ads.model.errors import Damaged, Error, Failure, Refusal
 from ads.model.json_values import StoredDocument, lease_id_of, parts_of
 from ads.model.limits import VALUE_BYTES
 from ads.model.requests import Counter, Item, size_of
 from ads.model.results import Outcome
 from ads.model.spellings import IS_VALID
-from ads.operations.ledger import FULL
-from ads.operations.overlay import Overlay
-from ads.operations.table import Step
+from ads.operations.reply_limit import TOO_MUCH, ReplyLimit
+from ads.operations.steps import Step
 from ads.query.documents import merge_patch, violation
 from ads.runtime.offload import is_time_short
+from ads.storage import layout
+from ads.storage.transactions import Transaction
 from plugdb import Record
 
 ABSENT = Failure(Error.DoesNotExist, "there is no item with this key")
 PRESENT = Failure(Error.AlreadyExists, "an item with this key exists")
 OTHER_VERSION = Failure(Error.NewerVersion, "the item is at another version")
 LEASE_OVER = Failure(Error.NewerVersion, "this lease is over")
+FULL = Failure(Error.QuotaExceeded, "this would take the dataspace past its max-bytes")
 
 UNREAD = Record(0)
-
 COUNTER_DIGITS = 1000
 CELL_OVERHEAD = 8
 
+Run = tuple[Step, list[Item]]
+"""A run is items that follow each other in one operation."""
 
-def apply(
-    overlay: Overlay,
-    step: Step,
-    items: list[Item],
-    keys: list[bytes],
-    definition: Definition,
-    room: int,
-    *,
-    may_pause: bool,
-) -> tuple[list[Outcome], int]:
-    """The outcomes, and how many failed. Stops early where the overlay has no more room, or a value was not read.
 
-    With `may_pause` it also stops when its time on the event loop is nearly used up.
-    """
-    name, table, needs_values = step.operation.name, step.table, step.needs_values
-    records, writes, now = overlay.records, overlay.writes, overlay.now
-    is_get, creates = name == "get", name == "put" or name == "add"
+class Done(Struct, gc=False):
+    """Says what became of the first items of a run."""
+
+    outcomes: list[Outcome]
+    failed: int
+
+
+class Slice:
+    """Holds the runs that go into one transaction: a single item, a part of a large request, or an atomic request."""
+
+    __slots__ = ("_keys", "_limit", "_new_keys", "_runs", "_stops", "only_reads", "stamp_keys", "value_keys", "written")
+
+    def __init__(self, runs: list[Run], limit: ReplyLimit | None, *, stops_at_failure: bool) -> None:
+        self._runs, self._limit, self._stops = runs, limit, stops_at_failure
+        self._keys: list[list[bytes]] = []
+        self._new_keys: list[bytes] = []
+        self.stamp_keys: list[bytes] = []
+        self.value_keys: list[bytes] = []
+        self.written: list[bytes] = []
+        self.only_reads = True
+        for step, items in runs:
+            prefix = step.prefix
+            self._keys.append(keys := [prefix + item.key.encode() for item in items])
+            (self.value_keys if step.needs_values else self.stamp_keys).extend(keys)
+            if not step.type.only_reads:
+                self.only_reads = False
+                self.written += keys
+                if step.type.creates:
+                    self._new_keys += keys
+            elif step.overheard:
+                self.only_reads = False
+
+    def run(self, transaction: Transaction, *, may_pause: bool = True) -> tuple[list[Done], ReplyLimit | None]:
+        """Goes as far as there is room, and as values have been read. Also gives the room that is left in the reply.
+
+        With `may_pause`, costly documents also stop it when its time on the event loop is nearly used up.
+        """
+        records = transaction.records
+        if self._new_keys and (absent := [key for key in self._new_keys if records.get(key, True) is None]):
+            transaction.need([layout.WATERMARK, *[layout.TOMBSTONES + key for key in absent]])
+        limit, found = self._limit and self._limit.copy(), list[Done]()
+        for (step, items), keys in zip(self._runs, self._keys, strict=True):
+            done = _apply(transaction, step, items, keys, may_pause and step.definition.data_type == DOCUMENT)
+            if limit:
+                _count_in_reply(done, step, limit)
+            if step.overheard:
+                log_reads(transaction, step, done.outcomes)
+            if done.outcomes or not items:
+                found.append(done)
+            if len(done.outcomes) < len(items) or (done.failed and self._stops):
+                break
+        if not found:
+            transaction.check_room()
+            transaction.need(self.value_keys, values=True)
+        return found, limit
+
+
+def _apply(transaction: Transaction, step: Step, items: list[Item], keys: list[bytes], may_pause: bool) -> Done:
+    kind, needs_values = step.type, step.needs_values
+    records, writes, now, room = transaction.records, transaction.writes, transaction.now, transaction.room
+    on_item, picked_from = kind.on_item, step.table if kind.gives_values else None
+    assert on_item
     outcomes, failed = [], 0
     for item, key in zip(items, keys, strict=True):
-        stored = records.get(key, UNREAD)
-        if overlay.weight >= room or (needs_values and stored is not None and stored.value is None):
+        record = records.get(key, UNREAD)
+        if transaction.weight >= room or (needs_values and record is not None and record.value is None):
             break
         if key in writes:
-            stored = writes[key]
-        live = None if stored is None or (stored.expires and stored.expires <= now) else stored
+            record = writes[key]
+        if record is not None and record.expires and record.expires <= now:
+            record = None
 
-        if table and is_get and (unknown := table.check_names(item.value)):
+        if picked_from and (unknown := picked_from.check_names(item.value)):
             outcome = Outcome(item.key, failure=unknown)
-        elif live is None:
-            if item.version or not creates:
-                outcome = Outcome(item.key, failure=ABSENT)
-            else:
-                outcome = _write(overlay, step, item, key, stored, None, definition)
-        elif name == "add":
-            outcome = Outcome(item.key, failure=PRESENT)
-        elif item.version and item.version != live.stamp:
-            outcome = Outcome(item.key, live.stamp, failure=OTHER_VERSION)
-        elif needs_values and type(live.value) is Damaged and _needs_value(step, item):
-            outcome = Outcome(item.key, live.stamp, failure=live.value.failure)
-        elif item.lease_id and item.lease_id != lease_id_of(live.value, now):
-            outcome = Outcome(item.key, live.stamp, failure=LEASE_OVER)
-        elif is_get:
-            shown = table.read(live.value, item.value) if table else live.value
-            outcome = Outcome(item.key, live.stamp, shown, live.expires)
-        elif name == "delete":
-            overlay.delete(name, key, live)
-            outcome = Outcome(item.key, live.stamp)
+        elif record is None:
+            is_absent = item.version or not kind.creates
+            outcome = Outcome(item.key, failure=ABSENT) if is_absent else on_item(transaction, step, item, key, None)
+        elif item.version and item.version != record.stamp:
+            outcome = Outcome(item.key, record.stamp, failure=OTHER_VERSION)
+        elif needs_values and type(record.value) is Damaged and _needs_own_value(step, item):
+            outcome = Outcome(item.key, record.stamp, failure=record.value.failure)
+        elif item.lease_id and item.lease_id != lease_id_of(record.value, now):
+            outcome = Outcome(item.key, record.stamp, failure=LEASE_OVER)
         else:
-            outcome = _write(overlay, step, item, key, stored, live, definition)
+            outcome = on_item(transaction, step, item, key, record)
         if outcome.failure is not None:
             failed += 1
         outcomes.append(outcome)
         if may_pause and is_time_short():
             break
-    return outcomes, failed
+    return Done(outcomes, failed)
 
 
-def _needs_value(step: Step, item: Item) -> bool:
-    """An operation reads all its items' values if one of them needs its own."""
-    name = step.operation.name
-    return name == "get" or (name == "set" and step.tag != "entry") or bool(item.counter or item.lease_id)
+def _needs_own_value(step: Step, item: Item) -> bool:
+    """An operation reads the values of all its items if one of them needs its own."""
+    return step.definition.data_type in step.type.reads_values_of or bool(item.counter or item.lease_id)
 
 
-def _write(
-    overlay: Overlay,
-    step: Step,
-    item: Item,
-    key: bytes,
-    stored: Record | None,
-    live: Record | None,
-    definition: Definition,
+def _count_in_reply(done: Done, step: Step, limit: ReplyLimit) -> None:
+    """Turns the values that do not fit into failures."""
+    if not step.type.gives_values:
+        limit.spend(done.outcomes, step)
+    elif (count := limit.fit(done.outcomes, step)) < len(done.outcomes):
+        rest = done.outcomes[count:]
+        done.failed += sum(not each.failure for each in rest)
+        done.outcomes[count:] = rest = [Outcome(each.key, failure=each.failure or TOO_MUCH) for each in rest]
+        limit.spend(rest, step)
+
+
+def log_reads(transaction: Transaction, step: Step, outcomes: list[Outcome]) -> None:
+    for outcome in outcomes:
+        if not outcome.failure and outcome.key.startswith(step.overheard):
+            transaction.log(step.type.event, step.prefix + outcome.key.encode(), outcome.version)
+
+
+def get(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
+    assert record is not None
+    value = step.table.read(record.value, item.value) if step.table else record.value
+    return Outcome(item.key, record.stamp, value, record.expires)
+
+
+def delete(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
+    assert record is not None
+    transaction.delete(step.type.event, key, record)
+    return Outcome(item.key, record.stamp)
+
+
+def add(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
+    return write(transaction, step, item, key, None) if record is None else Outcome(item.key, failure=PRESENT)
+
+
+def update(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
+    return write(transaction, step, item, key, record, kept=record)
+
+
+def write(
+    transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None, kept: Record | None = None
 ) -> Outcome:
-    name, table = step.operation.name, step.table
-    kept = live if name == "set" else None
+    """Writes the item. What it does not name, such as a column or the expiry, stays as it is in `kept`."""
+    table, definition, now = step.table, step.definition, transaction.now
     value: Any = item.value
     if table is not None:
         value = table.write(value, kept.value if kept else {})
-    elif step.tag == "document":
-        value = _document(item, kept.value if kept else None, definition, overlay.now)
+    elif definition.data_type == DOCUMENT:
+        value = _document(item, kept.value if kept else None, definition, now)
     elif item.counter is not None:
-        value = _count(live.value if live else "0", item.counter)
+        value = _count(record.value if record else "0", item.counter)
     if type(value) is str and value.isascii():  # The usual value spares a call.
         size = len(value)
     elif type(value) is Failure:
@@ -116,20 +188,23 @@ def _write(
         size = size_of(value)
 
     if size > VALUE_BYTES:
-        raise Refusal(Error.LimitExceeded, f"with this change a {step.tag} would pass 4 MiB", step.operation.line)
-    if overlay.ledger is not None and not overlay.ledger.has_room(overlay, key, len(key) - len(step.prefix) + size):
+        message = f"with this change a {ITEM_KINDS[definition.data_type]} would pass 4 MiB"
+        raise Refusal(Error.LimitExceeded, message, step.operation.line)
+    indexer = transaction.indexer
+    if indexer is not None and not indexer.has_room(transaction, key, len(key) - len(step.prefix) + size):
         return Outcome(item.key, failure=FULL)
     if table is not None:
         size += size_of("".join(value)) + CELL_OVERHEAD * len(value)
 
     if item.ttl_ms:
-        expires = overlay.now + item.ttl_ms
+        expires = now + item.ttl_ms
     elif kept is not None:
         expires = kept.expires
     else:
-        expires = definition.default_ttl_ms and overlay.now + definition.default_ttl_ms
-    version = overlay.first_version(key) if stored is None else stored.stamp + 1
-    overlay.store(key, stored, Record(version, expires, value), size, name)
+        expires = definition.default_ttl_ms and now + definition.default_ttl_ms
+    old = transaction.get(key) if record is None else record  # An item that has expired may still be stored.
+    version = transaction.first_version(key) if old is None else old.stamp + 1
+    transaction.store(key, old, Record(version, expires, value), size, step.type.event)
     return Outcome(item.key, version, None if item.counter is None else value)
 
 

@@ -1,118 +1,171 @@
-"""Reads a range or a query into as much of a reply as there is room for."""
+"""Reads and deletes ranges, and answers queries, as far as the reply has room."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec.structs import replace
 
+from ads.catalog import policy
 from ads.model.errors import Damaged, Failure
-from ads.model.requests import Range
-from ads.model.results import Outcome
-from ads.operations.context import Context
-from ads.operations.reply_room import ReplyRoom
-from ads.operations.search import Rows, Search
-from ads.operations.table import Step
+from ads.model.requests import Item, Range
+from ads.model.results import Groups, Outcome, RangeResult
+from ads.operations.executor import RECHECK_SECONDS, SLICE_ITEMS, Execution
+from ads.operations.items import log_reads
+from ads.operations.reply_limit import ITEM_BYTES, TOO_MUCH, ReplyLimit
+from ads.operations.steps import Step
 from ads.query.aggregates import Increment, Summary
+from ads.query.search import Rows, Search
 from ads.query.selection import Selection
 from ads.runtime.offload import offloader_of, with_checkpoints
 from ads.runtime.pacing import next_turn
 from ads.storage import layout
+from ads.storage.consumer import Consumer
 from ads.storage.instance import PAGE_ROWS
+from ads.storage.log import Offset
+from ads.storage.transactions import Transaction
 
 T = TypeVar("T")
 
 SHORT_PAGES = 2
+"""A scan of more pages gives up its place among the requests that run."""
+PAGE_FIGURES = 2000
 
 
-class Matches(Struct):
-    items: list[Outcome]
-    """Keys and versions, collected only for a delete or a listener."""
-
-    chunks: list[bytes]
-    count: int = 0
-    failed: int = 0
-    more: bool = False
-    examined: int = 0
-    any_matched: bool = False
+async def read(execution: Execution, step: Step, span: Range) -> None:
+    scan = Scan(execution, step, span)
+    if failure := await scan.run():
+        return execution.fail(step, span, failure)
+    await scan.log_reads()
+    return execution.add(step, RangeResult(span.element, span.prefix, scan.pages, scan.more), scan.failed)
 
 
-class RangeReader:
-    def __init__(self, context: Context, step: Step, span: Range) -> None:
-        self._context = context
-        self._step = step
-        self._span = span
-        self._deleting = step.operation.name == "delete"
-        self._values = not self._deleting and span.element != "entry-key-range"
-        self._is_encrypted = bool(context.target.definition.wrapped_key)
+async def delete(execution: Execution, step: Step, span: Range) -> None:
+    """Items that have gone since the scan are passed over."""
+    if not execution.unfinished:
+        scan = Scan(execution, step, span)
+        if failure := await scan.run():
+            return execution.fail(step, span, failure)
+        execution.undeleted = [outcome.key for page in scan.pages for outcome in page]
+        execution.unfinished = RangeResult(span.element, span.prefix, [], scan.more, deleted=0)
+    result = execution.unfinished
+    while items := [Item(key) for key in execution.undeleted[:SLICE_ITEMS]]:
+        (done,) = await execution.run_slice([(step, items)], None)  # The scan has counted them towards the reply.
+        del execution.undeleted[: len(done.outcomes)]
+        deleted = [outcome for outcome in done.outcomes if not outcome.failure]
+        result.deleted = (result.deleted or 0) + len(deleted)
+        if policy.may_read_data(execution.target.rights):
+            result.pages.append(deleted)
+    return execution.add(step, result)
+
+
+async def query(execution: Execution, step: Step, span: Range) -> None:
+    until, before = execution.end_of_wait(step), execution.limit
+    while True:
+        head = (await execution.engine.feeds.bounds(execution.target.dataspace)).head if until else 0
+        execution.limit, scan = before, Scan(execution, step, span)
+        if failure := await scan.run():
+            return execution.fail(step, span, failure)
+        if scan.has_match or not await _wait_for_match(execution, step, span, head, until):
+            break
+    await scan.log_reads()
+    result = execution.results[step.index]
+    result.examined, result.more = scan.examined, scan.more
+    if scan.has_match or not until:
+        result.parts += [*scan.pages, *scan.groups]
+    return execution.add(step, [], scan.failed)
+
+
+class Scan:
+    """Collects as many items or groups as the range's limit and the reply allow."""
+
+    def __init__(self, execution: Execution, step: Step, span: Range) -> None:
+        self._execution, self._step, self._span = execution, step, span
+        self._values = step.type.gives_values and span.element != "entry-key-range"
         self._picks = {item.key: item.value for item in span.only}
+        sources = step.selection.sources if step.selection else []
+        self._search = Search(execution.target.dataspace, step.prefix, span, sources, values=self._values)
+        self.pages: list[list[Outcome]] = []
+        self.groups: list[Groups] = []
+        self._count = self.failed = self.examined = 0
+        self.more = self.has_match = False
 
-    def check_columns(self) -> Failure | None:
-        if table := self._step.table:
-            for picked in (self._span.columns, *self._picks.values()):
-                if unknown := table.check_names(picked):
-                    return unknown
-        return None
-
-    async def collect(self, reply: ReplyRoom, *, render: bool) -> Matches:
-        """As many items or groups as the limit and the reply allow."""
-        wanted = max(0, min(reply.items, self._span.limit or reply.items))
-        found, selection = Matches([], []), self._step.selection
-        if selection and selection.summary is not None:
-            await self._summarise(found, wanted, reply, selection, selection.summary)
+    async def run(self) -> Failure | None:
+        execution, step, span = self._execution, self._step, self._span
+        for picked in (span.columns, *self._picks.values()):
+            if step.table and (unknown := step.table.check_names(picked)):
+                return unknown
+        before, failure = execution.limit, None
+        wanted = max(0, min(before.items, span.limit or before.items))
+        if step.selection and step.selection.summary is not None:
+            try:
+                await self._summarise(wanted, step.selection, step.selection.summary)
+            except Damaged as damage:  # An aggregate that left the item out would be wrong.
+                return damage.failure
         else:
-            await self._list(found, wanted, reply, render=render)
-        await self._context.target.check_guard()
-        return found
+            await self._list(wanted)
+        await execution.check_epoch()
+        if self.more and not (span.limit and self._count):
+            execution.limit, failure = before, TOO_MUCH
+        return failure
 
-    async def _live_pages(self, found: Matches, expected: int) -> AsyncGenerator[Rows, None]:
-        pages = Search(self._context.target, self._step, self._span, values=self._values).whole_pages(expected)
-        turns = 0
-        # An embedded backend answers without yielding. Pausing first lets a reply leave while its rows are warm.
+    async def log_reads(self) -> None:
+        def log_page(outcomes: list[Outcome], transaction: Transaction) -> None:
+            transaction.check_room()
+            log_reads(transaction, self._step, outcomes)
+
+        target = self._execution.target
+        for page in self.pages if self._step.overheard else ():
+            await target.queues.writes.run(partial(log_page, page), target.definition, self._execution.service)
+
+    async def _live_pages(self, expected: int) -> AsyncGenerator[Rows, None]:
+        execution, count = self._execution, 0
+        # An embedded backend answers without yielding. Pausing first lets the last reply leave before this scan.
         await asyncio.sleep(0)
-        async with aclosing(pages):
+        await execution.wait_for_memory()
+        async with aclosing(self._search.all_pages(expected)) as pages:
             async for rows in pages:
-                if (turns := turns + 1) > SHORT_PAGES:
-                    self._context.visit.step_aside()
-                    await next_turn()
-                if turns > 1 and self._step.selection:
-                    self._context.check_wanted()
-                found.examined += len(rows)
+                if (count := count + 1) > 1 and self._step.selection:
+                    execution.check_wanted()
+                self.examined += len(rows)
                 now = layout.now_ms()
                 yield [row for row in rows if not row[1].expires or row[1].expires > now]
+                del rows
+                if count >= SHORT_PAGES:
+                    execution.context.step_aside()
+                    await next_turn()
+                await execution.wait_for_memory()
 
-    async def _list(self, found: Matches, wanted: int, reply: ReplyRoom, *, render: bool) -> None:
-        async with aclosing(self._live_pages(found, wanted + 1)) as pages:
+    async def _list(self, wanted: int) -> None:
+        execution, selection = self._execution, self._step.selection
+        is_shown, limit = policy.may_read_data(execution.target.rights), execution.limit.copy()
+        async with aclosing(self._live_pages(wanted + 1)) as pages:
             async for rows in pages:
-                selection = self._step.selection
-                outcomes = self._outcomes(
-                    await self._compute(partial(_matching, selection, rows)) if selection else rows
-                )
-                taken = outcomes[: wanted - found.count]
-                count = len(taken)
-                if render:
-                    count, chunk = reply.fit(taken, self._step.tag, written=self._deleting)
-                    found.chunks.append(chunk)
-                if self._deleting or self._step.overheard:
-                    found.items += [Outcome(each.key, each.version) for each in taken[:count] if not each.failure]
-                if self._is_encrypted:
-                    found.failed += sum(each.failure is not None for each in taken[:count])
-                found.count += count
-                if count < len(outcomes):
-                    found.more = True
+                found = self._outcomes(await self._compute(partial(_matching, selection, rows)) if selection else rows)
+                page = found[: wanted - self._count]
+                if is_shown:
+                    del page[limit.fit(page, self._step) :]
+                    execution.use(limit)
+                if self._step.definition.wrapped_key:
+                    self.failed += sum(each.failure is not None for each in page)
+                self.pages.append(page)
+                self._count += len(page)
+                if len(page) < len(found):
+                    self.more = True
                     break
-        found.any_matched = found.more or found.count > 0
+        self.has_match = self.more or self._count > 0
 
     def _outcomes(self, rows: Rows) -> list[Outcome]:
         step, skip = self._step, len(self._step.prefix)
         outcomes = [Outcome(key[skip:].decode(), record.stamp, record.value, record.expires) for key, record in rows]
-        if floor := self._context.target.definition.version_floor:
+        if least := step.definition.min_version:
             for outcome in outcomes:
-                outcome.version = max(outcome.version, floor)
-        if self._is_encrypted:
+                outcome.version = max(outcome.version, least)
+        if step.definition.wrapped_key:
             for outcome in outcomes:
                 if type(outcome.value) is Damaged:
                     outcome.value, outcome.failure = None, outcome.value.failure
@@ -122,36 +175,39 @@ class RangeReader:
                     outcome.value = step.table.read(outcome.value, self._picks.get(outcome.key) or self._span.columns)
         return outcomes
 
-    async def _summarise(
-        self, found: Matches, wanted: int, reply: ReplyRoom, selection: Selection, summary: Summary
-    ) -> None:
-        reverse = self._span.reverse
+    async def _summarise(self, wanted: int, selection: Selection, summary: Summary) -> None:
+        execution, reverse = self._execution, self._span.reverse
+        before = execution.limit.copy()
         summary.restart()
-        async with aclosing(self._live_pages(found, PAGE_ROWS)) as pages:
+        async with aclosing(self._live_pages(PAGE_ROWS)) as pages:
             async for rows in pages:
                 summary.add(await self._compute(partial(_increment, selection, summary, rows)))
                 if self._span.limit:
                     await self._compute(partial(summary.keep_first, wanted + 1, reverse=reverse))
-                if summary.size > reply.size or (len(summary) > wanted and not self._span.limit):
-                    found.more = found.any_matched = True
+                if not before.has_room(summary.size) or (len(summary) > wanted and not self._span.limit):
+                    self.more = self.has_match = True
                     return
+                execution.use(replace(before, memory=before.memory + summary.size + ITEM_BYTES * len(summary)))
 
-        def rendered() -> tuple[list[bytes], ReplyRoom]:
-            chunks, left = [], reply.copy()
-            for group in islice(summary.groups(reverse=reverse), wanted):
-                if len(chunk := left.renderer.render_group(selection.query, group)) > left.size:
+        def fitting() -> tuple[list[Groups], ReplyLimit]:
+            pages, limit = [Groups([])], before.copy()
+            for figures in islice(summary.groups(reverse=reverse), wanted):
+                if not limit.fit_group(Groups([figures]), self._step):
                     break
-                chunks.append(left.spend(1, chunk))
-            return chunks, left
+                if len(pages[-1].figures) * len(figures) > PAGE_FIGURES:
+                    pages.append(Groups([]))
+                pages[-1].figures.append(figures)
+            return pages, limit
 
-        found.chunks, left = await self._compute(rendered)
-        reply.items, reply.size = left.items, left.size
-        found.count, found.any_matched = len(found.chunks), summary.matched > 0
-        found.more = found.count < len(summary)
+        self.groups, limit = await self._compute(fitting)
+        execution.use(limit)
+        self._count, self.has_match = sum(len(page.figures) for page in self.groups), summary.matched > 0
+        self.more = self._count < len(summary)
+        summary.restart()
 
     async def _compute(self, function: Callable[[], T]) -> T:
-        visit = self._context.visit
-        return await offloader_of(self._context.service).run(function, visit.cost, visit.step_aside)
+        context = self._execution.context
+        return await offloader_of(self._execution.service).run(function, context.cost, context.step_aside)
 
 
 def _matching(selection: Selection, rows: Rows) -> Rows:
@@ -162,6 +218,40 @@ def _matching(selection: Selection, rows: Rows) -> Rows:
 
 def _increment(selection: Selection, summary: Summary, rows: Rows) -> Increment:
     values = [record.value for _, record in rows]
-    if Damaged in map(type, values):  # An aggregate that left it out would be wrong.
+    if Damaged in map(type, values):
         raise next(value for value in values if type(value) is Damaged)
     return summary.increment_for(selection.matching(values))
+
+
+async def _wait_for_match(execution: Execution, step: Step, span: Range, head: int, until: float) -> bool:
+    """Says whether an item that the query may match was written after the log's `head`, and before `until`."""
+    if until <= time.monotonic():
+        return False
+    engine, dataspace = execution.engine, execution.target.dataspace
+    search, prefix = Search(dataspace, step.prefix, span, [], values=True), step.prefix + span.prefix.encode()
+    # A change wakes all of a service's waiting queries, and they take turns to read and test it.
+    lock = engine.locks.setdefault((execution.service, dataspace.definition.id), asyncio.Lock())
+    with execution.waiting(), engine.feeds.following(dataspace, head) as feed:
+        consumer = feed.consumer(Offset(head))
+        while (left := until - time.monotonic()) > 0:
+            await consumer.wait(prefix, min(left, RECHECK_SECONDS))
+            is_found = False
+            if consumer.is_behind:
+                async with lock:
+                    is_found = await _may_match(execution.service, step, search, consumer)
+            await execution.check_again()
+            if is_found:
+                return True
+    return False
+
+
+async def _may_match(service: str, step: Step, search: Search, consumer: Consumer) -> bool:
+    await asyncio.sleep(0)
+    page, selection = await consumer.read(), step.selection
+    assert selection
+
+    def any_matches() -> bool:
+        written = (new.value for _, key, new in with_checkpoints(page.changes) if search.start <= key < search.stop)
+        return any(value is not None and selection.matches(value) for value in written)
+
+    return page.is_gap or await offloader_of(service).run(any_matches)

@@ -3,7 +3,7 @@
 One record says up to which moment the quota is spent; that may be a second ahead of now. A busy process takes
 several requests' worth at a time, so that few requests wait for a commit.
 
-The moments are on a clock of the meter's own, so a step of the system's clock changes nothing. It runs at the pace of
+The moments are on a clock of the limiter's own, so a step of the system's clock changes nothing. It runs at the pace of
 the monotonic clock, and jumps forward when the record shows that another process's is ahead.
 """
 
@@ -24,11 +24,11 @@ SHARE_LIFE = SECOND // 4
 FAR_AHEAD = 3 * SECOND
 
 
-class Meter:
+class RateLimiter:
     def __init__(self, instance: Instance, space: str) -> None:
         self._instance = instance
         self._space = space
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._rate = self._spent_until = 0
         self._share = self._left = self._stale_at = 0
         self._offset = (time.time_ns() - time.monotonic_ns()) // 1000
@@ -38,7 +38,7 @@ class Meter:
 
     async def admit(self, rate: int) -> None:
         if not self._holds_some(rate):
-            async with self._turn:
+            async with self._lock:
                 if not self._holds_some(rate):
                     await self._take_share(rate)
         self._left -= 1
@@ -64,12 +64,12 @@ class Meter:
         return after if after <= now + SECOND else None
 
     async def _spend(self) -> int | None:
-        guard, record = await self._instance.read(self._space, [layout.GUARD, layout.RATE], values=False)
-        self._spent_until = record.expires if record else 0
+        epoch, record = await self._instance.read(self._space, [layout.EPOCH, layout.RATE], values=True)
+        self._spent_until = record.value if record else 0
         if (ahead := self._spent_until - self._now()) > SECOND:
             # A record that is far ahead may be from before a step of the clock, so it does not count as recent use.
             self._offset += ahead if ahead > FAR_AHEAD else ahead - SECOND
-        if (after := self._after_share(self._spent_until)) and guard:
-            checks = {layout.GUARD: guard.stamp, layout.RATE: stamp_of(record)}
-            await self._instance.commit(self._space, Commit(checks, {layout.RATE: Record(fresh_stamp(), after)}))
+        if (after := self._after_share(self._spent_until)) and epoch:
+            checks = {layout.EPOCH: epoch.stamp, layout.RATE: stamp_of(record)}
+            await self._instance.commit(self._space, Commit(checks, {layout.RATE: Record(fresh_stamp(), 0, after)}))
         return after

@@ -1,107 +1,180 @@
-"""The jobs that lease a document, and that answer the repeat of a `take`."""
+"""`take`: waits for the dispatcher to offer a document, and leases it. Also answers the repeat of a `take`."""
 
+import asyncio
 import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from ads.model.errors import Damaged, Refusal
 from ads.model.json_values import lease_id_of, parts_of
 from ads.model.limits import KIB
-from ads.model.requests import size_of
-from ads.model.results import OperationResult, Outcome
-from ads.operations.candidates import free_at
-from ads.operations.context import Context
-from ads.operations.job import Job, NoRoom
-from ads.operations.overlay import Overlay, has_value
-from ads.operations.reply_room import TOO_MUCH
-from ads.operations.stored_replies import ReplySlot, StoredReply
-from ads.operations.table import Step
+from ads.model.requests import Range, size_of
+from ads.model.results import OperationResult, Outcome, Part
+from ads.operations.candidates import Candidates, free_at
+from ads.operations.dispatcher import Offer, Taker
+from ads.operations.executor import RECHECK_SECONDS, Execution
+from ads.operations.idempotency import ReplySlot, StoredReply
+from ads.operations.reply_limit import TOO_MUCH
+from ads.operations.steps import Step
+from ads.query.search import Search
 from ads.query.selection import Selection
+from ads.storage.transactions import Transaction
 from plugdb import Record
+
+T = TypeVar("T")
 
 STORED_DOCUMENT_BYTES = 64 * KIB
 """A larger document is not copied into the stored reply, since a commit could not always hold it twice."""
+REPLY_POLL_SECONDS = 3
+"""A waiting `take` looks this often whether a request with its Idempotency-Key got a job in another process."""
 
 
 class AlreadyTaken(Exception):
     """Another request with the same Idempotency-Key has leased a document."""
 
 
-class Take(Job[bytes | None]):
-    """Leases one document if it is still free and matches, and gives it rendered."""
+async def take(execution: Execution, step: Step, span: Range) -> None:
+    assert step.selection
+    taking, slot = Take(execution, step, span, step.selection), execution.slot
+    with execution.waiting():
+        taken = await (taking.once(slot) if slot else taking.lease_next())
+    if slot:
+        slot.count()
+    if taken:
+        execution.has_written, limit = True, execution.limit.copy()
+        limit.spend(taken if isinstance(taken, list) else [], step)
+        execution.use(limit, may_refuse=False)
+        execution.add(step, taken)
 
-    def __init__(self, context: Context, step: Step, selection: Selection, key: bytes) -> None:
-        # A lease changes neither a size nor a field, so the ledger has nothing to do.
-        super().__init__(context.service, context.target.definition, None, None)
-        self._context, self._step, self._selection, self._key = context, step, selection, key
-        self.value_keys = [context.slot.key, key] if context.slot else [key]
 
-    def run(self, overlay: Overlay, room: int, first: bool) -> bytes | None:
-        key, slot = self._key, self._context.slot
-        if slot and has_value(overlay.records, slot.key) and slot.find(overlay):
+class Take:
+    def __init__(self, execution: Execution, step: Step, span: Range, selection: Selection) -> None:
+        self._execution, self._step, self._span, self._selection = execution, step, span, selection
+        self._target, self._slot = execution.target, execution.slot
+
+    async def once(self, slot: ReplySlot) -> Part | None:
+        """A repeat waits for the first request, because it could not see the document that the first is offered."""
+        request = self._target.definition.id, slot.key, slot.body_digest
+        lock = self._execution.engine.locks.setdefault(request, asyncio.Lock())
+        while not await _acquired(lock):
+            await self._execution.check_again()
+        try:
+            while (taken := await self._replay(slot)) is None:
+                with suppress(AlreadyTaken):
+                    return await self.lease_next() or await self._replay(slot)
+            return taken
+        finally:
+            lock.release()
+
+    async def lease_next(self) -> list[Outcome] | None:
+        execution, query, dataspace = self._execution, self._selection.query, self._target.dataspace
+        new_search = partial(Search, dataspace, self._step.prefix, self._span, self._selection.sources, values=True)
+        new_candidates, until = partial(Candidates, new_search, self._selection), execution.end_of_wait(self._step)
+        pattern = self._span.prefix, query.where, query.max_attempts
+        while True:
+            dispatcher, offered = execution.engine.dispatchers.of(dataspace), asyncio.get_running_loop().create_future()
+            dispatcher.join(
+                Taker(execution.context.arrived, until, pattern, new_candidates, offered, execution.service)
+            )
+            is_spent = False
+            try:
+                if not (offer := await self._offer(offered)):
+                    await execution.check_epoch()
+                    return None
+                taken = await self._commit(partial(self._lease, offer[0]), offer[0])
+                is_spent = True
+            finally:
+                if not offered.cancel() and not offered.exception() and offered.result():
+                    dispatcher.settle(offered.result(), is_spent=is_spent)
+            if taken:
+                return taken
+
+    async def _offer(self, offered: asyncio.Future[Offer | None]) -> Offer | None:
+        look_at = time.monotonic()
+        while True:
+            done, _ = await asyncio.wait([offered], timeout=RECHECK_SECONDS)
+            await self._execution.check_again()
+            if done:
+                return offered.result()
+            if self._slot and time.monotonic() >= look_at:
+                look_at = time.monotonic() + REPLY_POLL_SECONDS
+                if await self._stored_reply(self._slot):
+                    raise AlreadyTaken
+
+    def _commit(self, function: Callable[[Transaction], T], *keys: bytes) -> asyncio.Future[T]:
+        """A lease changes neither a size nor a field, so these transactions need no indexer."""
+        target, value_keys = self._target, [self._slot.key, *keys] if self._slot else keys
+        return target.queues.writes.run(function, target.definition, self._execution.service, value_keys=value_keys)
+
+    def _lease(self, key: bytes, transaction: Transaction) -> list[Outcome] | None:
+        """Leases the document if it is still free and matches."""
+        slot, now = self._slot, transaction.now
+        if slot and slot.find(transaction):
             raise AlreadyTaken
-        if room <= 0 or not all(has_value(overlay.records, each) for each in self.value_keys):
-            raise NoRoom
-        old = overlay.stored(key)
+        transaction.check_room()
+        transaction.need([key], values=True)
+        old = transaction.get(key)
         when = None if old and type(old.value) is Damaged else free_at(self._selection, old)
-        if not old or 0 < old.expires <= overlay.now or when is None or when > overlay.now:
+        if not old or 0 < old.expires <= now or when is None or when > now:
             return None
         text, attempts, _ = parts_of(old.value)
         # The id is random, so that it stays unique even where versions and attempts have gone back.
-        lease_id, lease_end = secrets.token_hex(16), overlay.now + self._selection.query.lease_ms
-        new = Record(old.stamp + 1, old.expires, [text, attempts + 1, lease_end, lease_id])
-        chunk = _rendered(self._context, self._step, key, new, lease_id)
+        lease_id, size = secrets.token_hex(16), size_of(text)
+        new = Record(old.stamp + 1, old.expires, [text, attempts + 1, now + self._selection.query.lease_ms, lease_id])
+        taken = self._outcome(key, new, lease_id)
         if slot:
-            is_copied = len(chunk) <= STORED_DOCUMENT_BYTES and slot.budget.has_room_for_an_hour()
-            slot.store(overlay, [OperationResult("take", None, [chunk])] if is_copied else None, [], (key, lease_id))
-        overlay.store(key, old, new, size_of(text), "take")
-        return chunk
+            is_copied = size <= STORED_DOCUMENT_BYTES and slot.budget.has_room_for_an_hour()
+            slot.store(
+                transaction, [OperationResult("take", None, [taken])] if is_copied else None, [], (key, lease_id)
+            )
+        transaction.store(key, old, new, size, self._step.type.event)
+        return taken
 
-
-class FindReply(Job[StoredReply | None]):
-    def __init__(self, context: Context, slot: ReplySlot) -> None:
-        super().__init__(context.service, context.target.definition, None, None)
-        self._slot = slot
-        self.value_keys = [slot.key]
-
-    def run(self, overlay: Overlay, room: int, first: bool) -> StoredReply | None:
-        if not has_value(overlay.records, self._slot.key):
-            raise NoRoom
-        if stored := self._slot.find(overlay):
-            self._slot.check_body(stored)
+    async def _stored_reply(self, slot: ReplySlot) -> StoredReply | None:
+        queue, definition = self._target.queues.reads, self._target.definition
+        if stored := await queue.run(slot.find, definition, value_keys=[slot.key], only_reads=True):
+            slot.check_body(stored)
         return stored
 
+    async def _replay(self, slot: ReplySlot) -> Part | None:
+        """Gives the document that the first request leased, or None if no reply is stored.
 
-class ReplayTake(Job[bytes | None]):
-    """Gives the document that the first request leased, or None if the stored reply has gone meanwhile.
-
-    Where the reply holds no copy, that is the document as it stands, or empty bytes once the lease is over.
-    """
-
-    def __init__(self, context: Context, step: Step, slot: ReplySlot, stored: StoredReply) -> None:
-        super().__init__(context.service, context.target.definition, None, None)
-        self._context, self._step, self._slot, self._stored = context, step, slot, stored
-        self.value_keys = [slot.key, stored.lease[0]] if stored.lease and stored.results is None else [slot.key]
-
-    def run(self, overlay: Overlay, room: int, first: bool) -> bytes | None:
-        if room <= 0 or not all(has_value(overlay.records, key) for key in self.value_keys):
-            raise NoRoom
-        if not (stored := self._slot.find(overlay)) or stored.lease != self._stored.lease:
+        Where the reply holds no copy, that is the document as it stands, or no document once the lease is over.
+        """
+        if not (first := await self._stored_reply(slot)):
             return None
-        self._slot.confirm(overlay)
-        if results := self._stored.unpacked():
-            return results[0].chunks[0]
-        assert stored.lease
-        key, lease_id = stored.lease
-        record = overlay.stored(key)
-        if record and type(record.value) is Damaged:
-            raise record.value
-        if not record or 0 < record.expires <= overlay.now or lease_id_of(record.value, overlay.now) != lease_id:
-            return b""
-        return _rendered(self._context, self._step, key, record, lease_id)
+
+        def replay(transaction: Transaction) -> Part | None:
+            transaction.check_room()
+            if not (stored := slot.find(transaction)) or not stored.lease or stored.lease != first.lease:
+                return None
+            slot.confirm(transaction)
+            if results := stored.unpacked():
+                return results[0].parts[0]
+            (key, lease_id), now = stored.lease, transaction.now
+            transaction.need([key], values=True)
+            if (record := transaction.get(key)) and type(record.value) is Damaged:
+                raise record.value
+            if not record or 0 < record.expires <= now or lease_id_of(record.value, now) != lease_id:
+                return []
+            return self._outcome(key, record, lease_id)
+
+        return await self._commit(replay)
+
+    def _outcome(self, key: bytes, record: Record, lease_id: str) -> list[Outcome]:
+        taken = [
+            Outcome(key[len(self._step.prefix) :].decode(), record.stamp, record.value, record.expires, None, lease_id)
+        ]
+        if not self._execution.limit.copy().fit(taken, self._step):
+            raise Refusal(TOO_MUCH.error, TOO_MUCH.message)
+        return taken
 
 
-def _rendered(context: Context, step: Step, key: bytes, record: Record, lease_id: str) -> bytes:
-    outcome = Outcome(key[len(step.prefix) :].decode(), record.stamp, record.value, record.expires, lease_id=lease_id)
-    count, chunk = context.reply.copy().fit([outcome], step.tag)
-    if not count:
-        raise Refusal(TOO_MUCH.error, TOO_MUCH.message)
-    return chunk
+async def _acquired(lock: asyncio.Lock) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(RECHECK_SECONDS):
+            return await lock.acquire()
+    return False

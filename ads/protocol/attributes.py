@@ -9,7 +9,9 @@ from ads.model.dataspaces import KEY_VALUE, Reference
 from ads.model.errors import Refusal
 from ads.model.json_values import checked_object
 from ads.model.limits import Limits
-from ads.protocol.trees import NAME_HINT, Element, invalid
+from ads.model.spellings import NAME_HINT
+from ads.protocol.schemas import Element
+from ads.protocol.trees import invalid
 from ads.query import documents
 
 NameT = TypeVar("NameT", str, str | None)
@@ -51,8 +53,6 @@ def checked_name(element: Element, name: NameT) -> NameT:
 
 
 def reference(element: Element, name: str, attributes: dict[str, str]) -> Reference:
-    if len(attributes) == 1 and name.isascii():
-        return Reference(name)
     kind = attributes.get("data-type")
     return Reference(
         checked_name(element, name),

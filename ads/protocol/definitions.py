@@ -1,7 +1,7 @@
 """Reads the `dataspace` element, which admin calls, manifests and the config file share."""
 
 from ads.model import limits
-from ads.model.commands import DataspaceSpec, ListenerSpec
+from ads.model.commands import NESTED_LISTENING, DataspaceSpec, ListenerSpec
 from ads.model.dataspaces import CHANGES, Column, Interest, Schema
 from ads.model.errors import Error, Refusal
 from ads.model.rights import Rights, parse_mask
@@ -16,21 +16,8 @@ from ads.protocol.attributes import (
     reference,
 )
 from ads.protocol.requests import check_key
-from ads.protocol.trees import Element, check_content, invalid
-
-NAMING = frozenset(("name", "owner", "private", "data-type"))
-DEFINING = NAMING | {
-    "instance-id",
-    "default-ttl",
-    "delete-on-undeployment",
-    "encrypted",
-    "max-bytes",
-    "max-requests-per-second",
-    "drop-data",
-    "authorizations",
-    "schema",
-    "listeners",
-}
+from ads.protocol.schemas import Element
+from ads.protocol.trees import check_content, invalid
 
 
 def read_dataspace(node: Element) -> DataspaceSpec:
@@ -96,21 +83,17 @@ def _new_name(node: Element, taken: dict[str, Column] | dict[str, dict[str, Colu
     return name
 
 
-NESTED = frozenset(("listener-id", "dataspace", "data-type", "key", "table", "operationTypes", "services-to-contact"))
-LISTENING = NESTED | {"owner", "private"}
-
-
-def read_listen_call(node: Element, *, adding: bool) -> DataspaceSpec:
+def read_listen_call(node: Element) -> DataspaceSpec:
     if not (name := node.get("dataspace")):
         raise invalid(node, "ADS-listen needs a dataspace")
-    listener = _read_listener(node) if adding else ListenerSpec(Interest(), [])
+    listener = _read_listener(node) if node.find("services-to-contact") is not None else ListenerSpec(Interest(), [])
     return DataspaceSpec(reference(node, name, dict(node.items())), listeners={_listener_id(node): listener})
 
 
 def read_nested_listeners(dataspace: Element) -> dict[str, ListenerSpec]:
     listeners = {}
     for node in dataspace.iterfind("listeners/ADS-listen"):
-        check_content(node, NESTED, "a dataspace")
+        check_content(node, NESTED_LISTENING, "a dataspace")
         if node.get("dataspace") not in (None, dataspace.get("name")):
             raise invalid(node, "the listener names another dataspace than the one that it stands in")
         if (key := _listener_id(node)) in listeners:

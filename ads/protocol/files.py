@@ -1,19 +1,19 @@
-"""Reads dataconfig.xml."""
+"""Reads the config file and manifests, which xmlschema validates."""
 
-import os
-from pathlib import Path
+from collections.abc import Mapping
 
 import msgspec
 from lxml import etree
 
+from ads.model.commands import DEFINING
 from ads.model.config import DEFAULT_CONFIG, Config, InstanceConfig
 from ads.model.deployments import Manifest
-from ads.model.errors import Refusal, StartError
 from ads.model.limits import Limits
 from ads.protocol.commands import read_service
-from ads.protocol.definitions import DEFINING, read_dataspace
+from ads.protocol.definitions import read_dataspace
 from ads.protocol.parameters import BOOLEANS
-from ads.protocol.trees import Element, check_content, invalid, parse, validate
+from ads.protocol.schemas import ATTRIBUTES, Element, first_fault, shorten
+from ads.protocol.trees import check_content, check_depth, check_root, invalid, parse
 from plugdb import Settings
 
 DEPLOY_FOLDER = "deploy-folder"
@@ -21,28 +21,29 @@ ADOPT = "adopt"
 SETTINGS = (*Limits.__struct_encode_fields__, DEPLOY_FOLDER)
 
 
-def load_config(path: Path) -> Config:
-    try:
-        root = parse(path.read_bytes(), Limits())
-        validate(root, "config", "ADS-config", Limits())
-        return _read_config(root)
-    except OSError as error:
-        raise StartError(f"cannot read {path}: {error.strerror}") from None
-    except Refusal as refusal:
-        raise StartError(f"{path}: {refusal.message}") from None
+def _validated(content: bytes, schema_name: str, root_name: str) -> Element:
+    check_root(root := parse(content, Limits()), root_name)
+    check_depth(root, Limits())
+    for element in root.iter():
+        if len(element.attrib) > ATTRIBUTES:
+            raise invalid(element, shorten(f"{element.tag!s} has too many attributes"))
+    if fault := first_fault(root, schema_name):
+        raise invalid(*fault)
+    return root
 
 
-def _read_config(root: Element) -> Config:
+def read_config(content: bytes, environment: Mapping[str, str]) -> Config:
+    root = _validated(content, "config", "ADS-config")
     instances: dict[str, InstanceConfig] = {}
     for node in root.iterchildren("database-instance"):
         key = node.attrib["id"]
         if key in instances:
             raise invalid(node, f"two database instances have the id {key}")
-        settings = _read_settings(node)
+        settings = _read_settings(node, environment)
         adopt = settings.pop(ADOPT, "false").strip()
         adopts = BOOLEANS.get(adopt.lower(), adopt)
         new = InstanceConfig(key, node.attrib["plugin"], node.get("name", key), settings, adopts or False)
-        if twins := [each.id for each in instances.values() if _place(each) == _place(new)]:
+        if twins := [each.id for each in instances.values() if _store_of(each) == _store_of(new)]:
             raise invalid(node, f"instances {twins[0]} and {key} are the same store; give one another namespace")
         instances[key] = new
     instances = instances or {instance.id: instance for instance in DEFAULT_CONFIG.instances}
@@ -51,7 +52,7 @@ def _read_config(root: Element) -> Config:
         check_content(node, DEFINING, "the config file")
         _check_instance(node, "instance-id", instances)
     _check_instance(root, "system-instance", instances)
-    settings = _read_settings(root)
+    settings = _read_settings(root, environment)
     if (folder := settings.pop(DEPLOY_FOLDER, None)) is not None and not folder.strip():
         raise invalid(root, f"{DEPLOY_FOLDER} needs a path; for none, leave the setting out")
     return Config(
@@ -63,7 +64,7 @@ def _read_config(root: Element) -> Config:
     )
 
 
-def _place(instance: InstanceConfig) -> tuple[str, dict[str, str]]:
+def _store_of(instance: InstanceConfig) -> tuple[str, dict[str, str]]:
     tuning = dict.fromkeys(("timeout", "backlog-bytes", "total-log-bytes"), "")
     return instance.plugin, {"namespace": Settings().namespace, **instance.settings, **tuning}
 
@@ -80,7 +81,7 @@ def _read_limits(root: Element, settings: dict[str, str]) -> Limits:
         raise invalid(root, f"wrong setting ({error}); ADS takes {', '.join(SETTINGS)}") from None
 
 
-def _read_settings(parent: Element) -> dict[str, str]:
+def _read_settings(parent: Element, environment: Mapping[str, str]) -> dict[str, str]:
     settings = {}
     for node in parent.iterchildren("setting"):
         name, value, variable = node.attrib["name"], node.get("value"), node.get("env")
@@ -88,15 +89,14 @@ def _read_settings(parent: Element) -> dict[str, str]:
             raise invalid(node, f"the setting {name} is given twice")
         if (value is None) == (variable is None):
             raise invalid(node, f"the setting {name} takes either value or env")
-        if variable is not None and not (value := os.environ.get(variable)):
+        if variable is not None and not (value := environment.get(variable)):
             raise invalid(node, f"the setting {name} comes from ${variable}, which is not set")
         settings[name] = value or ""
     return settings
 
 
 def read_manifest(content: bytes) -> Manifest:
-    root = parse(content, Limits())
-    validate(root, "package", "ADS-package", Limits())
+    root = _validated(content, "package", "ADS-package")
     services = root.findall("service")
     if len(services) != 1:
         raise invalid(root, "a manifest names exactly one service")

@@ -7,7 +7,8 @@ from lxml import etree
 
 from ads.model.dataspaces import Reference
 from ads.protocol.attributes import optional_flag
-from ads.protocol.trees import OPTIONS, Element
+from ads.protocol.schemas import Element
+from ads.protocol.trees import OPTIONS
 
 HEAD_BYTES = 2048
 

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from ads.model.limits import Limits
 from ads.model.requests import Idempotency, Request
 from ads.protocol.requests import begin_request, check_whole, read_operations, validate_request
-from ads.protocol.trees import WITH_ITEMS, Element, growing_tree
-
-ATTRIBUTES = 32
-"""More than a valid element has. Copying all of very many would take quadratic time."""
+from ads.protocol.schemas import Element, emptied
+from ads.protocol.trees import WITH_ITEMS, growing_tree
 
 
 class LargeRequest:
@@ -38,11 +36,11 @@ class LargeRequest:
 
     def _read_finished(self, root: Element) -> None:
         """Takes out of the tree all but the last operation, and of that all but the last item."""
-        piece, (*finished, last) = _emptied(root), root
+        piece, (*finished, last) = emptied(root), root
         piece.extend(finished)
         is_cut = last.tag in WITH_ITEMS and len(last) > 1
         if is_cut:
-            piece.append(part := _emptied(last))
+            piece.append(part := emptied(last))
             part.extend(last[:-1])
         if len(piece):
             self._read(piece)
@@ -56,13 +54,8 @@ class LargeRequest:
         if self._is_continued:
             rest, begun = operations.pop(first), operations[first - 1]
             begun.has_counter |= rest.has_counter
+            begun.has_lease_id |= rest.has_lease_id
             if isinstance(end := begun.parts[-1], list) and isinstance(rest.parts[0], list):
                 end += rest.parts.pop(0)  # type: ignore[arg-type]
             begun.parts += rest.parts
         return request
-
-
-def _emptied(element: Element) -> Element:
-    copy = element.makeelement(element.tag, {name: element.attrib[name] for name in element.keys()[:ATTRIBUTES]})
-    copy.sourceline = min(element.sourceline or 1, 2**16 - 1)  # type: ignore[misc]
-    return copy

@@ -7,8 +7,8 @@ from ads.model.dataspaces import Interest, Reference
 from ads.model.errors import Error, Refusal
 from ads.model.limits import KEY_BYTES, NAME_CHARACTERS
 from ads.model.requests import size_of
+from ads.model.spellings import NAME_HINT
 from ads.protocol.attributes import is_name_character
-from ads.protocol.trees import NAME_HINT
 
 Parameters = Iterable[tuple[str, str]]
 

@@ -6,7 +6,8 @@ from ads.model import json_values, limits
 from ads.model.errors import Error, Refusal
 from ads.model.requests import Aggregate, Comparison, Condition, Junction, Query
 from ads.protocol.attributes import milliseconds, optional_int, read_object
-from ads.protocol.trees import Element, invalid
+from ads.protocol.schemas import Element
+from ads.protocol.trees import invalid
 from ads.query.fields import check_operand_size
 
 JUNCTIONS = ("and", "or", "not")

@@ -7,17 +7,19 @@ from typing import Any
 from lxml import etree
 
 from ads.model import limits
-from ads.model.dataspaces import COLUMN, DOCUMENT, ITEM_TAGS, KEY_VALUE
+from ads.model.dataspaces import COLUMN, DOCUMENT, ITEM_KINDS, KEY_VALUE, Reference
 from ads.model.errors import Error, Refusal
 from ads.model.json_values import decoding_seconds
 from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Request, Scalar, size_of
 from ads.model.spellings import XML_SPACE
+from ads.operations.table import OPERATIONS
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, read_object, reference
 from ads.protocol.heads import echo_of
 from ads.protocol.queries import read_query
-from ads.protocol.trees import WITH_ITEMS, Element, check_depth, invalid, parse, validate
+from ads.protocol.schemas import Element
+from ads.protocol.trees import WITH_ITEMS, check_depth, invalid, parse, validate
 
-WRITES = frozenset(("add", "put", "set"))
+WRITES = frozenset(name for name, kind in OPERATIONS.items() if kind.content == "values")
 RANGE_TYPES = {"row-range": COLUMN, "document-range": DOCUMENT}
 
 CHECKED_CHARACTERS = 16 * limits.KIB
@@ -50,8 +52,9 @@ def validate_request(root: Element, bounds: limits.Limits, attributes: dict[str,
 
 
 def begin_request(root: Element, attributes: dict[str, str], idempotency: Idempotency | None) -> Request:
+    name = attributes["dataspace"]
     return Request(
-        reference(root, attributes["dataspace"], attributes),
+        Reference(name) if len(attributes) == 1 and name.isascii() else reference(root, name, attributes),
         [],
         set(),
         [],
@@ -76,16 +79,19 @@ def read_operations(root: Element, request: Request, bounds: limits.Limits) -> N
 
 
 def _operation(element: Element, request: Request, depth_limit: int) -> Operation:
-    name = str(element.tag)
+    name, table = str(element.tag), element.get("table")
     if name not in WITH_ITEMS:
-        if name in ("query", "take"):
-            table, query = checked_name(element, element.get("table")), read_query(element, depth_limit)
+        if name in OPERATIONS:
+            query, span = read_query(element, depth_limit), _range(element, name)
             request.query_size += query.size
-            return Operation(name, table, element.sourceline, [_range(element, name)], query=query)
+            request.wait_ms += query.wait_ms
+            request.has_ranges = True
+            table = checked_name(element, table)
+            return Operation(name, table, element.sourceline, [span], query=query, waited_ms=request.wait_ms)
         if name.startswith("ADS-"):
             raise invalid(element, f"{name[:40]} cannot stand inside a request")
         return Operation(name, None, element.sourceline, [])
-    operation = Operation(name, checked_name(element, element.get("table")), element.sourceline, [])
+    operation = Operation(name, table and checked_name(element, table), element.sourceline, [])
     writes = name in WRITES
     if plain := plain_items(element, writes):
         request.item_types.add(plain[0])
@@ -103,10 +109,11 @@ def _operation(element: Element, request: Request, depth_limit: int) -> Operatio
         elif tag == "document":
             request.item_types.add(DOCUMENT)
             item = _document(child, name, request, depth_limit)
+            operation.has_lease_id |= bool(item.lease_id)
         else:
             request.item_types.add(RANGE_TYPES.get(str(tag), KEY_VALUE))
             operation.parts.append(_range(child, name))
-            items = []
+            items, request.has_ranges = [], True
             continue
         if not items:
             operation.parts.append(items)
@@ -261,15 +268,16 @@ def _check_size(element: Element, value: Scalar | dict[str, Scalar | None]) -> N
 def check_whole(request: Request, root: Element) -> None:
     if request.continue_on_failure:
         raise invalid(root, f"{WHOLE} cannot continue on failure")
-    if not request.atomic and any(operation.name == "take" for operation in request.operations):
+    alone = [each.name for each in request.operations if each.query and OPERATIONS[each.name].stores_own_reply]
+    if alone and not request.atomic:
         if len(request.operations) > 1:
-            raise invalid(root, "under an Idempotency-Key, a take must be the request's only operation")
+            raise invalid(root, f"under an Idempotency-Key, a {alone[0]} must be the request's only operation")
         return
     count = value_bytes = 0
     key_bytes = len(request.auto_keyed) * limits.AUTO_KEY_SUFFIX_BYTES
     for operation in request.operations:
-        if operation.name in ("query", "take"):
-            what = WHOLE if operation.name == "query" else 'a request with atomic="true"'
+        if operation.query:
+            what = 'a request with atomic="true"' if operation.name in alone else WHOLE
             raise Refusal(Error.InvalidRequest, f"{what} cannot hold {operation.name}", operation.line)
         for part in operation.parts:
             if isinstance(part, Range):
@@ -290,7 +298,7 @@ def check_whole(request: Request, root: Element) -> None:
 SURELY_SHORT_KEY = limits.KEY_BYTES // 4
 SURELY_SHORT_VALUE = limits.VALUE_BYTES // 4
 
-TYPES = {tag: data_type for data_type, tag in ITEM_TAGS.items()}
+TYPES = {tag: data_type for data_type, tag in ITEM_KINDS.items()}
 
 
 def _xpath(path: str) -> Callable[[Element], Any]:

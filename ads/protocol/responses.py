@@ -1,16 +1,15 @@
-"""Writes an ADS-response."""
+"""Writes an ADS-response or an ADS-event from outcomes, and a reply whose root carries an error."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 
-from ads.model.dataspaces import Definition
+from ads.model.dataspaces import ITEM_KINDS, Definition
 from ads.model.errors import Failure
 from ads.model.json_values import parts_of
-from ads.model.requests import Group, Query, Range, Scalar
-from ads.model.results import EventGroup, OperationResult, Outcome
+from ads.model.requests import Scalar
+from ads.model.results import EventGroup, Figure, Groups, OperationResult, Outcome, RangeResult
 from ads.model.spellings import NAME
-from ads.protocol import markup
 from ads.protocol.markup import (
     DECLARATION,
     attributes,
@@ -24,89 +23,95 @@ from ads.protocol.markup import (
     to_base64,
 )
 
-
-def render_group(query: Query, group: Group) -> bytes:
-    parts = [_value("by", field, value) for field, value in zip(query.group_by, group.by, strict=True)]
-    parts += [_value(each.function, each.field, it) for each, it in zip(query.aggregates, group.results, strict=True)]
-    return f"<group>{''.join(parts)}</group>".encode()
+GAP = b"<gap/>"
 
 
-def _value(tag: str, field: str | None, value: str | bytes | None) -> str:
+def render_response(
+    definition: Definition, results: list[OperationResult], conversation_id: str | None
+) -> Iterator[bytes]:
+    """Gives the reply in pieces. It empties the results as it goes, so that a large reply is in memory only once."""
+    data_type = definition.data_type
+    start = _start(definition.name, data_type, definition.owner)
+    yield start if conversation_id is None else start[:-1] + f' conversation-id="{escape(conversation_id)}">'.encode()
+    for result in results:
+        name, values = result.name, f' table="{result.table}"' if result.table else ""
+        if result.failure:
+            yield failed_element(name, values, result.failure).encode()
+            continue
+        if result.examined is not None:
+            values += attributes({"examined": result.examined, "more": result.more or None})
+        yield f"<{name}{values}>".encode()
+        (parts := result.parts).reverse()
+        while parts:
+            if isinstance(part := parts.pop(), RangeResult):
+                yield from _range(part, data_type)
+            else:
+                yield part if isinstance(part, bytes) else render_part(part, data_type, result.is_write)
+        yield f"</{name}>".encode()
+    yield b"</ADS-response>\n"
+
+
+@lru_cache(1024)
+def _start(name: str, data_type: str, owner: str | None) -> bytes:
+    values = attributes({"dataspace": name, "data-type": data_type, "owner": owner})
+    return DECLARATION + f"<ADS-response{values}>".encode()
+
+
+def _range(result: RangeResult, data_type: str) -> Iterator[bytes]:
+    is_write = result.deleted is not None
+    if result.failure:
+        values = attributes({"key": result.prefix, "count": result.deleted})
+        yield failed_element(result.element, values, result.failure).encode()
+        return
+    values = attributes({"success": is_write or None, "count": result.deleted, "more": result.more or None})
+    yield f'<{result.element} key="{escape(result.prefix)}"{values}>'.encode()
+    result.pages.reverse()
+    while result.pages:
+        yield render_part(result.pages.pop(), data_type, is_write)
+    yield f"</{result.element}>".encode()
+
+
+def measure(part: list[Outcome] | Groups, data_type: str, is_write: bool) -> int:
+    return len(render_part(part, data_type, is_write))
+
+
+def render_part(outcomes: list[Outcome] | Groups, data_type: str, is_write: bool) -> bytes:
+    if isinstance(outcomes, Groups):
+        return "".join([f"<group>{''.join(map(_figure, group))}</group>" for group in outcomes.figures]).encode()
+    tag = ITEM_KINDS[data_type]
+    if len(outcomes) > 1 and (plain := _plain_items(outcomes, tag, is_write)):
+        return plain.encode()
+    success = ' success="true"' if is_write else ""
+    parts = []
+    for outcome in outcomes:
+        key, value = escape(outcome.key), outcome.value
+        if outcome.failure:
+            version = f' version="{outcome.version}"' if outcome.version else ""
+            parts.append(failed_element(tag, f' key="{key}"{version}', outcome.failure))
+            continue
+        expires = f' expires="{timestamp(outcome.expires)}"' if outcome.expires and not is_write else ""
+        if value is None:
+            parts.append(f'<{tag} key="{key}"{success} version="{outcome.version}"{expires}/>')
+        elif tag == "entry":
+            text = f'"{escape(value)}"' if type(value) is str else f'"{to_base64(value)}" encoding="base64"'
+            parts.append(f'<entry key="{key}"{success} value={text} version="{outcome.version}"{expires}/>')
+        elif tag == "row":
+            parts.append(f'<row key="{key}" version="{outcome.version}"{expires}>{_columns(value)}</row>')
+        else:
+            parts.append(_document(key, outcome, expires))
+    return "".join(parts).encode()
+
+
+def _figure(figure: Figure) -> str:
+    tag, field, value = figure
     if isinstance(value, bytes):
         return element(tag, {"field": field, "encoding": "base64"}, to_base64(value))
     return element(tag, {"field": field, "missing": value is None or None}, escape_text(value or ""))
 
 
-def render_response(
-    definition: Definition, results: Iterable[OperationResult], conversation_id: str | None
-) -> list[bytes]:
-    """In parts, for the caller to join."""
-    parts = [_start(definition.name, definition.data_type, definition.owner), b">"]
-    if conversation_id is not None:
-        parts.insert(1, f' conversation-id="{escape(conversation_id)}"'.encode())
-    for result in results:
-        table = f' table="{result.table}"' if result.table else ""
-        if result.failure:
-            parts.append(failed_element(result.name, table, result.failure).encode())
-        else:
-            if result.examined is not None:
-                table += attributes({"examined": result.examined, "more": result.more or None})
-            parts += (f"<{result.name}{table}>".encode(), *result.chunks, f"</{result.name}>".encode())
-    parts.append(b"</ADS-response>\n")
-    return parts
-
-
-@lru_cache(1024)
-def _start(name: str, data_type: str, owner: str | None) -> bytes:
-    return (
-        DECLARATION + f"<ADS-response{attributes({'dataspace': name, 'data-type': data_type, 'owner': owner})}".encode()
-    )
-
-
-class XmlRenderer:
-    render_group = staticmethod(render_group)
-
-    def render_items(self, outcomes: Sequence[Outcome], tag: str, *, written: bool) -> bytes:
-        if len(outcomes) > 1 and (plain := _plain_items(outcomes, tag, written)):
-            return plain.encode()
-        success = ' success="true"' if written else ""
-        parts = []
-        for outcome in outcomes:
-            key, value = escape(outcome.key), outcome.value
-            if outcome.failure:
-                version = f' version="{outcome.version}"' if outcome.version else ""
-                parts.append(failed_element(tag, f' key="{key}"{version}', outcome.failure))
-                continue
-            expires = f' expires="{timestamp(outcome.expires)}"' if outcome.expires and not written else ""
-            if value is None:
-                parts.append(f'<{tag} key="{key}"{success} version="{outcome.version}"{expires}/>')
-            elif tag == "entry":
-                text = f'"{escape(value)}"' if type(value) is str else f'"{to_base64(value)}" encoding="base64"'
-                parts.append(f'<entry key="{key}"{success} value={text} version="{outcome.version}"{expires}/>')
-            elif tag == "row":
-                parts.append(f'<row key="{key}" version="{outcome.version}"{expires}>{_columns(value)}</row>')
-            else:
-                parts.append(_document(key, outcome, expires))
-        return "".join(parts).encode()
-
-    def render_range(
-        self, span: Range, chunks: list[bytes], *, more: bool = False, count: int | None = None
-    ) -> list[bytes]:
-        values = {
-            "key": span.prefix,
-            "success": count is not None or None,
-            "count": count,
-            "more": more or None,
-        }
-        return [f"<{span.element}{attributes(values)}>".encode(), *chunks, f"</{span.element}>".encode()]
-
-    def render_failed_range(self, span: Range, failure: Failure, count: int | None = None) -> bytes:
-        return failed_element(span.element, attributes({"key": span.prefix, "count": count}), failure).encode()
-
-
-def _plain_items(outcomes: Sequence[Outcome], tag: str, written: bool) -> str | None:
+def _plain_items(outcomes: Sequence[Outcome], tag: str, is_write: bool) -> str | None:
     """The usual run of items: all alike, and with nothing to escape, which one look at all their text can tell."""
-    if written:
+    if is_write:
         keys = [each.key for each in outcomes if each.value is None and each.failure is None]
         if len(keys) < len(outcomes) or needs_escaping("".join(keys)):
             return None
@@ -163,22 +168,19 @@ def render_refusal(tag: str, failure: Failure, root: dict[str, str]) -> bytes:
     return document(failed_element(tag, attributes(echoed), failure))
 
 
-class XmlEventRenderer(XmlRenderer):
-    """What it writes is one line, since line breaks in text are escaped."""
+def render_changes(groups: Iterable[EventGroup], data_type: str) -> bytes:
+    """Gives the content of an ADS-event. It is one line, since line breaks in text are escaped."""
+    parts: list[bytes] = []
+    for group in groups:
+        values = attributes({"table": group.table, "service": group.service, "time": timestamp(group.time_ms)})
+        items = render_part(group.outcomes, data_type, is_write=False)
+        parts += f"<{group.operation}{values}>".encode(), items, f"</{group.operation}>".encode()
+    return b"".join(parts)
 
-    def render_groups(self, groups: Sequence[EventGroup]) -> bytes:
-        parts: list[bytes] = []
-        for group in groups:
-            values = {"table": group.table, "service": group.service, "time": markup.timestamp(group.time_ms)}
-            parts += (
-                f"<{group.operation}{markup.attributes(values)}>".encode(),
-                self.render_items(group.outcomes, group.tag, written=False),
-                f"</{group.operation}>".encode(),
-            )
-        return b"".join(parts)
 
-    def render_event(self, attributes: dict[str, str | None], content: bytes) -> bytes:
-        return b"<ADS-event%s>%s</ADS-event>" % (markup.attributes(attributes).encode(), content)
-
-    def render_gap(self) -> bytes:
-        return b"<gap/>"
+def render_event(
+    definition: Definition, cursor: str, content: bytes, listener_id: str | None = None, *, more: bool = False
+) -> bytes:
+    naming = {"dataspace": definition.name, "data-type": definition.data_type, "owner": definition.owner}
+    values = attributes(naming | {"listener-id": listener_id, "cursor": cursor, "more": more or None})
+    return b"<ADS-event%s>%s</ADS-event>" % (values.encode(), content)

@@ -1,11 +1,9 @@
-"""From bytes to an XML tree, or to a refusal that names the line and the cause."""
+"""From bytes to a valid XML tree, or to a refusal that names the line and the cause."""
 
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
-from importlib.resources import files
 from itertools import islice
 from typing import Any, NoReturn
 from xml.parsers import expat
@@ -14,52 +12,17 @@ from lxml import etree
 
 from ads.model.errors import Error, Refusal
 from ads.model.limits import KIB, TABLE_COLUMNS, Limits
-
-PUBLISHED = ("request", "response", "admin", "event", "config", "package")
-INCLUDE = "{http://www.w3.org/2001/XMLSchema}include"
-
-
-def _load(file_name: str) -> etree._Element:
-    return etree.fromstring(files("ads_xsd").joinpath(file_name).read_bytes())
-
-
-@cache
-def schema_text(name: str) -> bytes:
-    """A published schema names all the files that it needs, so includes within those are passed over."""
-    schema = _load(f"{name}.xsd")
-    for include in schema.findall(INCLUDE):
-        schema.remove(include)
-        schema.extend(part for part in _load(include.attrib["schemaLocation"]) if part.tag != INCLUDE)
-    return etree.tostring(schema.getroottree(), xml_declaration=True, encoding="UTF-8")
-
-
-class _Compiled(threading.local):
-    """A compiled schema has one error log, so each thread needs its own."""
-
-    def __init__(self) -> None:
-        self.by_name: dict[str, etree.XMLSchema] = {}
-
-
-_compiled = _Compiled()
-
-
-def compiled_schema(name: str) -> etree.XMLSchema:
-    if not (schema := _compiled.by_name.get(name)):
-        schema = _compiled.by_name[name] = etree.XMLSchema(etree.fromstring(schema_text(name)))
-    return schema
-
-
-Element = etree._Element
+from ads.operations.table import OPERATIONS
+from ads.protocol.schemas import Element, Invalid, schema_text, shorten
 
 PIECE_BYTES = 64 * KIB
 BRIEF_BYTES = 256 * KIB
 WIDE_ELEMENTS = 10_000
-MESSAGE_CHARACTERS = 400
 WIDE_DECLARATION = re.compile(
     rb"""<\?xml[^>]{,99}encoding\s*=\s*["'](utf-?(?:16|32)\w*|ucs-?[24]|unicode)["']""", re.IGNORECASE
 )
 """A declaration that can be read as ASCII, and so cannot be in the encoding that it names."""
-WITH_ITEMS = frozenset(("add", "put", "set", "get", "delete"))
+WITH_ITEMS = frozenset(name for name, kind in OPERATIONS.items() if kind.content != "query")
 
 # huge_tree, because a legal 4 MiB value full of escapes passes libxml2's limit for one node.
 # With resolve_entities off, a fed parser would pass over an undefined entity and start a new document.
@@ -73,12 +36,15 @@ OPTIONS: dict[str, Any] = {
 }
 
 
-class _Parser(threading.local):
+class _PerThread(threading.local):
+    """A parser and a compiled schema each have one error log, so every thread needs its own."""
+
     def __init__(self) -> None:
         self.parser = etree.XMLParser(**OPTIONS)
+        self.schemas: dict[str, etree.XMLSchema] = {}
 
 
-_local = _Parser()
+_local = _PerThread()
 
 
 def is_brief(body: bytes, limits: Limits) -> bool:
@@ -185,55 +151,27 @@ def _doctype_refusal(line: int) -> Refusal:
     return Refusal(Error.InvalidRequest, "a DOCTYPE is not allowed", line)
 
 
-def shorten(message: str) -> str:
-    """The parser's messages may quote a huge value."""
-    half = MESSAGE_CHARACTERS // 2
-    return message if len(message) <= MESSAGE_CHARACTERS else f"{message[:half]}…{message[-half:]}"
-
-
-NAME_HINT = "1 to 128 letters, digits, '_', '-' and '.'"
-SERVICE_HINT = "1 to 64 ASCII letters, digits, '_' and '-'"
-RIGHTS_HINT = "letters such as CR, or four binary digits in the order CRUD such as 1100"
-HINTS = {
-    **dict.fromkeys(
-        ("dataspace", "table", "cn", "name", "id", "listener-id", "instance-id", "system-instance"), NAME_HINT
-    ),
-    **dict.fromkeys(("service name", "category", "service-category", "service-name"), SERVICE_HINT),
-    **dict.fromkeys(("data-crud", "schema-crud", "dataspace-crud"), RIGHTS_HINT),
-    **dict.fromkeys(("data-type", "space-type name"), "key-value, column or document"),
-    **dict.fromkeys(("version", "limit"), "a positive integer"),
-    **dict.fromkeys(("by", "min", "max"), "an integer"),
-    **dict.fromkeys(("max-bytes", "max-requests-per-second"), "a whole number in plain digits, or 0 for no limit"),
-    **dict.fromkeys(("wait", "lease"), "a number of seconds"),
-    "lease-id": "the lease-id that take gave",
-    "owner": "a service, written Category.Name",
-    "key": "at least one character",
-    "ttl": "a positive number of seconds, up to a hundred years",
-    "endpoint": "an http or https URL",
-}
-BAD_ATTRIBUTE = re.compile(r"Element '([^']+)', attribute '([^']+)': (?!The attribute)")
-NOT_LISTED = re.compile(r"\[facet 'enumeration'\] The value ('.*') is not an element of the set \{(.*)\}", re.DOTALL)
+def check_root(root: Element, name: str) -> None:
+    if root.tag != name:
+        raise invalid(root, shorten(f"the root element must be {name}, with no namespace, not {root.tag!s}"))
 
 
 def validate(root: Element, schema_name: str, root_name: str, limits: Limits, *, is_narrow: bool = False) -> None:
-    if root.tag != root_name:
-        message = f"the root element must be {root_name}, with no namespace, not {root.tag!s}"
-        raise Refusal(Error.InvalidRequest, shorten(message), root.sourceline)
-    schema = compiled_schema(schema_name)
+    """Validates with libxml2. A tree `is_narrow` if it is known to have few elements."""
+    check_root(root, root_name)
+    if not (schema := _local.schemas.get(schema_name)):
+        schema = _local.schemas[schema_name] = etree.XMLSchema(etree.fromstring(schema_text(schema_name)))
     if not is_narrow and root.xpath("count(.//*)") > WIDE_ELEMENTS:
         _cut_after_first_fault(root, schema)
-    if schema(root):
-        return
-    check_depth(root, limits)
-    error = schema.error_log[0]
-    message = NOT_LISTED.sub(r"\1 is none of \2", error.message)
-    if match := BAD_ATTRIBUTE.match(message):
-        element, attribute = match.groups()
-        if hint := HINTS.get(f"{element} {attribute}") or HINTS.get(attribute):
-            message = f"Element '{element}', attribute '{attribute}': it takes {hint}."
-    elif "Character content other than whitespace" in message:
-        message = f"{message.partition(':')[0]}: it takes no text here."
-    raise Refusal(Error.InvalidRequest, shorten(message), error.line)
+    if not schema(root):
+        check_depth(root, limits)
+        error = schema.error_log[0]
+        raise Invalid(schema_name, _element_at(root, error.path or ""), error.message, error.line)
+
+
+def _element_at(root: Element, path: str) -> Element:
+    """libxml2's path may use the document's prefixes, which XPath would want to have declared."""
+    return next(iter(root.xpath(re.sub(r"/([^/\[]+:[^/\[]+)", r"/*[name()='\1']", path) or ".")), root)
 
 
 def _cut_after_first_fault(root: Element, schema: etree.XMLSchema) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from ads.model.requests import Aggregate, Group, Query
+from ads.model.requests import Aggregate, Query
+from ads.model.results import Figure
 from ads.query.fields import MISSING, NUMBERS, DocumentField, Field, ranked, show_number
 from ads.query.instants import EXACT
 from ads.runtime.offload import checkpoint, with_checkpoints
@@ -99,6 +100,7 @@ class Summary:
         def function(aggregate: Aggregate) -> Any:
             return FUNCTIONS[aggregate.function](aggregate.function, aggregate.field and field_of(aggregate.field))
 
+        self._query = query
         self._by = list(map(field_of, query.group_by))
         self._functions = list(map(function, query.aggregates))
         self.restart()
@@ -156,16 +158,15 @@ class Summary:
         starts = with_checkpoints(range(0, len(keys), SORTED_RUN))
         return heapq.merge(*(sorted(keys[at : at + SORTED_RUN], reverse=reverse) for at in starts), reverse=reverse)
 
-    def groups(self, *, reverse: bool) -> Iterator[Group]:
+    def groups(self, *, reverse: bool) -> Iterator[list[Figure]]:
+        query = self._query
         for key in with_checkpoints(self._sorted_keys(reverse=reverse)):
             values, states = self._groups[key]
-            yield Group(
-                [None if value is MISSING else by.show(value) for by, value in zip(self._by, values, strict=True)],
-                [
-                    function.show(state)
-                    for function, state in zip(self._functions, with_checkpoints(states), strict=True)
-                ],
-            )
+            by = zip(query.group_by, self._by, values, strict=True)
+            results = zip(query.aggregates, self._functions, with_checkpoints(states), strict=True)
+            yield [("by", name, None if value is MISSING else field.show(value)) for name, field, value in by] + [
+                (each.function, each.field, function.show(state)) for each, function, state in results
+            ]
 
 
 def _size(value: Any) -> int:

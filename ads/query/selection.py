@@ -20,11 +20,11 @@ SHORT_CONDITIONS = 4
 
 
 def compile_test(condition: Condition, field_of: Callable[[str], Field]) -> Test:
-    return _compiled(condition, field_of, is_long=_count(condition) > SHORT_CONDITIONS)
+    return _compiled(condition, field_of, is_long=count_comparisons(condition) > SHORT_CONDITIONS)
 
 
-def _count(condition: Condition) -> int:
-    return 1 if isinstance(condition, Comparison) else sum(map(_count, condition.parts))
+def count_comparisons(condition: Condition) -> int:
+    return 1 if isinstance(condition, Comparison) else sum(map(count_comparisons, condition.parts))
 
 
 def _compiled(condition: Condition, field_of: Callable[[str], Field], *, is_long: bool) -> Test:

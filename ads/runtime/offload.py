@@ -17,9 +17,9 @@ from weakref import WeakKeyDictionary
 
 from ads.model.errors import Error, Refusal
 from ads.model.limits import KIB, MIB
-from ads.model.requests import Visit
 from ads.runtime import sandbox
 from ads.runtime.pacing import next_turn
+from ads.runtime.resources import RequestContext
 from ads.runtime.sandbox import TooCostly
 
 T = TypeVar("T")
@@ -92,29 +92,32 @@ class Offloader:
             if (unpaid := perf_counter() - began - cost * SECONDS_PER_COST) > 0:
                 self._forgiven_at = min(max(self._forgiven_at, began) + unpaid / FORGIVEN_PER_SECOND, began + 1)
         before_wait()
+        return await self.run_in_thread(function)
+
+    async def run_in_thread(self, function: Callable[[], T]) -> T:
         async with self._thread:
             return await asyncio.wrap_future(_threads.submit(_within, function, is_on_loop=False))
 
-    async def run_for(self, visit: Visit, function: Callable[[], T]) -> T:
+    async def run_for(self, context: RequestContext, function: Callable[[], T]) -> T:
         """Like `run`, for a request that is set aside if it has to wait."""
 
         def before_wait() -> None:
-            self.check_room(visit)
-            self.set_aside(visit)
+            self.check_room(context)
+            self.set_aside(context)
 
-        return await self.run(function, visit.cost, before_wait)
+        return await self.run(function, context.cost, before_wait)
 
-    def check_room(self, visit: Visit) -> None:
-        if self._waiting_bytes >= WAITING_BYTES and visit.leave != self._release:
+    def check_room(self, context: RequestContext) -> None:
+        if self._waiting_bytes >= WAITING_BYTES and context.leave != self._release:
             message = "too many of this service's requests wait for costly documents; it is safe to retry"
             raise Refusal(Error.Unavailable, message)
 
-    def set_aside(self, visit: Visit) -> None:
+    def set_aside(self, context: RequestContext) -> None:
         """Gives the request's place in the scheduler to others, and counts it against its own service instead."""
-        if visit.leave:
-            visit.step_aside()
-            self._waiting_bytes += max(visit.cost, LEAST_WAITING_BYTES)
-            visit.leave = self._release
+        if context.leave:
+            context.step_aside()
+            self._waiting_bytes += max(context.cost, LEAST_WAITING_BYTES)
+            context.leave = self._release
 
     def _release(self, cost: int, _: float) -> None:
         self._waiting_bytes -= max(cost, LEAST_WAITING_BYTES)

@@ -102,12 +102,11 @@ async def paced(service: str, steps: Iterable[T]) -> list[T]:
 
 
 _turnstiles: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
-PASSES = 8
-"""Of the loop, between two pieces. So many see a small request through."""
 
 
 async def next_turn() -> None:
+    """Long work awaits this between its pieces. One piece runs at a time, so a small request waits for few of them."""
     loop = asyncio.get_running_loop()
     async with _turnstiles.get(loop) or _turnstiles.setdefault(loop, asyncio.Lock()):
-        for _ in range(PASSES):
+        for _ in range(LONGEST_BREAK_PASSES):
             await asyncio.sleep(0)

@@ -1,15 +1,18 @@
 """Ends background work, and keeps slow steps from holding up the rest."""
 
 import asyncio
-from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
-from ads.model.errors import Error, Refusal
+from ads.model.errors import Refusal
 from ads.model.limits import MIB
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 THREAD_BYTES = 2 * MIB
+AT_ONCE = 16
 
 
 async def cancel_all(tasks: Iterable[asyncio.Task[Any] | None]) -> None:
@@ -35,27 +38,9 @@ async def joined(parts: list[bytes]) -> bytes:
     return b"".join(parts)
 
 
-BODY_BYTES = 16 * MIB
-
-
-class Allowance:
-    def __init__(self, most: int, what: str, error: Error) -> None:
-        self._most, self._what, self._error = most, what, error
-        self._counts: Counter[str] = Counter()
-        self._sizes: Counter[str] = Counter()
-
-    @contextmanager
-    def hold(self, service: str, body_bytes: int = 0) -> Iterator[None]:
-        if self._counts[service] >= self._most:
-            raise Refusal(self._error, f"a service has at most {self._most:,} {self._what} on one worker")
-        if self._sizes[service] >= BODY_BYTES:
-            raise Refusal(self._error, f"a service's {self._what} hold at most {BODY_BYTES // MIB} MiB on one worker")
-        self._counts[service] += 1
-        self._sizes[service] += body_bytes
-        try:
-            yield
-        finally:
-            self._counts[service] -= 1
-            self._sizes[service] -= body_bytes
-            if not self._counts[service]:
-                del self._counts[service], self._sizes[service]
+async def each_of(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
+    """Gives the results in order, with a few calls under way at a time."""
+    waiting, results = list(items), list[R]()
+    while some := waiting[len(results) : len(results) + AT_ONCE]:
+        results += await asyncio.gather(*map(call, some))
+    return results

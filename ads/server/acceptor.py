@@ -1,4 +1,4 @@
-"""Serves a node on a socket that is already bound."""
+"""Accepts connections for as long as the process has room for them, and drains them when it stops."""
 
 import asyncio
 import heapq
@@ -11,8 +11,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from operator import attrgetter
 
+from ads.runtime.resources import ReplyMemory
 from ads.runtime.tasks import cancel_all
-from ads.server.connection import Connection
+from ads.server.connection import Connection, HttpServer
 from ads.server.routes import Routes
 from ads.service.node import Node
 
@@ -49,19 +50,17 @@ ACCEPTS_AT_ONCE = 32
 SETTLING_PASSES = 4
 """Opening or closing a connection takes about so many passes of the loop, and until then the count is off."""
 COMPLAIN_EVERY_SECONDS = 10
+CHECK_SECONDS = 0.5
 DRAIN_SECONDS = 10
 HEAD_SECONDS = 10
 
 
-class Server:
-    """What the connections share. One timer looks at all of them, so that a request needs none."""
-
+class Acceptor:
     def __init__(self, node: Node) -> None:
         self.loop = asyncio.get_running_loop()
-        self.dispatch = Routes(node).dispatch
-        self.head_seconds = min(HEAD_SECONDS, node.limits.request_read_seconds)
-        self.connections: set[Connection] = set()
-        self.is_stopping = False
+        head_seconds = min(HEAD_SECONDS, node.limits.request_read_seconds)
+        self._server = HttpServer(Routes(node).dispatch, ReplyMemory(node.limits), head_seconds)
+        self.connections = self._server.open
         self._most_connections = most_connections()
         self._opening: dict[asyncio.Task[None], None] = {}
         """Connections that have been accepted but are not set up yet, oldest first. With TLS that can take long."""
@@ -96,9 +95,8 @@ class Server:
     def _open(self, accepted: socket.socket, tls: ssl.SSLContext | None, *, is_refused: bool) -> None:
         async def set_up() -> None:
             with suppress(OSError):
-                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 await self.loop.connect_accepted_socket(
-                    lambda: Connection(self, is_refused=is_refused),
+                    lambda: Connection(self._server, is_refused=is_refused),
                     accepted,
                     ssl=tls,
                     ssl_handshake_timeout=HEAD_SECONDS if tls else None,
@@ -128,31 +126,34 @@ class Server:
 
     def _check_times(self) -> None:
         now = time.monotonic()
+        # Small replies have no reservations, but those that wait for clients who do not read can still add up.
+        is_short = sum(each.unsent_bytes for each in self.connections) > self._server.memory.limit // 4
         for connection in list(self.connections):
-            connection.check_time(now)
+            connection.check_time(now, is_memory_short=is_short)
 
     async def keep_time(self) -> None:
         while True:
-            await asyncio.sleep(1)
+            await asyncio.sleep(CHECK_SECONDS)
             self._check_times()
 
     async def drain(self) -> None:
-        self.is_stopping, give_up = True, time.monotonic() + DRAIN_SECONDS
+        self._server.is_stopping, give_up = True, time.monotonic() + DRAIN_SECONDS
         for connection in self.connections:
-            connection.end_stream()
+            if connection.end_stream:
+                connection.end_stream()
         while self.connections and time.monotonic() < give_up:
             self._check_times()
             await asyncio.sleep(0.01)
-        tasks = [*self._opening, *(connection.task for connection in self.connections)]
         for connection in list(self.connections):
-            connection.transport.abort()
-        await cancel_all(tasks)
+            connection.abort()
+        await cancel_all(self._opening)
+        await self._server.shutdown(0.1)
 
 
 @asynccontextmanager
 async def serving(node: Node, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
     """On the way out, requests that are under way get their replies."""
-    server = Server(node)
+    server = Acceptor(node)
     listener.setblocking(False)
     listener.listen(BACKLOG)
     accepting = asyncio.create_task(server.accept(listener, tls))

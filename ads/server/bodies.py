@@ -8,45 +8,40 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from aiohttp import HttpVersion11, web
+
 from ads.model.errors import Error, Refusal
 from ads.model.limits import MIB
 from ads.runtime.tasks import joined
-from ads.server.exchange import Exchange
 
 LARGE_BYTES = MIB
 LARGE_AT_ONCE = 4
 """Of one caller. The rest of its large bodies stay in the network meanwhile."""
 
 
-def body_at_hand(exchange: Exchange, limit: int) -> bytes | None:
-    """A small body arrives with its headers, and then needs no timer."""
-    if not exchange.is_whole or exchange.unread > limit or b"content-encoding" in exchange.headers:
-        return None
-    return b"".join(exchange.chunks)
-
-
 class Bodies:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(LARGE_AT_ONCE))
+        self._large: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(LARGE_AT_ONCE))
 
     @asynccontextmanager
-    async def of(self, exchange: Exchange, caller: str, limit: int) -> AsyncIterator[bytes]:
-        encoding = exchange.headers.get(b"content-encoding", b"identity").lower().strip()
-        if encoding not in (b"identity", b"gzip", b"x-gzip"):
+    async def of(self, request: web.BaseRequest, caller: str, limit: int) -> AsyncIterator[bytes]:
+        encoding = request.headers.get("Content-Encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "x-gzip"):
             raise Refusal(Error.InvalidRequest, "the only Content-Encoding is gzip")
-        if int(exchange.headers.get(b"content-length", 0)) > limit:
+        if (request.content_length or 0) > limit:
             raise _too_large(limit)
         chunks: list[bytes] = []
+        _invite(request)
         async with AsyncExitStack() as held:
             # Taken as a small one first, since neither chunks nor gzip say how much will come of them.
             for most in sorted({min(limit, LARGE_BYTES), limit}):
                 if most > LARGE_BYTES:
-                    await held.enter_async_context(self._turns[caller])
-                if not await self._receive(exchange, chunks, most):
+                    await held.enter_async_context(self._large[caller])
+                if not await self._receive(request, chunks, most):
                     continue
                 body = await joined(chunks)
-                if encoding != b"identity":
+                if encoding != "identity":
                     body = await asyncio.to_thread(_gunzip, body, most)
                 if len(body) <= most:
                     chunks.clear()
@@ -54,12 +49,12 @@ class Bodies:
                     return
         raise _too_large(limit)
 
-    async def _receive(self, exchange: Exchange, chunks: list[bytes], most: int) -> bool:
+    async def _receive(self, request: web.BaseRequest, chunks: list[bytes], most: int) -> bool:
         """Whether that was all of it."""
         size = sum(map(len, chunks))
         try:
             async with asyncio.timeout(self._seconds):
-                while size <= most and (chunk := await _next_piece(exchange)):
+                while size <= most and (chunk := await _next_piece(request)):
                     chunks.append(chunk)
                     size += len(chunk)
         except TimeoutError:
@@ -67,12 +62,13 @@ class Bodies:
         return size <= most
 
 
-async def pieces_of(exchange: Exchange, quiet_seconds: float) -> AsyncGenerator[bytes, None]:
+async def pieces_of(request: web.BaseRequest, quiet_seconds: float) -> AsyncGenerator[bytes, None]:
     """The body as it arrives, however long it is."""
+    _invite(request)
     while True:
         try:
             async with asyncio.timeout(quiet_seconds):
-                piece = await _next_piece(exchange)
+                piece = await _next_piece(request)
         except TimeoutError:
             raise Refusal(Error.LimitExceeded, f"no more of the body arrived for {quiet_seconds:g} s") from None
         if not piece:
@@ -80,11 +76,18 @@ async def pieces_of(exchange: Exchange, quiet_seconds: float) -> AsyncGenerator[
         yield piece
 
 
-async def _next_piece(exchange: Exchange) -> bytes:
+async def _next_piece(request: web.BaseRequest) -> bytes:
     try:
-        return await exchange.read()
-    except ConnectionError:
+        return await request.content.readany()
+    except (OSError, web.RequestPayloadError):
         raise Refusal(Error.InvalidRequest, "the body was cut short") from None
+
+
+def _invite(request: web.BaseRequest) -> None:
+    """A client that has asked for it is told to send its body, now that the call has not been refused without."""
+    is_asked = request.headers.get("Expect", "").lower() == "100-continue" and request.version >= HttpVersion11
+    if is_asked and request.transport and not request.content.is_eof() and not request.content.exception():
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
 def _gunzip(body: bytes, most: int) -> bytes:

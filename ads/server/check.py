@@ -9,13 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ads.admin.deploy.folder import check_usable
-from ads.admin.installation import custodians, ownership
+from ads.admin.installation import ownership, store_checks
 from ads.admin.startup import Startup
-from ads.catalog.catalog import Catalog
+from ads.catalog.catalog import Catalog, new_token
 from ads.model.config import Config, InstanceConfig
 from ads.model.errors import Refusal, StartError
-from ads.protocol.files import load_config
-from ads.server import master_keys
+from ads.server import settings
 from ads.storage.instance import Instance
 from ads.storage.keyring import Keyring
 
@@ -26,7 +25,7 @@ class Finding(Struct):
 
 
 def check_config(file: Path, data_dir: Path) -> list[Finding]:
-    config = replace(load_config(file), master_keys=master_keys.from_environment())
+    config = settings.load_config(file)
     logging.getLogger("ads").addHandler(logging.NullHandler())
 
     async def check_all(scratch: Path) -> list[Finding]:
@@ -49,7 +48,7 @@ async def _check_instance(config: InstanceConfig, data_dir: Path, found: dict[st
         instance = Instance(config, data_dir)
         await instance.open()
         try:
-            _, last_installation = custodians.last_found(data_dir / custodians.FOLDER, config.id)
+            _, last_installation = store_checks.last_found(data_dir / store_checks.FOLDER, config.id)
             found[config.id] = await ownership.survey(instance, last_installation)
         finally:
             await instance.close()
@@ -87,7 +86,7 @@ async def _check_dataspaces(config: Config, scratch: Path) -> Finding:
         for n, each in enumerate(config.instances)
     ]
     try:
-        catalog = Catalog(stand_ins, config.system_instance, Keyring(config.master_keys), config.limits)
+        catalog = Catalog(stand_ins, config.system_instance, Keyring(config.master_keys), config.limits, new_token())
         await (startup := Startup(catalog, config.dataspaces)).begin()
         await startup.stop()
     except StartError as error:

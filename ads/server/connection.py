@@ -1,254 +1,313 @@
-"""One HTTP/1.1 connection: feeds httptools, and runs its requests one after another."""
+"""aiohttp's handler of one connection, with the limits and the care for clients that it lacks by itself."""
 
 import asyncio
 import logging
+import re
+import socket
+import struct
 import time
-from collections import deque
-from itertools import islice
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from aiohttp import StreamReader, web
+from aiohttp.http import RawRequestMessage, StreamWriter
+from aiohttp.http_exceptions import LineTooLong
+from multidict import CIMultiDict
 
-from ads.model.errors import Error, Refusal
+from ads.model.errors import Error, Failure
 from ads.model.limits import KIB
-from ads.server.exchange import BUFFER_BYTES, Exchange
-from ads.server.replies import send_refusal
-
-if TYPE_CHECKING:
-    from ads.server.acceptor import Server
+from ads.protocol.responses import render_refusal
+from ads.runtime.resources import ReplyMemory, Reservation
 
 log = logging.getLogger(__name__)
 
+XML = "application/xml; charset=utf-8"
 HEAD_BYTES = 64 * KIB
-PIPELINED = 16
-"""So many requests are read ahead, since a connection that is not read does not show that its client has left."""
+HEAD_TOO_LARGE = Failure(Error.LimitExceeded, "a request's headers hold at most 64 KiB")
+NO_ROOM = Failure(Error.Unavailable, "this node has no room for more connections; it is safe to retry")
 IDLE_SECONDS = 120
 STALLED_SECONDS = 60
-"""How long a client may leave what it is sent unread."""
+"""A client may leave what it is sent unread for this long."""
+IN_THE_WAY_SECONDS = 2
+"""It has only this long while others need the memory that its reply takes."""
 LINGER_SECONDS = 10
 """Closing on a client that is still sending would reset the connection, and lose it the reply."""
+EMPTY_LINE = re.compile(rb"\A\r?\n|\n\r\n")
 
 
-class Connection(asyncio.Protocol):
-    def __init__(self, server: "Server", *, is_refused: bool) -> None:
-        self._is_refused = is_refused
-        self.server = server
-        self.is_broken = False
-        """Nothing more will be read."""
-        self.writable = asyncio.Event()
-        self.writable.set()
-        self.task: asyncio.Task[None] | None = None
-        self._is_answering = False
-        self._next_request: asyncio.Future[None] | None = None
-        self._parser = HttpRequestParser(self)
-        self._target = b""
-        self._headers: dict[bytes, bytes] = {}
-        self._head_bytes = 0
-        self._incoming: Exchange | None = None
-        self._exchanges: deque[Exchange] = deque()
-        """The first is the one that is being answered."""
-        self._is_lingering = self._is_at_eof = False
-        self._stalled_at = self._unsent = 0.0
+def reply_headers(error: Error | None, failures: int, *, changed: bool = False) -> dict[str, str]:
+    performative = "failure" if error else "inform-done" if changed else "inform-result"
+    headers = {"Content-Type": XML, "FIPA-Performative": performative, "ADS-Failures": str(failures), "Server": "ADS"}
+    if error is Error.Unauthenticated:
+        headers["WWW-Authenticate"] = "Bearer"
+    elif error in (Error.Unavailable, Error.RateLimited):
+        headers["Retry-After"] = "1"
+    return headers
+
+
+def refusal_response(status: int, failure: Failure) -> web.Response:
+    """Answers a request that reached no route."""
+    return web.Response(
+        status=status, headers=reply_headers(failure.error, 1), body=render_refusal("ADS-response", failure, {})
+    )
+
+
+class HttpServer(web.Server):
+    """Holds what the connections share."""
+
+    def __init__(self, handler: Any, memory: ReplyMemory, head_seconds: float) -> None:
+        super().__init__(handler, request_factory=_new_request)
+        self.memory, self.head_seconds = memory, head_seconds
+        self.open: set[Connection] = set()
+        self.is_stopping = False
+
+
+def _new_request(
+    message: RawRequestMessage, body: StreamReader, connection: Any, writer: Any, task: Any
+) -> web.BaseRequest:
+    connection.begin(body)
+    return web.BaseRequest(message, body, connection, connection.writer, task, writer.loop)
+
+
+class _Writer(StreamWriter):
+    begun = 0
+    """So many bytes of the status line have been sent ahead."""
+
+    async def write_headers(self, status_line: str, headers: CIMultiDict[str]) -> None:
+        """aiohttp would answer HTTP/1.0 in kind, where RFC 9110 asks for the highest version that the server has."""
+        await super().write_headers(f"HTTP/1.1{status_line[8:]}"[self.begun :], headers)
+
+
+class Connection(web.RequestHandler):
+    """One timer looks at all connections through `check_time`, so that a request needs none."""
+
+    def __init__(self, server: HttpServer, *, is_refused: bool) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            keepalive_timeout=IDLE_SECONDS,
+            access_log=None,  # type: ignore[arg-type]
+            logger=log,
+            max_line_size=HEAD_BYTES,
+            max_field_size=HEAD_BYTES,
+            max_headers=HEAD_BYTES // 4,
+            lingering_time=0,
+            read_bufsize=128 * KIB,
+            auto_decompress=False,  # The routes bound what a body may unpack to.
+        )
+        self._server, self._is_refused = server, is_refused
+        self.reservation = Reservation(server.memory)
+        self.on_half_close: Callable[[], object] | None = None
+        self.end_stream: Callable[[], object] | None = None
+        """A watch sets these two. It never ends by itself, and writes only when something has changed."""
         self.since = time.monotonic()
-        """When it began to idle, to linger, or to receive a head."""
+        """At this time the connection began to idle, to linger, or to receive a head."""
+        self._body: StreamReader | None = None
+        self._head_bytes = self._body_left = 0
+        self._last_bytes: bytes | None = b""
+        self._is_answering = self._is_at_eof = self._is_lingering = False
+        self._stalled_at = self._unsent = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        self.address: str | None = (transport.get_extra_info("peername") or [None])[0]
-        self.server.connections.add(self)
+        super().connection_made(transport)
+        assert self.transport
+        self._socket_transport = self.transport  # aiohttp forgets its own while a closed one is still being flushed.
+        self._closed = self._loop.create_future()
+        self._server.open.add(self)
         if self._is_refused:
-            self._refuse_as_full()
+            self._refuse(503, NO_ROOM)
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.server.connections.discard(self)
-        self._break()
-        self.writable.set()
-        self.end_stream()
-        if self._next_request and not self._is_answering:
-            self._next_request.cancel()
-        del self._parser  # It refers back to this, and the collector runs rarely.
-
-    def eof_received(self) -> bool:
-        """A client that has only stopped sending still gets its replies. TLS cannot stay half open."""
-        self._is_at_eof = True
-        self._break()
-        self.end_stream()
-        return bool(self._exchanges) and self.transport.can_write_eof()
-
-    def is_over(self) -> bool:
-        return self.is_broken or self.server.is_stopping
-
-    def knows_chunks(self) -> bool:
-        return self.is_broken or self._parser.get_http_version() != "1.0"
-
-    def write(self, data: bytes) -> None:
-        if not self.transport.is_closing():
-            self.transport.write(data)
-
-    def pause_writing(self) -> None:
-        self.writable.clear()
-
-    def resume_writing(self) -> None:
-        self.writable.set()
-        self._start_next()
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        self._server.open.discard(self)
+        self._closed.set_result(None)
+        if self.end_stream:
+            self.end_stream()
 
     def data_received(self, data: bytes) -> None:
-        if self._is_lingering or self.is_broken:
-            return None
-        if not self._target and not data.strip(b"\r\n"):  # Some clients send a line break after a body.
-            return None
-        waiting = self._head_bytes
-        self._head_bytes += len(data)
-        try:
-            while True:
-                try:
-                    self._parser.feed_data(data)
-                    break
-                except HttpParserUpgrade as upgrade:
-                    data = self._without_upgrade() + data[upgrade.args[0] :]
-        except HttpParserError as error:
-            return self._refuse(400, Error.InvalidRequest, f"this is not an HTTP/1.1 request for ADS: {error}")
-        if self._head_bytes > HEAD_BYTES:
-            return self._refuse(431, Error.LimitExceeded, "a request's headers hold at most 64 KiB")
-        if self._head_bytes and not waiting:
-            self.since = time.monotonic()
-        if (self._incoming and self._incoming.unread > BUFFER_BYTES) or self._is_far_ahead():
-            self.transport.pause_reading()
-        return self._start_next()
+        """Java's client offers HTTP/2 by default, and aiohttp drops what it is fed along with the end of an offer.
 
-    def _is_far_ahead(self) -> bool:
-        if (count := len(self._exchanges)) < 2:
-            return False
-        return count > PIPELINED or sum(each.unread for each in islice(self._exchanges, 1, None)) > BUFFER_BYTES
-
-    def on_url(self, piece: bytes) -> None:
-        self._target += piece
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.lower()] = value
-
-    def on_headers_complete(self) -> None:
-        parser, self._head_bytes = self._parser, 0
-        self._incoming = Exchange(self, parser.get_method(), self._target, self._headers, parser.should_keep_alive())
-        self._exchanges.append(self._incoming)
-        self._headers = {}
-
-    def on_body(self, piece: bytes) -> None:
-        if exchange := self._incoming:
-            exchange.chunks.append(piece)
-            exchange.unread += len(piece)
-            self._head_bytes = 0
-            if exchange.reader:
-                exchange.wake_reader()
-
-    def on_message_complete(self) -> None:
-        if exchange := self._incoming:
-            exchange.is_whole = True
-            if exchange.reader:
-                exchange.wake_reader()
-        self._incoming, self._target, self._head_bytes = None, b"", 0
-        self._headers.clear()  # Of trailers.
-
-    def _without_upgrade(self) -> bytes:
-        """Java's client offers HTTP/2 by default. The parser stops at such a head, so it gets it again without."""
-        offered = self._exchanges.pop()
-        if not offered.headers.pop(b"upgrade", None) or offered.method == b"CONNECT":
-            raise HttpParserError("it asks for a tunnel")
-        lines = [b"%s %s HTTP/1.1" % (offered.method, offered.target), *map(b": ".join, offered.headers.items())]
-        self._parser = HttpRequestParser(self)
-        return b"\r\n".join([*lines, b"", b""])
-
-    def _start_next(self) -> None:
-        if self._exchanges and not self._is_answering and self.writable.is_set():
-            self._is_answering = True
-            if self._next_request:
-                self._next_request.set_result(None)
+        So from the first sign of an Upgrade header on, the parser gets no more than one request at a time.
+        """
+        if not data:  # aiohttp passes none to make the parser go on.
+            return super().data_received(data)
+        if self._last_bytes is not None and (self._last_bytes + data).find(b"pgrade") < 0:
+            self._last_bytes = data[-5:] if len(data) > 5 else self._last_bytes[-5:] + data
+            return self._feed(data)
+        self._last_bytes, start = None, 0
+        while start < len(data):
+            if self._body_left:
+                end = min(start + self._body_left, len(data))
+                self._body_left -= end - start
             else:
-                self.task = self.server.loop.create_task(self._answer_all())
+                end = start + match.end() if (match := EMPTY_LINE.search(memoryview(data)[start:])) else len(data)
+            count = self._request_count
+            self._feed(data[start:end])
+            if self._request_count != count and isinstance(message := self._messages[-1][0], RawRequestMessage):
+                body, length = self._unfinished_body(), int(message.headers.get("Content-Length", 0))
+                self._body_left = length - body.total_bytes if body and length else 0
+            start = end
+        return None
 
-    async def _answer_all(self) -> None:
-        """One task for the connection costs less than one for each request."""
-        while True:
-            exchange = self._exchanges[0]
-            try:
-                await self.server.dispatch(exchange)
-            except Exception:
-                log.exception("a response failed unexpectedly")
-                exchange.stays_open = False
-            finally:
-                self._is_answering, self.since = False, time.monotonic()
-                self._exchanges.popleft()
-                is_done = self.is_broken and (not self._exchanges or self.transport.is_closing())
-                if is_last := is_done or not exchange.stays_open:
-                    self._close(linger=not exchange.is_whole or self.transport.can_write_eof())
-            if is_last:
-                return
-            del exchange  # With its body, which an idle connection should not hold on to.
-            self._next_request = self.server.loop.create_future()
-            if not self.is_broken and not self._is_far_ahead():
-                self.transport.resume_reading()
-            self._start_next()
-            await self._next_request
+    def _feed(self, data: bytes) -> None:
+        if self._is_lingering:
+            return
+        count, body = self._request_count, self._unfinished_body()
+        super().data_received(data)
+        if self._request_count != count:
+            self._head_bytes = 0
+            if body and not body.is_eof():  # What has been queued is the parser's refusal of a broken chunk.
+                body.set_exception(ConnectionResetError())
+        elif not body and not self._upgraded and (self._head_bytes or data.strip(b"\r\n")):
+            # A line break begins no request, since some clients send one after a body.
+            self.since = self.since if self._head_bytes else time.monotonic()
+            self._head_bytes += len(data)
+            if self._head_bytes > HEAD_BYTES:
+                self._refuse(431, HEAD_TOO_LARGE)
 
-    def _refuse(self, status: int, error: Error, message: str) -> None:
-        """A request that is under way still gets its own answer."""
-        self._break()
-        if self._exchanges:
-            return self._start_next()
-        send_refusal(Exchange(self, b"", b"", {}, False), Refusal(error, message), status)
-        return self._close(linger=True)
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client that has only stopped sending still gets its replies. TLS cannot stay half open."""
+        self._is_at_eof = True
+        if body := self._unfinished_body():
+            body.set_exception(ConnectionResetError())
+        if self._is_lingering or not self._has_requests or not self._socket_transport.can_write_eof():
+            return False
+        if self._is_answering:
+            (self.on_half_close or self._probe)()
+        return True
 
-    def _break(self) -> None:
-        self.is_broken = True
-        if self._incoming:
-            self._incoming.wake_reader()
+    def _unfinished_body(self) -> StreamReader | None:
+        body = self._messages[-1][1] if self._messages else self._body
+        return None if body is None or body.is_eof() else body
 
-    def _close(self, *, linger: bool) -> None:
-        self._exchanges.clear()
-        self._incoming = None
-        if not linger or self._is_at_eof or self.server.is_stopping:
+    def _probe(self) -> None:
+        """Only writing tells a client that has left from one that has stopped sending, so the reply begins early."""
+        if not self.writer.output_size and not self.writer.begun:
+            self.writer.begun = 1
+            self._socket_transport.write(b"H")
+
+    def is_abandoned(self) -> bool:
+        if not (transport := self.transport) or transport.is_closing():
+            return True
+        if self._is_at_eof and transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            transport.abort()  # The client has answered the probe with a reset.
+            return True
+        return self._server.is_stopping
+
+    def begin(self, body: StreamReader) -> None:
+        self._is_answering, self._body = True, body
+        self.writer = _Writer(self, self._loop)
+        if self._is_at_eof:
+            self._probe()
+
+    async def finish_response(
+        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
+    ) -> tuple[web.StreamResponse, bool]:
+        is_last = (
+            self._server.is_stopping
+            or not request.content.is_eof()
+            or (self._is_at_eof and not (self._messages or self._message_tail))
+        )
+        if is_last:
+            resp.force_close()
+        try:
+            _, is_reset = await super().finish_response(request, resp, start_time)
+        finally:
+            if self.reservation.size:
+                self.reservation.resize(0)
+        if isinstance(resp, web.Response):
+            resp.body = None  # aiohttp keeps the response while the connection is idle.
+        self._is_answering, self.since = False, time.monotonic()
+        if not is_reset and not resp.keep_alive:
+            self._linger()
+            await asyncio.shield(self._closed)
+        return resp, is_reset
+
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
+    ) -> web.StreamResponse:
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        if isinstance(exc, LineTooLong):
+            return refusal_response(431, HEAD_TOO_LARGE)
+        cause = (message or "").partition("\n")[0].rstrip(":")  # The further lines quote the request.
+        return refusal_response(400, Failure(Error.InvalidRequest, f"this is not an HTTP/1.1 request for ADS: {cause}"))
+
+    def break_off(self) -> None:
+        """Ends a streamed reply so that the client cannot take it for whole."""
+        if self.transport and self.writer.chunked:
             self.transport.close()
-        elif not self.transport.is_closing():
+        elif self.transport:  # Without chunks a close is the usual end, so it takes a reset.
+            linger_off = struct.pack("ii", 1, 0)
+            self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger_off)
+            self.transport.abort()
+
+    def _refuse(self, status: int, failure: Failure) -> None:
+        """Answers before there is a request. If others are under way, it only takes no more after them."""
+        if self._has_requests:
+            self._is_at_eof = True
+            self._socket_transport.pause_reading()
+            return self.close()
+        body = render_refusal("ADS-response", failure, {})
+        headers = reply_headers(failure.error, 1) | {"Connection": "close", "Content-Length": str(len(body))}
+        lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", *map(": ".join, headers.items()), "", ""]
+        self._socket_transport.write("\r\n".join(lines).encode() + body)
+        return self._linger()
+
+    def _linger(self) -> None:
+        transport = self._socket_transport
+        if self._is_at_eof or self._server.is_stopping:
+            transport.close()
+        elif not transport.is_closing():
             self._is_lingering, self.since = True, time.monotonic()
-            self.transport.resume_reading()
-            if self.transport.can_write_eof():
-                self.transport.write_eof()
+            transport.resume_reading()
+            if transport.can_write_eof():
+                transport.write_eof()
+
+    @property
+    def _has_requests(self) -> bool:
+        return self._is_answering or (bool(self._messages) and not self._is_lingering)
+
+    @property
+    def unsent_bytes(self) -> int:
+        return self._socket_transport.get_write_buffer_size()
 
     @property
     def is_idle(self) -> bool:
-        """Whether closing it loses no request or reply."""
-        return not (self._exchanges or self.transport.is_closing() or self.transport.get_write_buffer_size())
-
-    def _refuse_as_full(self) -> None:
-        self._refuse(503, Error.Unavailable, "this node has no room for more connections; it is safe to retry")
+        """Says whether closing it loses no request or reply."""
+        return not (self._has_requests or self._socket_transport.is_closing() or self.unsent_bytes)
 
     def close_as_full(self) -> None:
         """A request may be on its way, and then finds the refusal in place of a reset."""
         if not self._is_lingering:
-            self._refuse_as_full()
-        self.transport.close()
-        self.server.loop.call_later(0.01, self.transport.abort)  # With TLS, closing waits for the client.
+            self._refuse(503, NO_ROOM)
+        self._socket_transport.close()
+        self._loop.call_later(0.01, self.abort)  # With TLS, closing waits for the client.
 
-    def end_stream(self) -> None:
-        if self.task and self._is_answering and self._exchanges[0].is_streaming:
-            self.task.cancel()
+    def abort(self) -> None:
+        self._socket_transport.abort()
 
-    def check_time(self, now: float) -> None:
-        unsent = self.transport.get_write_buffer_size()
+    def resume_writing(self) -> None:
+        self._unsent = 0
+        super().resume_writing()
+
+    def check_time(self, now: float, *, is_memory_short: bool) -> None:
+        unsent, is_stopping = self.unsent_bytes, self._server.is_stopping
         if not unsent or unsent < self._unsent or not self._unsent:
             self._stalled_at = now
         self._unsent, waited = unsent, now - self.since
-        patience = 1 if self.server.is_stopping else STALLED_SECONDS
-        if now - self._stalled_at > patience:
-            self.transport.abort()
+        is_in_the_way = unsent and (is_memory_short or self.reservation.is_in_the_way)
+        if now - self._stalled_at > (1 if is_stopping else IN_THE_WAY_SECONDS if is_in_the_way else STALLED_SECONDS):
+            self.abort()
         elif self._is_lingering:
             if unsent:
                 self.since = now
-            elif waited > LINGER_SECONDS or self.server.is_stopping:
-                self.transport.abort()
-        elif self._exchanges or unsent:
-            return
-        elif self._head_bytes and waited > self.server.head_seconds:
-            self._refuse(408, Error.LimitExceeded, f"the headers did not arrive within {self.server.head_seconds:g} s")
-        elif waited > IDLE_SECONDS or self.server.is_stopping:
-            self.transport.close()
+            elif waited > LINGER_SECONDS or is_stopping:
+                self.abort()
+        elif self._has_requests or unsent:
+            self.is_abandoned()
+        elif self._head_bytes and waited > (seconds := self._server.head_seconds):
+            self._refuse(408, Failure(Error.LimitExceeded, f"the headers did not arrive within {seconds:g} s"))
+        elif is_stopping or self._is_at_eof:
+            self._socket_transport.close()

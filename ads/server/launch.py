@@ -5,12 +5,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from ads.model.config import DEFAULT_CONFIG
 from ads.model.errors import StartError
-from ads.protocol.files import load_config
-from ads.server import admin_token, master_keys
+from ads.server import settings
 from ads.server.address import Address
 from ads.server.supervisor import supervise
 from ads.server.worker import Setup, work
@@ -25,18 +21,17 @@ FIRST_STEPS = {
 
 
 def launch(config_file: Path | None, data_dir: Path, address: Address, workers: int) -> None:
-    config = load_config(config_file) if config_file else DEFAULT_CONFIG
-    config = replace(config, master_keys=master_keys.from_environment())
+    config = settings.load_config(config_file)
     listeners = address.bind(workers)
     data_dir = data_dir.absolute()
-    token, token_file = admin_token.from_environment(), None
+    token, token_file = settings.token_from_environment(), None
     try:
         data_dir.mkdir(0o700, parents=True, exist_ok=True)
         is_first = not any(data_dir.iterdir())
         if not token:
-            token_file = data_dir / admin_token.FILE_NAME
+            token_file = data_dir / settings.TOKEN_FILE
             is_first = not token_file.exists()
-            token = admin_token.from_file(data_dir)
+            token = settings.token_from_file(data_dir)
     except OSError as error:
         raise StartError(f"cannot use the data directory {data_dir}: {error}") from None
 
@@ -52,7 +47,7 @@ def launch(config_file: Path | None, data_dir: Path, address: Address, workers: 
 def _greeting(url: str, token_file: Path | None, is_first: bool) -> str:
     lines = [f"ADS is listening on {url}"]
     if is_first:
-        token = f"$(cat {shlex.quote(str(token_file))})" if token_file else f"${admin_token.VARIABLE}"
+        token = f"$(cat {shlex.quote(str(token_file))})" if token_file else f"${settings.TOKEN_VARIABLE}"
         lines += [
             f"The admin token is in {token_file or token}",
             f"The console is at {url}/console/",

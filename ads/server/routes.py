@@ -1,173 +1,221 @@
-"""The routes."""
+"""The routes. Each turns an HTTP request into a call on the node, and the node's reply into a response."""
 
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 
-from httptools import HttpParserInvalidURLError, parse_url
+from aiohttp import hdrs, web
+from multidict import CIMultiDict
 
 from ads.model import limits
-from ads.model.errors import Error, Refusal
-from ads.model.requests import Visit
+from ads.model.errors import Error, Failure, Refusal
 from ads.model.rights import Caller
 from ads.protocol.parameters import Parameters
-from ads.protocol.trees import PUBLISHED, schema_text
-from ads.server import console
-from ads.server.bodies import Bodies, body_at_hand, pieces_of
-from ads.server.exchange import Exchange
-from ads.server.replies import XML, header_lines, send_refusal, send_reply
+from ads.protocol.schemas import PUBLISHED, schema_text
+from ads.runtime.resources import RequestContext
+from ads.server.bodies import Bodies, pieces_of
+from ads.server.connection import XML, Connection, refusal_response, reply_headers
+from ads.server.streams import UNCACHED, WRITE_BYTES, Stream, send_pieces
 from ads.service.node import Node
-from ads.service.replies import Reply, counted, refuse
+from ads.service.replies import Reply, refuse
 
-Handler = Callable[[Exchange], Awaitable[None]]
+Request = web.BaseRequest
+Response = web.StreamResponse
+Handler = Callable[[Request], Awaitable[Response]]
 TakeIn = Callable[[Caller, Parameters, AsyncIterator[bytes], str | None], Awaitable[Reply]]
 
-POST = (b"POST",)
-GET = (b"GET", b"HEAD")
-UNCACHED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-TEXT = header_lines({"Content-Type": "text/plain; charset=utf-8"})
-PROMETHEUS = header_lines({"Content-Type": "text/plain; version=0.0.4; charset=utf-8", **UNCACHED})
-EVENTS = header_lines({"Content-Type": "text/event-stream", **UNCACHED})
-FILE = header_lines({"Content-Type": "application/octet-stream", **UNCACHED})
+POST, GET, GET_OR_HEAD = ("POST",), ("GET",), ("GET", "HEAD")
+CONSOLE_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+CONSOLE_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+        "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types xml"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+STATUS: dict[Error | None, int] = {
+    None: 200,
+    **dict.fromkeys((Error.UnknownOperation, Error.OperationNotSupported, Error.InvalidRequest), 400),
+    Error.Unauthenticated: 401,
+    Error.AccessDenied: 403,
+    **dict.fromkeys((Error.DoesNotExist, Error.NoSuchDataspace), 404),
+    **dict.fromkeys((Error.AlreadyExists, Error.TypeMismatch, Error.SchemaViolation, Error.SchemaVersionConflict), 409),
+    Error.CursorExpired: 410,
+    Error.LimitExceeded: 413,
+    Error.RateLimited: 429,
+    Error.UnknownFatalError: 500,
+    **dict.fromkeys((Error.Unavailable, Error.DeadlineExceeded), 503),
+    Error.OutcomeUnknown: 504,
+}
 
 
 class Routes:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._bodies = Bodies(node.limits.request_read_seconds)
-        routes: dict[str, tuple[tuple[bytes, ...], Handler]] = {
+        console = {file.name: file for file in (files("ads") / "console").iterdir() if _type_of(file)}
+        self._routes: dict[str, tuple[tuple[str, ...], Handler]] = {
             "/v1/request": (POST, self._request),
-            "/v1/admin": (POST, self._admin),
-            "/v1/watch": (GET[:1], self._watch),
-            "/v1/backup": (GET[:1], self._backup),
-            "/v1/restore": (POST, partial(self._upload, "restore", node.admin_calls.restore)),
-            "/v1/package": (POST, partial(self._upload, "package", node.admin_calls.upload)),
-            "/metrics": (GET, self._metrics),
-            **{path: (GET, handler) for path, handler in console.handlers().items()},
-            "/healthz": (GET, self._health),
-            "/readyz": (GET, self._readiness),
-            **{f"/xsd/{name}.xsd": (GET, partial(self._schema, name)) for name in PUBLISHED},
+            "/v1/admin": (POST, partial(self._call, "admin", self._admin)),
+            "/v1/watch": (GET, partial(self._call, "watch", self._watch)),
+            "/v1/backup": (GET, partial(self._call, "backup", self._backup)),
+            "/v1/restore": (POST, partial(self._call, "restore", partial(self._upload, node.admin_calls.restore))),
+            "/v1/package": (POST, partial(self._call, "package", partial(self._upload, node.admin_calls.upload))),
+            "/metrics": (GET_OR_HEAD, partial(self._call, "metrics", self._metrics)),
+            "/": (GET_OR_HEAD, _to_console),
+            "/console": (GET_OR_HEAD, _to_console),
+            "/console/": (GET_OR_HEAD, partial(_console_file, console["index.html"])),
+            **{f"/console/{name}": (GET_OR_HEAD, partial(_console_file, file)) for name, file in console.items()},
+            "/healthz": (GET_OR_HEAD, _health),
+            "/readyz": (GET_OR_HEAD, self._readiness),
+            **{f"/xsd/{name}.xsd": (GET_OR_HEAD, partial(_schema, name)) for name in PUBLISHED},
         }
-        self._routes = {path.encode(): route for path, route in routes.items()}
-        self._listed = ", ".join(path for path in routes if path.startswith(("/v1", "/xsd")) or "." not in path)
 
-    def dispatch(self, exchange: Exchange) -> Awaitable[None]:
-        methods, handler = self._routes.get(exchange.target) or self._routes.get(_path(exchange)) or ((), self._unknown)
-        return handler(exchange) if exchange.method in methods or not methods else self._wrong_method(exchange, methods)
+    def dispatch(self, request: Request) -> Awaitable[Response]:
+        methods, handler = self._routes.get(request.raw_path) or self._routes.get(request.path) or ((), self._refuse)
+        return handler(request) if request.method in methods else self._refuse(request, methods)
 
-    async def _request(self, exchange: Exchange) -> None:
-        node, limit = self._node, self._node.limits.request_bytes
+    async def _refuse(self, request: Request, methods: tuple[str, ...] = ()) -> Response:
+        if request.method == "CONNECT":
+            response = refusal_response(400, Failure(Error.InvalidRequest, "ADS is no proxy, and opens no tunnel"))
+            response.force_close()
+            return response
+        if not methods:
+            listed = ", ".join(path for path in self._routes if path.startswith(("/v1", "/xsd")) or "." not in path)
+            return refusal_response(404, Failure(Error.DoesNotExist, f"the routes are {listed}"))
+        response = refusal_response(405, Failure(Error.OperationNotSupported, f"use {methods[0]}"))
+        response.headers["Allow"] = ", ".join(methods)
+        return response
+
+    async def _request(self, request: Request) -> Response:
+        node, arrived, limit = self._node, time.monotonic(), self._node.limits.request_bytes
+        connection = _connection(request)
+        headers, content = request.headers, request.content
         try:
-            visit, key = (
-                Visit(_token(exchange), exchange.arrived, exchange.connection.is_over),
-                _idempotency_key(exchange),
-            )
-            if (body := body_at_hand(exchange, limit)) is not None:
-                reply = await node.request(visit, body, key)
+            context = RequestContext(_token(request), arrived, connection.is_abandoned, connection.reservation)
+            key = _idempotency_key(headers["Idempotency-Key"]) if "Idempotency-Key" in headers else None
+            # A small body arrives with its headers, and then needs no timer.
+            if content.is_eof() and content.total_bytes <= limit and hdrs.CONTENT_ENCODING not in headers:
+                reply = await node.request(context, content.read_nowait(), key)
             else:
                 # A stranger's body is not worth waiting for.
-                async with self._bodies.of(exchange, (await node.identify(visit.token)).name, limit) as body:
-                    reply = await node.request(visit, body, key)
+                async with self._bodies.of(request, (await node.identify(context.token)).name, limit) as body:
+                    reply = await node.request(context, body, key)
+                del body
         except Exception as error:
-            return self._refuse(exchange, "request", error)
-        return self._respond(exchange, reply)
+            reply = await refuse("request", error)
+        return await self._respond(request, reply, arrived)
 
-    async def _admin(self, exchange: Exchange) -> None:
+    async def _call(
+        self, route: str, handle: Callable[[Request, Caller], Awaitable[Reply | Response | Stream]], request: Request
+    ) -> Response:
+        """Identifies the caller of any other route that needs a token, and turns an exception into a refusal."""
+        node, arrived, caller = self._node, time.monotonic(), None
+        connection = _connection(request)
         try:
-            caller = await self._node.identify(token := _token(exchange))
-            async with self._bodies.of(exchange, caller.name, limits.ADMIN_BODY_BYTES) as body:
-                reply = await self._node.admin_calls.admin(token, body, exchange.connection.address)
+            caller = await (node.identify_observer if route == "metrics" else node.identify)(_token(request))
+            connection.reservation.service = caller.name
+            answer = await handle(request, caller)
         except Exception as error:
-            return self._refuse(exchange, "admin", error)
-        return self._respond(exchange, reply)
+            answer = await refuse(route, error, caller=caller)
+        if isinstance(answer, Stream):
+            self._record(request, Reply([], route), arrived)
+            return await answer.send(request, connection)
+        return await self._respond(request, answer, arrived) if isinstance(answer, Reply) else answer
 
-    async def _watch(self, exchange: Exchange) -> None:
-        caller, last_id = None, exchange.headers.get(b"last-event-id", b"").decode(errors="replace").strip()
-        try:
-            caller = await self._node.identify(token := _token(exchange))
-            events = self._node.watch(token, exchange.parameters, last_id)
-            ready = await anext(events)
-        except Exception as error:
-            return self._refuse(exchange, "watch", error, caller)
-        counted(self._node.tally, Reply(ready), "watch", exchange.arrived)
-        return await exchange.stream(EVENTS, ready, events)
+    async def _admin(self, request: Request, caller: Caller) -> Reply:
+        async with self._bodies.of(request, caller.name, limits.ADMIN_BODY_BYTES) as body:
+            return await self._node.admin_calls.admin(_token(request), body, request.remote)
 
-    async def _backup(self, exchange: Exchange) -> None:
-        caller = None
-        try:
-            caller = await self._node.identify(_token(exchange))
-            pieces, act = self._node.admin_calls.backup(caller, exchange.parameters)
-            first = await anext(pieces)
-        except Exception as error:
-            return self._refuse(exchange, "backup", error, caller)
-        self._node.audit.record(act, exchange.connection.address)
-        counted(self._node.tally, Reply(first), "backup", exchange.arrived)
-        return await exchange.stream(FILE, first, pieces)
+    async def _watch(self, request: Request, caller: Caller) -> Stream:
+        connection = _connection(request)
+        last_id = request.headers.get("Last-Event-ID", "")
+        events = self._node.watch(_token(request), request.query.items(), last_id, connection.reservation)
+        return Stream("text/event-stream", await anext(events), events, is_endless=True)
 
-    async def _upload(self, route: str, take_in: TakeIn, exchange: Exchange) -> None:
-        caller = None
-        try:
-            caller = await self._node.identify(_token(exchange))
-            body = pieces_of(exchange, self._node.limits.request_read_seconds)
-            reply = await take_in(caller, exchange.parameters, body, exchange.connection.address)
-        except Exception as error:
-            return self._refuse(exchange, route, error, caller)
-        return self._respond(exchange, counted(self._node.tally, reply, route, exchange.arrived))
+    async def _backup(self, request: Request, caller: Caller) -> Stream:
+        pieces, act = self._node.admin_calls.backup(caller, request.query.items())
+        first = await anext(pieces)
+        self._node.audit.record(act, request.remote)
+        return Stream("application/octet-stream", first, pieces, is_endless=False)
 
-    async def _metrics(self, exchange: Exchange) -> None:
-        caller = None
-        try:
-            caller = await self._node.identify_observer(_token(exchange))
-            text = await self._node.metrics(caller, [value for name, value in exchange.parameters if name == "name[]"])
-        except Exception as error:
-            return self._refuse(exchange, "metrics", error, caller)
-        return exchange.respond(200, PROMETHEUS, text)
+    async def _upload(self, take_in: TakeIn, request: Request, caller: Caller) -> Reply:
+        body = pieces_of(request, self._node.limits.request_read_seconds)
+        return await take_in(caller, request.query.items(), body, request.remote)
 
-    def _refuse(self, exchange: Exchange, route: str, error: Exception, caller: Caller | None = None) -> None:
-        self._respond(exchange, counted(self._node.tally, refuse(route, error, caller=caller), route, exchange.arrived))
+    async def _metrics(self, request: Request, caller: Caller) -> Response:
+        text = await self._node.metrics(caller, request.query.getall("name[]", []))
+        return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8", **UNCACHED})
 
-    def _respond(self, exchange: Exchange, reply: Reply) -> None:
-        if reply.act:
-            self._node.audit.record(reply.act, exchange.connection.address)
-        send_reply(exchange, reply)
-
-    async def _health(self, exchange: Exchange) -> None:
-        exchange.respond(200, TEXT, b"ok\n")
-
-    async def _readiness(self, exchange: Exchange) -> None:
+    async def _readiness(self, request: Request) -> Response:
         try:
             await self._node.check_ready()
         except Refusal:
-            return exchange.respond(503, TEXT, b"the system instance is unavailable\n")
-        return exchange.respond(200, TEXT, b"ok\n")
+            return web.Response(status=503, text="the system instance is unavailable\n")
+        return await _health(request)
 
-    async def _schema(self, name: str, exchange: Exchange) -> None:
-        exchange.respond(200, header_lines({"Content-Type": XML}), schema_text(name))
+    def _record(self, request: Request, reply: Reply, arrived: float) -> None:
+        result = reply.error.name if reply.error else "partial" if reply.failures else "ok"
+        labels = reply.dataspace, reply.instance_id, reply.operation, result
+        self._node.tally.count_request(labels, time.monotonic() - arrived)
+        if reply.act:
+            self._node.audit.record(reply.act, request.remote)
 
-    async def _unknown(self, exchange: Exchange) -> None:
-        send_refusal(exchange, Refusal(Error.DoesNotExist, f"the routes are {self._listed}"), 404)
+    async def _respond(self, request: Request, reply: Reply, arrived: float) -> Response:
+        self._record(request, reply, arrived)
+        status, headers, pieces = (
+            STATUS[reply.error],
+            _headers(reply.error, reply.failures, reply.changed),
+            reply.pieces,
+        )
+        if len(pieces) == 1 and len(pieces[0]) <= WRITE_BYTES:
+            return web.Response(status=status, headers=headers, body=pieces[0])
+        response = web.StreamResponse(status=status, headers=headers)
+        await send_pieces(request, _connection(request), response, pieces)
+        return response
 
-    async def _wrong_method(self, exchange: Exchange, methods: tuple[bytes, ...]) -> None:
-        refusal = Refusal(Error.OperationNotSupported, f"use {methods[0].decode()}")
-        send_refusal(exchange, refusal, 405, b"Allow: %s\r\n" % b", ".join(methods))
+
+@lru_cache(256)
+def _headers(error: Error | None, failures: int, changed: bool) -> CIMultiDict[str]:
+    return CIMultiDict(reply_headers(error, failures, changed=changed))
 
 
-def _path(exchange: Exchange) -> bytes:
-    try:
-        return parse_url(exchange.target).path
-    except HttpParserInvalidURLError:
-        return b""
+def _connection(request: Request) -> Connection:
+    return request.protocol  # type: ignore[return-value]
 
 
-def _token(exchange: Exchange) -> str:
-    scheme, _, token = exchange.headers.get(b"authorization", b"").partition(b" ")
-    if scheme.lower() != b"bearer" or not (token := token.strip()):
+def _token(request: Request) -> str:
+    scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    if scheme.lower() != "bearer" or not (token := token.strip()):
         raise Refusal(Error.Unauthenticated, "send the header Authorization: Bearer TOKEN")
-    return token.decode(errors="surrogateescape")
+    return token
 
 
-def _idempotency_key(exchange: Exchange) -> bytes | None:
-    if (key := exchange.headers.get(b"idempotency-key")) is None:
-        return None
-    if not 0 < len(key := key.strip()) <= limits.IDEMPOTENCY_KEY_BYTES:
+def _idempotency_key(header: str) -> bytes:
+    if not 0 < len(key := header.encode(errors="surrogateescape").strip()) <= limits.IDEMPOTENCY_KEY_BYTES:
         raise Refusal(Error.InvalidRequest, f"an Idempotency-Key holds 1 to {limits.IDEMPOTENCY_KEY_BYTES} bytes")
     return key
+
+
+async def _health(request: Request) -> Response:
+    return web.Response(text="ok\n")
+
+
+async def _schema(name: str, request: Request) -> Response:
+    return web.Response(body=schema_text(name), headers={"Content-Type": XML})
+
+
+async def _to_console(request: Request) -> Response:
+    return web.Response(status=302, headers={"Location": "console/"})
+
+
+async def _console_file(file: Traversable, request: Request) -> Response:
+    return web.Response(body=file.read_bytes(), headers=CONSOLE_HEADERS, content_type=_type_of(file), charset="utf-8")
+
+
+def _type_of(file: Traversable) -> str | None:
+    return CONSOLE_TYPES.get(file.name.rpartition(".")[2])

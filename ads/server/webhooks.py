@@ -1,47 +1,31 @@
 """Posts events to services, signed as Standard Webhooks prescribes."""
 
-import asyncio
 import io
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from importlib import import_module
-from typing import TYPE_CHECKING
 
-from ads.model.results import BROKE_OFF, TOO_LARGE
-from ads.server.replies import XML
+import aiohttp
 
-if TYPE_CHECKING:
-    import aiohttp
+from ads.automation.sender import BROKE_OFF, TOO_LARGE
+from ads.server.connection import XML
 
 TIMEOUT_SECONDS = 15
 
 
 class Webhooks:
     def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
-        self._opening = asyncio.Lock()
-
-    async def _open(self) -> "aiohttp.ClientSession":
-        """The posts that wait for this go on one at a time, and not all in the same pass of the loop."""
-        async with self._opening:
-            if not self._session:
-                # The import would take a third of a start, and on the event loop it would hold up every request.
-                await asyncio.to_thread(import_module, "aiohttp")
-                import aiohttp
-
-                self._session = aiohttp.ClientSession(
-                    connector=aiohttp.TCPConnector(limit=0),  # Or slow services could use up the others' connections.
-                    cookie_jar=aiohttp.DummyCookieJar(),
-                    # aiohttp would round the time up to a whole second, at which many posts would then end together.
-                    timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS, ceil_threshold=2 * TIMEOUT_SECONDS),
-                    headers={"User-Agent": "ADS"},
-                )
-            return self._session
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0
+            ),  # With a limit, slow services could use up the others' connections.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # aiohttp would round the time up to a whole second, at which many posts would then end together.
+            timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS, ceil_threshold=2 * TIMEOUT_SECONDS),
+            headers={"User-Agent": "ADS"},
+        )
 
     async def post(self, endpoint: str, secrets: Sequence[str], message_id: str, body: bytes) -> str | None:
         """None if the service took it. The reason never repeats the endpoint, which only the admin may see."""
-        session = self._session or await self._open()
-        import aiohttp
         from standardwebhooks import Webhook
 
         now = datetime.now(UTC)
@@ -53,7 +37,7 @@ class Webhooks:
         }
         data = io.BytesIO(body)  # aiohttp sends a stream in pieces, and bytes in one.
         try:
-            async with session.post(endpoint, data=data, headers=headers, allow_redirects=False) as response:
+            async with self._session.post(endpoint, data=data, headers=headers, allow_redirects=False) as response:
                 if response.status == 413:
                     return TOO_LARGE
                 return None if 200 <= response.status < 300 else f"the endpoint answered {response.status}"
@@ -69,5 +53,4 @@ class Webhooks:
             return f"the post failed with {type(error).__name__}"
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        await self._session.close()

@@ -44,10 +44,10 @@ def work(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], pa
 
 
 async def _serve(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], parent: int | None) -> None:
-    webhooks = Webhooks()
     # Where connections are few, one service's watches and waiting requests must not take them all.
     waits = min(setup.config.limits.service_waits, most_connections() * 3 // 4)
     config = replace(setup.config, limits=replace(setup.config.limits, service_waits=waits))
+    webhooks = Webhooks()
     node = Node(config, setup.data_dir, setup.admin_token, webhooks.post, setup.shared_folder)
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()

@@ -7,21 +7,18 @@ from contextlib import asynccontextmanager
 from functools import partial
 from weakref import WeakValueDictionary
 
-from ads.admin.deploy import deployer
-from ads.admin.functions import administer, is_change
+from ads.admin.deploy.deployer import Deployer
+from ads.admin.functions import FUNCTIONS, SIGNATURES, Call, administer
 from ads.admin.transfer.backup import Backup
 from ads.admin.transfer.restore import Restore
-from ads.automation.backfill import Reworks
+from ads.automation.backfill import Backfills
 from ads.catalog import policy
-from ads.catalog.catalog import Catalog, Identities
-from ads.model.commands import Command
+from ads.catalog.catalog import Catalog
 from ads.model.dataspaces import full_name
 from ads.model.deployments import Answer
 from ads.model.errors import Error
-from ads.model.limits import Limits
 from ads.model.rights import Caller
 from ads.observe.audit import UNKNOWN, Act, Audit, outcomes, subjects
-from ads.observe.tally import Tally
 from ads.protocol.answers import render_answer
 from ads.protocol.commands import read_command
 from ads.protocol.files import read_manifest
@@ -30,8 +27,8 @@ from ads.protocol.parameters import Parameters, read_backup, read_restore, read_
 from ads.protocol.trees import parse
 from ads.runtime.offload import offloader_of
 from ads.runtime.pacing import LONGEST_BREAK_PASSES
-from ads.runtime.tasks import Allowance
-from ads.service.replies import Reply, counted, refuse
+from ads.runtime.resources import Allowance
+from ads.service.replies import Reply, refuse
 
 OPEN_CALLS = 1000
 RUNNING_CALLS = 4
@@ -48,7 +45,7 @@ class AdminQueue:
         self._starting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn(self, caller: Caller, body_bytes: int) -> AsyncIterator[None]:
+    async def admitted(self, caller: Caller, body_bytes: int) -> AsyncIterator[None]:
         if caller.is_admin:
             yield
             return
@@ -70,87 +67,66 @@ async def _let_others_run() -> None:
 
 
 class AdminCalls:
-    def __init__(
-        self,
-        catalog: Catalog,
-        identities: Identities,
-        reworks: Reworks,
-        deploying: deployer.Deployer,
-        tally: Tally,
-        audit: Audit,
-        limits: Limits,
-    ) -> None:
-        self._catalog = catalog
-        self._identify = identities.identify
-        self._reworks = reworks
-        self._deployer = deploying
-        self._tally = tally
-        self._audit = audit
-        self._limits = limits
+    def __init__(self, catalog: Catalog, backfills: Backfills, deployer: Deployer, audit: Audit) -> None:
+        self._catalog, self._backfills, self._deployer, self._audit = catalog, backfills, deployer, audit
         self._queue = AdminQueue()
 
     async def admin(self, token: str, body: bytes, address: str | None = None) -> Reply:
-        arrived, root, caller, command = time.monotonic(), None, None, None
+        catalog, root, caller, command = self._catalog, None, None, None
         try:
-            caller = await self._identify(token)
-            async with self._queue.turn(caller, len(body)):
-                caller = await self._identify(token)  # The token may have been revoked while the call waited.
-                root = parse(body, self._limits)
-                command = await offloader_of(caller.name).run(partial(read_command, root, self._limits))
-                policy.check_function(caller, command.function)
-                run = partial(self._administer, caller, command)
-                if is_change(command):
+            caller = await catalog.identify(token)
+            async with self._queue.admitted(caller, len(body)):
+                caller = await catalog.identify(token)  # The token may have been revoked while the call waited.
+                root = parse(body, catalog.limits)
+                command = await offloader_of(caller.name).run(partial(read_command, root, catalog.limits, SIGNATURES))
+                function = FUNCTIONS[command.function]
+                policy.check_function(caller, command.function, is_for_services=function.is_for_services)
+                run = partial(administer, function, Call(catalog, self._backfills, self._deployer, caller, command))
+                if function.changes and not command.is_dry_run:
                     act = Act(caller.name, command.function, UNKNOWN, subjects(command))
-                    reply = await self._change(act, address, run, "admin", echo_of(root))
-                else:
-                    reply = Reply(render_answer(command.function, await run(), root.get("conversation-id")))
+                    return await self._change("admin", act, address, run, echo_of(root), function.audits_answers)
+                return Reply([render_answer(command.function, await run(), root.get("conversation-id"))], "admin")
         except Exception as error:
-            reply = refuse("admin", error, echo_of(root), caller)
+            reply = await refuse("admin", error, echo_of(root), caller)
         if reply.act and command:
             reply.act.function, reply.act.about = command.function, subjects(command)
-        return counted(self._tally, reply, "admin", arrived)
-
-    async def _administer(self, caller: Caller, command: Command) -> Sequence[Answer]:
-        if command.function in deployer.FUNCTIONS:
-            return await self._deployer.administer(command)
-        return await administer(self._catalog, self._reworks, caller, command)
+        return reply
 
     async def _change(
         self,
+        route: str,
         act: Act,
         address: str | None,
         run: Callable[[], Awaitable[Sequence[Answer]]],
-        route: str,
         root: dict[str, str],
+        audits_answers: bool = True,
     ) -> Reply:
         """The act's result is OutcomeUnknown until the change has ended."""
         async with self._audit.recording(act, address):
             try:
                 answers = await run()
             except Exception as error:
-                refusal = refuse(route, error, root)
+                refusal = await refuse(route, error, root)
                 act.result, refusal.act = (refusal.error or Error.UnknownFatalError).name, None
                 return refusal
             act.result = "ok"
-            if route != "admin" or act.function in (*deployer.FUNCTIONS, "resume"):
+            if audits_answers:
                 act.about += outcomes(answers)
-        return Reply(render_answer(act.function, answers, root.get("conversation-id")), changed=True)
+        return Reply([render_answer(act.function, answers, root.get("conversation-id"))], route, changed=True)
 
     def backup(self, caller: Caller, parameters: Parameters) -> tuple[AsyncGenerator[bytes, None], Act]:
-        """The file's pieces. Before the first, a Refusal says why there will be none."""
+        """Gives the file's pieces. Before the first, a Refusal says why there will be none."""
         policy.check_function(caller, "backup")
-        reference = read_backup(parameters)
-        about: list[dict[str, object]] = (
-            [{"dataspace": full_name(reference.name, reference.owner)}] if reference else []
-        )
-        return Backup(self._catalog, reference).stream(), Act(caller.name, "backup", "ok", about)
+        only = read_backup(parameters)
+        about: list[dict[str, object]] = [{"dataspace": full_name(only.name, only.owner)}] if only else []
+        return Backup(self._catalog, only).stream(), Act(caller.name, "backup", "ok", about)
 
     async def restore(
         self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes], address: str | None = None
     ) -> Reply:
         policy.check_function(caller, "restore")
         run = partial(Restore(self._catalog, read_restore(parameters)).run, body)
-        return await self._change(Act(caller.name, "restore", UNKNOWN), address, run, "restore", {})
+        return await self._change("restore", Act(caller.name, "restore", UNKNOWN), address, run, {})
 
     async def upload(
         self, caller: Caller, parameters: Parameters, body: AsyncIterator[bytes], address: str | None = None
@@ -161,4 +137,4 @@ class AdminCalls:
         async def run() -> list[Answer]:
             return [await self._deployer.upload(name, body, read_manifest)]
 
-        return await self._change(Act(caller.name, "package", UNKNOWN), address, run, "package", {})
+        return await self._change("package", Act(caller.name, "package", UNKNOWN), address, run, {})

@@ -1,4 +1,4 @@
-"""Lets a bounded amount of work run, and keeps a bounded queue of the rest.
+"""Admission control: lets a bounded amount of work run on each instance, and keeps a bounded queue of the rest.
 
 The policy picks among the services that have not had much more than the others lately, so no order of requests
 lets one of them starve the rest.
@@ -7,7 +7,7 @@ lets one of them starve the rest.
 import asyncio
 import time
 from bisect import bisect_left, insort
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import count
 from time import monotonic
 
@@ -16,9 +16,11 @@ from msgspec import Struct
 from ads.catalog.catalog import Catalog
 from ads.model.dataspaces import Reference, full_name
 from ads.model.errors import Error, Failure, Refusal, too_late
-from ads.model.limits import KIB, MIB, SMALL_BODY_BYTES, Limits
-from ads.model.requests import Visit
+from ads.model.limits import KIB, MIB, SMALL_BODY_BYTES
+from ads.model.requests import Range, Request
 from ads.model.rights import Caller
+from ads.operations.table import OPERATIONS
+from ads.runtime.resources import RequestContext
 from ads.storage.instance import Instance
 
 
@@ -57,7 +59,7 @@ class Ticket(Struct, order=True):
     number: int
     demand: Demand
 
-    turn: asyncio.Future[Failure | None]
+    verdict: asyncio.Future[Failure | None]
     """Not an exception, whose traceback would keep the body alive until the next collection."""
 
     timer: asyncio.TimerHandle | None = None
@@ -67,7 +69,7 @@ def _busy(why: str) -> Refusal:
     return Refusal(Error.Unavailable, f"{why}; it is safe to retry")
 
 
-class Gate:
+class AdmissionQueue:
     def __init__(self, instance: Instance, capacity: int, policy: str, size: int, total_cost: int) -> None:
         self.free = capacity
         """While none is queued, a request starts if any is free, whatever it costs."""
@@ -95,11 +97,11 @@ class Gate:
         while self.queued > self._size or self._cost_left < 0:
             longest = max(self._queues.get(service, []), *self._queues.values(), key=len)
             self._dismiss(longest[-1], _busy(f"the queue of database instance {self._instance.id} is full"))
-        if not ticket.turn.done():
+        if not ticket.verdict.done():
             left = demand.arrived + demand.allowed - time.monotonic()
             is_due = demand.has_deadline and left < LONGEST_WAIT_SECONDS
             ticket.timer = loop.call_later(left if is_due else LONGEST_WAIT_SECONDS, self._time_out, ticket, is_due)
-        if failure := await ticket.turn:
+        if failure := await ticket.verdict:
             raise Refusal(failure.error, failure.message)
 
     def leave(self, cost: int, queued_until: float) -> None:
@@ -128,9 +130,9 @@ class Gate:
         self._served[demand.service] += demand.cost / 2 ** (demand.priority * self._is_weighted)
         self._most_served = max(self._most_served, self._served[demand.service])
         self._remove(ticket)
-        if not ticket.turn.done():
+        if not ticket.verdict.done():
             self.free -= demand.cost
-            ticket.turn.set_result(None)
+            ticket.verdict.set_result(None)
         return None
 
     def _time_out(self, ticket: Ticket, is_due: bool) -> None:
@@ -138,8 +140,8 @@ class Gate:
 
     def _dismiss(self, ticket: Ticket, refusal: Refusal) -> None:
         self._remove(ticket)
-        if not ticket.turn.done():
-            ticket.turn.set_result(refusal.failure)
+        if not ticket.verdict.done():
+            ticket.verdict.set_result(refusal.failure)
 
     def _remove(self, ticket: Ticket) -> None:
         queue = self._queues[ticket.demand.service]
@@ -163,51 +165,63 @@ LARGE_CAPACITY = 2 * MIB
 QUEUED_BYTES = 128 * MIB
 
 
-class Scheduler:
-    def __init__(self, catalog: Catalog, limits: Limits) -> None:
-        self._system = catalog.system
+def cost_of(body_bytes: int, request: Request | None) -> int:
+    """A request that has not been parsed yet counts by its size alone."""
+    if request and request.wait_ms:
+        return body_bytes + (WAITING_SCAN_COST if _scans(request) else SCAN_COST)
+    return body_bytes + (SCAN_COST if request and request.has_ranges and _scans(request) else BASE_COST)
+
+
+def _scans(request: Request) -> bool:
+    return any(
+        isinstance(part, Range) and OPERATIONS[each.name].scans for each in request.operations for part in each.parts
+    )
+
+
+class Admission:
+    """Has two queues for each instance, so that small requests never wait long behind large ones."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._system, limits = catalog.system, catalog.limits
         self._default_seconds = limits.default_deadline_ms / 1000
         queued_bytes = max(QUEUED_BYTES, 4 * limits.request_bytes)
-        self._gates = {
+        self._queues = {
             key: [
-                Gate(home.instance, capacity, limits.scheduling, limits.queue_size, queued_bytes)
+                AdmissionQueue(home.instance, capacity, limits.scheduling, limits.queue_size, queued_bytes)
                 for capacity in (CAPACITY, LARGE_CAPACITY)
             ]
             for key, home in catalog.mirrors.items()
         }
 
-    def gates_for(self, caller: Caller, reference: Reference | None) -> list[Gate]:
-        """Of the instance that the name seems to lead to. Whether it does is for the engine to say."""
-        claims, claim = self._system.claims, None
-        if reference:
+    def enter(
+        self, context: RequestContext, caller: Caller, reference: Reference | None, deadline_ms: int | None
+    ) -> Awaitable[None] | None:
+        """Returns None if the request may run at once, and otherwise what it has to await first."""
+        queue = self._queues[self._instance_id(caller, reference)][context.body_bytes > SMALL_BODY_BYTES]
+        if queue.free <= 0 or queue.queued:
+            return self._wait_in(queue, context, caller, deadline_ms)
+        queue.free -= context.cost
+        context.leave = queue.leave
+        return None
+
+    def _instance_id(self, caller: Caller, reference: Reference | None) -> str:
+        """Gives the instance that the name seems to lead to. Whether it does is settled once the request runs."""
+        if reference and len(self._queues) > 1:
+            claims = self._system.claims
             private = reference.private is not False and full_name(reference.name, reference.owner or caller.name)
-            claim = claims.get(private or "") or claims.get(reference.name)
-        return self._gates.get(claim.instance_id if claim else "") or self._gates[self._system.instance.id]
+            if (claim := claims.get(private or "") or claims.get(reference.name)) and claim.instance_id in self._queues:
+                return claim.instance_id
+        return self._system.home.instance.id
 
-    def try_to_start(self, visit: Visit, gates: list[Gate], body: bytes) -> bool:
-        size = len(body)
-        gate = gates[size > SMALL_BODY_BYTES]
-        scans = size < KIB and (body.find(b"-range") > 0 or body.find(b"<query") > 0)  # `in` is slower.
-        visit.cost = size + (SCAN_COST if scans else BASE_COST)
-        if size < KIB and body.find(b" wait=") > 0:
-            visit.cost = size + (WAITING_SCAN_COST if scans else SCAN_COST)
-        if gate.free <= 0 or gate.queued:
-            return False
-        gate.free -= visit.cost
-        visit.leave = gate.leave
-        return True
-
-    async def queue(
-        self, visit: Visit, gates: list[Gate], body: bytes, caller: Caller, deadline_ms: int | None
+    async def _wait_in(
+        self, queue: AdmissionQueue, context: RequestContext, caller: Caller, deadline_ms: int | None
     ) -> None:
-        gate = gates[len(body) > SMALL_BODY_BYTES]
         allowed = self._default_seconds if deadline_ms is None else deadline_ms / 1000
-        if deadline_ms is not None and time.monotonic() >= visit.arrived + allowed:
+        if deadline_ms is not None and time.monotonic() >= context.arrived + allowed:
             raise too_late()
-        await gate.queue(
-            Demand(caller.name, caller.priority, visit.arrived, allowed, deadline_ms is not None, visit.cost)
-        )
-        visit.leave, visit.queued_until = gate.leave, time.monotonic()
+        demand = Demand(caller.name, caller.priority, context.arrived, allowed, deadline_ms is not None, context.cost)
+        await queue.queue(demand)
+        context.leave, context.queued_until = queue.leave, time.monotonic()
 
 
 FREE_REQUESTS = 8
@@ -231,6 +245,11 @@ class _Crowd(Struct):
 
 
 class SlowStart:
+    """Spreads out a crowd of waiting requests that arrives at one moment, such as a fleet of workers that starts up.
+
+    Only growth is slowed. A service whose waiting requests come and go in steady numbers is never held back.
+    """
+
     def __init__(self) -> None:
         self._crowds: dict[str, _Crowd] = {}
 

@@ -1,38 +1,47 @@
-"""A data request: identify, schedule, parse, execute, render."""
+"""Leads a data request through its stages: identify, parse, admit, resolve, plan, execute, render."""
 
+import asyncio
 import hashlib
+import time
 import types
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import partial
 
 from ads.catalog import policy
-from ads.catalog.catalog import Catalog, Identities
-from ads.model.errors import Error
-from ads.model.limits import KIB, SMALL_BODY_BYTES, Limits
-from ads.model.requests import Idempotency, Request, Visit
+from ads.catalog.catalog import Catalog
+from ads.model.dataspaces import Reference
+from ads.model.errors import Error, Refusal, too_late
+from ads.model.limits import KIB, SMALL_BODY_BYTES
+from ads.model.requests import Idempotency, Request
 from ads.model.rights import Caller
 from ads.observe.audit import Act
-from ads.observe.tally import Tally
-from ads.operations.engine import Engine
-from ads.operations.executor import TURN_OPERATIONS
+from ads.operations.executor import Engine, Execution, Target
+from ads.operations.table import OPERATIONS, plan
 from ads.protocol.attributes import read_costly_object
 from ads.protocol.heads import head_of, read_head, root_of
 from ads.protocol.large_requests import LargeRequest
 from ads.protocol.requests import read_request
 from ads.protocol.responses import render_response
 from ads.protocol.trees import is_brief
-from ads.runtime.offload import offloader_of, with_checkpoints
+from ads.runtime.offload import offloader_of
 from ads.runtime.pacing import next_turn
-from ads.runtime.tasks import joined
-from ads.service.admission import Gate, Scheduler, SlowStart
-from ads.service.replies import Reply, counted, refuse
+from ads.runtime.resources import SMALL_REPLY_BYTES, RequestContext
+from ads.service.admission import Admission, SlowStart, cost_of
+from ads.service.replies import Reply, refuse
+from ads.storage.transactions import Outdated
 
-HEADS_KEPT = 2000
+SHORT_BODY_BYTES = KIB
+"""A shorter body is parsed before it is admitted, since that costs little and tells what the request will cost."""
+FEW_OPERATIONS = 8
+MOST_PLANS = 300
+"""With their pauses they take about 15 s, which covers a cut-over whose node died and another's taking over."""
+LONGEST_PAUSE_SECONDS = 0.05
+RENDER_SECONDS = 0.005
 
 
 @types.coroutine
 def next_stage() -> Generator[None, None, None]:
-    """Lets the other requests of this turn of the loop catch up.
+    """Lets the other requests of this pass of the event loop catch up.
 
     Taking many through one stage at a time keeps that stage's code in the processor's caches.
     """
@@ -40,106 +49,159 @@ def next_stage() -> Generator[None, None, None]:
 
 
 class DataCalls:
-    def __init__(
-        self,
-        catalog: Catalog,
-        identities: Identities,
-        scheduler: Scheduler,
-        engine: Engine,
-        tally: Tally,
-        limits: Limits,
-    ) -> None:
-        self._claims = catalog.system.claims
-        self._identify = identities.identify
-        self._scheduler = scheduler
-        self._engine = engine
-        self._arrivals = engine.arrivals
-        self._tally = tally
-        self._limits = limits
-        self._heads: dict[tuple[str, bytes], tuple[list[Gate], int | None]] = {}
-        self._heads_as_of = -1
-        self._slow_start = SlowStart()
+    def __init__(self, catalog: Catalog, engine: Engine) -> None:
+        self._catalog, self._engine, self._limits = catalog, engine, catalog.limits
+        self._admission, self._slow_start = Admission(catalog), SlowStart()
+        self._targets: dict[tuple[str, Reference], Target] = {}
+        self._targets_as_of = -1.0
 
-    async def request(self, visit: Visit, body: bytes, idempotency_key: bytes | None) -> Reply:
-        caller = request = waiter = None
+    async def request(self, context: RequestContext, body: bytes, idempotency_key: bytes | None) -> Reply:
+        """A token is checked again after every wait, since it may have been revoked meanwhile."""
+        identify, caller, request, waiter = self._catalog.identify, None, None, None
         root: dict[str, str] = {}
-        visit.size = len(body)
+        reply = Reply([], "request")
+        context.body_bytes = len(body)
         try:
-            caller = await self._identify(visit.token)
-            if len(body) < KIB and body.find(b" wait=") > 0:
-                await self._slow_start.enter(waiter := caller.name)
-                caller = await self._identify(visit.token)
-            gates, deadline_ms = self._gates_and_deadline(caller, body)
-            if not self._scheduler.try_to_start(visit, gates, body):
-                await self._scheduler.queue(visit, gates, body, caller, deadline_ms)
-                caller = await self._identify(visit.token)
-            idempotency = Idempotency(idempotency_key, hashlib.sha256(body).digest()) if idempotency_key else None
-            if len(body) <= SMALL_BODY_BYTES and is_brief(body, self._limits):
-                self._arrivals.count += 1
-                try:
-                    await next_stage()
-                    request = read_request(body, self._limits, idempotency, root)
-                    await next_stage()
-                finally:
-                    self._arrivals.count -= 1
-            else:
-                request = await self._read_large(body, idempotency, root)
-                caller = await self._identify(visit.token)
-            if request.unchecked:
-                await self._check_documents(caller, request, visit)
-                caller = await self._identify(visit.token)
-            definition, results = await self._engine.execute(caller, request, visit)
-            if len(results) <= TURN_OPERATIONS:
-                parts = render_response(definition, results, root.get("conversation-id"))
-            else:
-                parts = await offloader_of(caller.name).run(
-                    lambda: render_response(definition, with_checkpoints(results), root.get("conversation-id"))
-                )
-            reply = Reply(await joined(parts))
-            for result in results:
+            caller = await identify(context.token)
+            if context.reservation:
+                context.reservation.service = caller.name
+            if len(body) < SHORT_BODY_BYTES:
+                request = await self._parse(body, idempotency_key, root)
+                if request.wait_ms:
+                    await self._slow_start.enter(waiter := caller.name)
+                    caller = await identify(context.token)
+            context.cost = cost_of(len(body), request)
+            reference, deadline_ms = (request.dataspace, request.deadline_ms) if request else read_head(head_of(body))
+            if queued := self._admission.enter(context, caller, reference, deadline_ms):
+                await queued
+                caller = await identify(context.token)
+            if not request:
+                request = await self._parse(body, idempotency_key, root)
+                await self._check_documents(caller, request, context)
+                caller = await identify(context.token)
+            execution = await self._execute(caller, request, context, reply)
+            for result in execution.results:
                 reply.failures += 1 if result.failure else result.failed_items
                 if result.failure and result.failure.error is Error.AccessDenied:
                     reply.act = Act(caller.name, result.name, result.failure.error.name)
+            pieces = render_response(execution.target.definition, execution.results, root.get("conversation-id"))
+            is_small = execution.limit.memory <= SMALL_REPLY_BYTES and len(body) <= SMALL_BODY_BYTES
+            reply.pieces = [b"".join(pieces)] if is_small else await _joined_in_turns(pieces)
         except Exception as error:
-            reply = refuse("request", error, root or (root_of(body) if caller else {}), caller)
+            context.step_aside()
+            refusal = await refuse("request", error, root or (root_of(body) if caller else {}), caller)
+            refusal.dataspace, refusal.instance_id, reply = reply.dataspace, reply.instance_id, refusal
         finally:
-            visit.step_aside()
+            context.step_aside()
             if waiter:
                 self._slow_start.leave(waiter)
-        if reply.act and request:
-            reply.act.about = [{"dataspace": request.served_by[0] or request.dataspace.name}]
         if request:
-            return counted(self._tally, reply, _kind(request), visit.arrived, request.served_by)
-        return counted(self._tally, reply, "request", visit.arrived)
+            reply.operation = _operation_of(request)
+            if reply.act:
+                reply.act.about = [{"dataspace": reply.dataspace or request.dataspace.name}]
+        return reply
 
-    async def _read_large(self, body: bytes, idempotency: Idempotency | None, root: dict[str, str]) -> Request:
-        if is_brief(body, self._limits):
+    async def _parse(self, body: bytes, idempotency_key: bytes | None, root: dict[str, str]) -> Request:
+        limits, arrivals = self._limits, self._engine.arrivals
+        idempotency = Idempotency(idempotency_key, hashlib.sha256(body).digest()) if idempotency_key else None
+        if not is_brief(body, limits):
+            reading = LargeRequest(body, limits, idempotency, root)
+            for _ in reading.steps():
+                await next_turn()
+            assert reading.request
+            return reading.request
+        if len(body) > SMALL_BODY_BYTES:
             await next_turn()
-            return read_request(body, self._limits, idempotency, root)
-        reading = LargeRequest(body, self._limits, idempotency, root)
-        for _ in reading.steps():
-            await next_turn()
-        assert reading.request
-        return reading.request
+            return read_request(body, limits, idempotency, root)
+        arrivals.count += 1
+        try:
+            await next_stage()
+            request = read_request(body, limits, idempotency, root)
+            await next_stage()
+        finally:
+            arrivals.count -= 1
+        return request
 
-    async def _check_documents(self, caller: Caller, request: Request, visit: Visit) -> None:
+    async def _check_documents(self, caller: Caller, request: Request, context: RequestContext) -> None:
         for item, line in request.unchecked:
             check = partial(read_costly_object, item.value, self._limits.request_depth, "document", line)
-            item.value = await offloader_of(caller.name).run_for(visit, check)
+            item.value = await offloader_of(caller.name).run_for(context, check)
 
-    def _gates_and_deadline(self, caller: Caller, body: bytes) -> tuple[list[Gate], int | None]:
-        if self._heads_as_of != self._claims.changes or len(self._heads) > HEADS_KEPT:
-            self._heads, self._heads_as_of = {}, self._claims.changes
-        key = caller.name, head_of(body)
-        if not (known := self._heads.get(key)):
-            reference, deadline_ms = read_head(key[1])
-            known = self._heads[key] = self._scheduler.gates_for(caller, reference), deadline_ms
-        return known
+    async def _execute(self, caller: Caller, request: Request, context: RequestContext, reply: Reply) -> Execution:
+        """A request whose dataspace moves or changes under it is planned again, and goes on where it was."""
+        if request.auto_keyed:
+            self._engine.complete_keys(request.auto_keyed)
+        deadline = None if request.deadline_ms is None else context.arrived + request.deadline_ms / 1000
+        operations, begun, plans = request.operations, None, 0
+        may_take_long = len(operations) > FEW_OPERATIONS or (request.has_ranges and any(it.query for it in operations))
+        while True:
+            try:
+                if plans:
+                    context.step_aside()
+                    await self._pause(plans)
+                if self._targets_as_of != self._catalog.system.polled_at:
+                    self._targets, self._targets_as_of = {}, self._catalog.system.polled_at
+                target = self._targets.get((caller.name, request.dataspace)) or await self._resolve(caller, request)
+                definition, reply.dataspace, reply.instance_id = (
+                    target.definition,
+                    target.name,
+                    target.queues.instance.id,
+                )
+                if may_take_long:
+                    planning = partial(plan, request, definition, target.rights)
+                    steps = await offloader_of(caller.name).run_for(context, planning)
+                else:
+                    steps = plan(request, definition, target.rights)
+                if begun:
+                    begun.replan(target, steps)
+            except Refusal as refusal:
+                if not begun:
+                    raise
+                begun.give_up(refusal)
+            if definition.max_requests_per_second and not plans:
+                await target.queues.rate_limiter.admit(definition.max_requests_per_second)
+            if deadline is not None and time.monotonic() >= deadline:
+                raise too_late()
+            execution: Execution = begun or Execution(
+                self._engine, caller.name, context, request, target, steps, deadline
+            )
+            try:
+                await execution.run()
+                return execution
+            except Outdated:
+                begun, plans, deadline = execution if execution.has_written else None, plans + 1, None
+
+    async def _pause(self, plans: int) -> None:
+        if plans > MOST_PLANS:
+            raise Outdated
+        await asyncio.sleep(min(0.002 * (plans - 1), LONGEST_PAUSE_SECONDS))
+        await self._catalog.system.refresh()
+
+    async def _resolve(self, caller: Caller, request: Request) -> Target:
+        """The answer holds for as long as the copy of the catalogue that it came from."""
+        targets = self._targets
+        target = self._engine.target(*await policy.resolve(self._catalog, caller, request.dataspace))
+        targets[caller.name, request.dataspace] = target
+        return target
 
 
-def _kind(request: Request) -> str:
-    """The operation that the metrics count a request under."""
+async def _joined_in_turns(pieces: Iterator[bytes]) -> list[bytes]:
+    """Renders a large reply without holding up the event loop, into pieces of a size that is cheap to send."""
+    joined, pending, size, pause_at = list[bytes](), list[bytes](), 0, time.perf_counter() + RENDER_SECONDS
+    for piece in pieces:
+        pending.append(piece)
+        if (size := size + len(piece)) > SMALL_REPLY_BYTES:
+            joined.append(b"".join(pending))
+            pending, size = [], 0
+        if time.perf_counter() > pause_at:
+            await next_turn()
+            pause_at = time.perf_counter() + RENDER_SECONDS
+    return [*joined, b"".join(pending)]
+
+
+def _operation_of(request: Request) -> str:
+    """Gives the name that the metrics count the request under."""
     operations = request.operations
     name = operations[0].name if operations else ""
     is_one_kind = len(operations) == 1 or all(each.name == name for each in operations)
-    return name if is_one_kind and name in policy.DATA_RIGHTS else "mixed"
+    return name if is_one_kind and name in OPERATIONS else "mixed"

@@ -1,40 +1,55 @@
 """One ADS process, apart from HTTP: puts its parts together, and starts and stops them."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 
 from ads.admin import listings
-from ads.admin.deploy import deployer
-from ads.admin.deploy.recovery import Recovery
+from ads.admin.deploy.deployer import Deployer
+from ads.admin.deploy.rollouts import RollingOut
+from ads.admin.deploy.spaces import Upload
+from ads.admin.existence import Creation, Removal
 from ads.admin.installation import aftermath
-from ads.admin.installation.custodians import Custodians, Loss
-from ads.admin.installation.system_move import Leftovers
+from ads.admin.installation.migration import LateMigration
+from ads.admin.installation.store_checks import Loss, StoreCheckers
+from ads.admin.installation.system_move import SystemMove
+from ads.admin.procedures import Procedure
 from ads.admin.startup import Startup
-from ads.admin.transfer.janitor import Janitor
+from ads.admin.transfer.handover import HandingOver, OrphanedCopy, Retirement
 from ads.admin.transfer.move import Mover
-from ads.automation.backfill import Reworks
-from ads.automation.courier import Outbox, Post
-from ads.automation.leader import Steward
-from ads.automation.watch import Watches
+from ads.automation.backfill import Backfills
+from ads.automation.leader import Leader
+from ads.automation.sender import Outbox, Post
+from ads.automation.watch import watch
 from ads.catalog import policy
-from ads.catalog.catalog import HEALTH_SECONDS, Catalog, Identities
+from ads.catalog.catalog import HEALTH_SECONDS, Catalog
 from ads.catalog.feeds import Feeds
+from ads.catalog.mirror import Mirror
 from ads.model.config import Config
 from ads.model.rights import Caller
 from ads.observe.audit import Audit
 from ads.observe.tally import Tally
-from ads.operations.engine import Engine
-from ads.operations.lanes import AllLanes
-from ads.operations.waiting import Waiting
+from ads.operations.executor import Engine
 from ads.protocol.parameters import Parameters, read_watch
-from ads.protocol.responses import XmlEventRenderer, XmlRenderer
+from ads.protocol.responses import measure
+from ads.runtime.resources import ReplyMemory, Reservation
 from ads.runtime.tasks import cancel_all
 from ads.service.admin_calls import AdminCalls
-from ads.service.admission import Scheduler
 from ads.service.data_calls import DataCalls
 from ads.storage.instance import Instance
 from ads.storage.keyring import Keyring
+
+PROCEDURES: tuple[Callable[[Catalog, Mirror], Procedure], ...] = (
+    Creation,
+    Removal,
+    HandingOver,
+    OrphanedCopy,
+    Retirement,
+    RollingOut,
+    Upload,
+    SystemMove,
+    LateMigration,
+)
 
 
 class Node:
@@ -44,38 +59,33 @@ class Node:
         self.limits = config.limits
         self.audit = Audit(data_dir)
         self._instances = [Instance(each, data_dir) for each in config.instances]
-        self._catalog = Catalog(self._instances, config.system_instance, Keyring(config.master_keys), config.limits)
-        self.tally = Tally(shared_folder, self._catalog.system.claims)
-        self._custodians = Custodians(self._catalog, data_dir, self._on_loss, follows=config.follows_system)
-        self._last_gaps: list[asyncio.Task[None]] = []
-        self._recovery = Recovery(self._catalog)
-        self._startup = Startup(self._catalog, config.dataspaces, self._custodians, self._recovery.at_start)
-        lanes, feeds, identities = AllLanes(self._catalog), Feeds(self._catalog), Identities(self._catalog, admin_token)
-        self._waiting, self._reworks = Waiting(self._catalog, identities, feeds), Reworks(lanes)
-        engine = Engine(self._catalog, lanes, self._waiting, XmlRenderer(), config.limits)
-        self._watches = Watches(self._catalog, identities, feeds, XmlEventRenderer())
-        outbox = self._outbox = Outbox(self._catalog, feeds, XmlEventRenderer(), post, self.tally)
-        self._stewards = {
-            home: Steward(outbox, home, lanes, self._reworks, config.limits) for home in self._catalog.mirrors.values()
-        }
-        self._deployer = deployer.Deployer(self._catalog, self._reworks, data_dir, config.deploy_folder)
-        self._lanes, self._feeds, scheduler = lanes, feeds, Scheduler(self._catalog, config.limits)
-        self.request = DataCalls(self._catalog, identities, scheduler, engine, self.tally, config.limits).request
-        self.admin_calls = AdminCalls(
-            self._catalog, identities, self._reworks, self._deployer, self.tally, self.audit, config.limits
+        catalog = self._catalog = Catalog(
+            self._instances, config.system_instance, Keyring(config.master_keys), config.limits, admin_token
         )
-        self.identify, self.identify_observer = identities.identify, identities.identify_observer
+        self.identify, self.identify_observer = catalog.identify, catalog.identify_observer
+        self.tally = Tally(shared_folder, catalog.system.claims)
+        self._checkers = StoreCheckers(catalog, data_dir, self._on_loss, follows=config.follows_system)
+        self._last_gaps: list[asyncio.Task[None]] = []
+        self._startup = Startup(catalog, config.dataspaces, self._checkers)
+        self._feeds = Feeds(catalog)
+        self._engine = Engine(catalog, self._feeds, measure)
+        self._backfills = Backfills(self._engine)
+        self._outbox = Outbox(catalog, self._feeds, post, self.tally)
+        self._leaders = {
+            home: Leader(self._outbox, home, self._engine, self._backfills) for home in catalog.mirrors.values()
+        }
+        self._deployer = Deployer(catalog, self._backfills, data_dir, config.deploy_folder)
+        self.request = DataCalls(catalog, self._engine).request
+        self.admin_calls = AdminCalls(catalog, self._backfills, self._deployer, self.audit)
 
     async def start(self) -> None:
         self.audit.recover()
         await self._startup.begin()
-        for home, steward in self._stewards.items():
-            janitor = Janitor(self._catalog, home)
-            mover = Mover(self._catalog, home, self._lanes, steward.end_deliveries_of)
-            clearing = janitor.settle_handovers, janitor.clear_removed, Leftovers(self._catalog, home).clear
-            steward.start(mover.run, *clearing, *self._recovery.duties_on(home))
+        for home, leader in self._leaders.items():
+            mover = Mover(self._catalog, home, self._engine, leader.end_deliveries_of)
+            leader.start(mover.run, *(procedure(self._catalog, home).recover for procedure in PROCEDURES))
         self._deployer.start()
-        self._custodians.start()
+        self._checkers.start()
 
     def _on_loss(self, loss: Loss) -> None:
         aftermath.report(loss, self.audit)
@@ -86,12 +96,12 @@ class Node:
     async def stop(self) -> None:
         await self._startup.stop()
         await self._deployer.stop()
-        await asyncio.gather(*(steward.stop() for steward in self._stewards.values()))
-        await self._reworks.stop()
-        await self._waiting.stop()
+        await asyncio.gather(*(leader.stop() for leader in self._leaders.values()))
+        await self._backfills.stop()
+        await self._engine.dispatchers.stop()
         await self._feeds.stop()
         await self._catalog.lease.release()
-        await self._custodians.stop()
+        await self._checkers.stop()
         await cancel_all(self._last_gaps)
         await asyncio.gather(*(instance.close() for instance in self._instances))
         self.audit.close()
@@ -99,9 +109,17 @@ class Node:
     async def check_ready(self) -> None:
         await self._catalog.lease.renew()
 
-    def watch(self, token: str, parameters: Parameters, last_id: str | None) -> AsyncGenerator[bytes, None]:
+    def watch(
+        self, token: str, parameters: Parameters, last_id: str | None, reservation: Reservation | None = None
+    ) -> AsyncGenerator[bytes, None]:
         """Server-sent events. Before the first, a Refusal says why there will be none."""
-        return self._watches.stream(token, *read_watch(parameters, last_id))
+        return watch(
+            self._catalog,
+            self._feeds,
+            token,
+            *read_watch(parameters, last_id),
+            reservation or Reservation(ReplyMemory(self.limits)),
+        )
 
     async def metrics(self, caller: Caller, wanted: list[str]) -> bytes:
         from ads.observe.metrics import Snapshot  # Most starts never need the library.

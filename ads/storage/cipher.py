@@ -10,7 +10,7 @@ from ads.storage import layout
 from plugdb import Commit, Record, pack, unpack
 
 NONCE_BYTES = 12
-FAIL_ALONE = (layout.ENTRIES, layout.ROWS, layout.REPLIES, layout.LEDGER, layout.EXPIRIES)
+FAIL_ALONE = (layout.ENTRIES, layout.ROWS, layout.REPLIES, layout.FOOTPRINTS, layout.EXPIRIES)
 
 
 class Cipher:
@@ -33,7 +33,7 @@ class Cipher:
     def seal_commit(self, commit: Commit) -> Commit:
         writes = {
             key: Record(record.stamp, record.expires, self.seal(key, pack(record.value)))
-            if record and record.value is not None
+            if record and record.value is not None and key not in layout.UNENCRYPTED
             else record
             for key, record in commit.writes.items()
         }
@@ -41,7 +41,7 @@ class Cipher:
 
     def open_record(self, key: bytes, record: Record) -> Record:
         """Where a record is read among many of its kind, a damaged one has its Damaged error in place of a value."""
-        if record.value is None:
+        if record.value is None or key in layout.UNENCRYPTED:
             return record
         try:
             return Record(record.stamp, record.expires, unpack(self.open(key, record.value)))

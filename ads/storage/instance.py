@@ -16,7 +16,7 @@ from ads.model.config import InstanceConfig
 from ads.model.errors import Error, NoSpace, Refusal, StartError
 from ads.model.limits import MIB
 from ads.storage import layout
-from ads.storage.receipts import Evidence, Receipt
+from ads.storage.receipts import Receipt, Receipts
 from plugdb import Commit, LogPage, Page, Record
 from plugdb.registry import find_plugin
 
@@ -27,7 +27,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 READ_BYTES = 4 * MIB
+SHORT_READ_BYTES = MIB
+"""Reads for a reply have this budget, since many may be under way before their memory is counted."""
 PAGE_ROWS = 1024
+FLOOD_BYTES = MIB
+"""A log that has grown by this much is looked at without waiting for the next round of maintenance."""
 COMPLAIN_EVERY_SECONDS = 10
 CIPHERS_KEPT = 10_000
 
@@ -62,10 +66,12 @@ class Instance:
         self.total_log_bytes: int = self._backend.settings.total_log_bytes or 4 * self.backlog_bytes
         self.on_logged: dict[str, Callable[[], None]] = {}
         """By space, what to call when this process has appended to its log."""
-        self.on_appended: Callable[[str, int], None] = lambda space, size: None
+        self.appended: dict[str, int] = {}
+        """It counts, by space, the bytes that this process has logged since the instance's leader last looked."""
+        self.on_flood: Callable[[str], object] = lambda space: None
         self.is_open = False
         self.full_at = self.timed_out_at = 0.0
-        self.evidence = Evidence()
+        self.receipts = Receipts()
         self.checker: Checker | None = None
         self.checked_restarts: int | None = None
         """The backend's count of restarts at the last check. While it differs, calls wait for a new check."""
@@ -105,7 +111,7 @@ class Instance:
         await self._call(self._store_format)
 
     async def close(self) -> None:
-        self.evidence.close()
+        self.receipts.close()
         if self.is_open:
             self.is_open = False
             await self._backend.close()
@@ -135,8 +141,10 @@ class Instance:
 
         return Cipher(self.key_of(space), space)
 
-    async def read(self, space: str, keys: Sequence[bytes], *, values: bool) -> list[Record | None]:
-        records = await self._call(lambda: self._backend.read(space, keys, values=values, budget=READ_BYTES))
+    async def read(
+        self, space: str, keys: Sequence[bytes], *, values: bool, budget: int = READ_BYTES
+    ) -> list[Record | None]:
+        records = await self._call(lambda: self._backend.read(space, keys, values=values, budget=budget))
         if values and (cipher := self._cipher_of(space)):
             return [record and cipher.open_record(key, record) for key, record in zip(keys, records, strict=False)]
         return records
@@ -146,15 +154,23 @@ class Instance:
         records = await self.read(space, keys, values=False)
         return {key: record.stamp if record else 0 for key, record in zip(keys, records, strict=True)}
 
-    async def admits(self, space: str, generation: int) -> bool:
-        """Whether the space's guard stands, and has not fenced the generation out."""
-        return 0 < (await self.stamps(space, layout.GUARD))[layout.GUARD] <= generation
+    async def admits(self, space: str, epoch: int) -> bool:
+        """Says whether the space exists, and has not fenced the epoch out."""
+        return 0 < (await self.stamps(space, layout.EPOCH))[layout.EPOCH] <= epoch
 
-    async def scan(self, space: str, start: bytes, stop: bytes, *, reverse: bool, limit: int, values: bool) -> Page:
+    async def scan(
+        self,
+        space: str,
+        start: bytes,
+        stop: bytes,
+        *,
+        reverse: bool,
+        limit: int,
+        values: bool,
+        budget: int = READ_BYTES,
+    ) -> Page:
         page = await self._call(
-            lambda: self._backend.scan(
-                space, start, stop, reverse=reverse, limit=limit, values=values, budget=READ_BYTES
-            )
+            lambda: self._backend.scan(space, start, stop, reverse=reverse, limit=limit, values=values, budget=budget)
         )
         if values and (cipher := self._cipher_of(space)):
             return Page([(key, cipher.open_record(key, record)) for key, record in page.rows], page.more)
@@ -175,8 +191,9 @@ class Instance:
     async def commit(self, space: str, commit: Commit) -> None:
         """Raises plugdb.Conflict if a check fails."""
         on_doubt = Error.OutcomeUnknown if commit.writes or commit.log else Error.Unavailable
-        # A guard needs no key, so a dataspace can be removed without one.
-        if (commit.log or commit.writes.keys() != {layout.GUARD}) and (cipher := self._cipher_of(space)):
+        # A commit with nothing to encrypt needs no master key, so a dataspace can be removed or migrated without one.
+        values = (record.value for key, record in commit.writes.items() if record and key not in layout.UNENCRYPTED)
+        if (commit.log or any(value is not None for value in values)) and (cipher := self._cipher_of(space)):
             commit = cipher.seal_commit(commit)
         try:
             await self._call(lambda: self._backend.commit(space, commit), on_doubt)
@@ -185,18 +202,20 @@ class Instance:
                 raise
             await self._call(lambda: self._backend.commit(space, replace(commit, is_vital=True)), on_doubt)
         if commit.log:
-            self.on_appended(space, len(commit.log))
+            size = self.appended[space] = self.appended.get(space, 0) + len(commit.log)
+            if size >= FLOOD_BYTES:
+                self.on_flood(space)
             if tell := self.on_logged.get(space):
                 tell()
 
     async def read_log(self, space: str, after: int, limit: int = PAGE_ROWS, budget: int = READ_BYTES) -> LogPage:
-        known = self.evidence.of_log(space)
+        known = self.receipts.of_log(space)
         page = await self.read_stored_log(space, after, limit, budget)
         if known and page.head < known.position:
             await self.doubt(known)
             page = await self.read_stored_log(space, after, limit, budget)
         if page.entries and not is_checking.get():
-            self.evidence.note_log(space, *page.entries[-1])
+            self.receipts.note_log(space, *page.entries[-1])
         if page.entries and (cipher := self._cipher_of(space)):
             return LogPage(
                 [(at, cipher.open(layout.LOG, entry)) for at, entry in page.entries], page.head, page.trimmed
@@ -208,7 +227,7 @@ class Instance:
         return await self._call(lambda: self._backend.read_log(space, after, limit=limit, budget=budget))
 
     async def log_heads(self, spaces: Sequence[str]) -> dict[str, int]:
-        known = self.evidence.of_logs()
+        known = self.receipts.of_logs()
         heads: list[int] = []
         while some := spaces[len(heads) : len(heads) + PAGE_ROWS]:
             heads += await self._call(partial(self._backend.log_heads, some))
@@ -222,7 +241,7 @@ class Instance:
         await self._call(lambda: self._backend.trim_log(space, through))
 
     async def drop(self, space: str) -> None:
-        self.evidence.forget(space)
+        self.receipts.forget(space)
         while not await self._call(lambda: self._backend.drop(space)):
             pass
 

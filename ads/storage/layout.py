@@ -1,4 +1,7 @@
-"""Which record lives under which key. Changing any of this needs a new FORMAT and a migration."""
+"""The stored format: which record lives under which key, and what a log entry holds.
+
+Changing any of it needs a new FORMAT, and a step in `ads/admin/installation/migration.py`.
+"""
 
 import hashlib
 import secrets
@@ -9,44 +12,47 @@ import msgspec
 
 from plugdb import Record, pack
 
-FORMAT = 1
+FORMAT = 2
 
 CATALOG = "catalog"
-"""The space in which an instance keeps its definitions, and the system instance its services and claims."""
-
+"""In this space an instance keeps its definitions, and the system instance its services and claims too."""
 FORMAT_KEY = b"format"
-LEADER_KEY = b"leader"
+"""Its stamp is the store's format. It has a value only while a migration to that format is unfinished."""
+LEADER_KEY = b"leader/2"
+"""The key names the format, so that a node of an older one cannot keep the lead from the others."""
 
-# The keys of a dataspace's own space. Clients' keys only ever follow ENTRIES or a table's prefix.
-GUARD = b"guard"
-"""Its stamp is the oldest generation that may use the space. Every commit checks it, and `remove` deletes it first."""
-KEPT_SECONDS = 0.25
-"""At least so long lies between fencing a space that is replaced, and dropping it."""
-FLOOR = b"floor"
-"""Its stamp is at least the last version of every deleted item that has no tombstone."""
+# These are the keys of a dataspace's own space. A client's key only ever follows ENTRIES or a table's prefix.
+EPOCH = b"epoch"
+"""Its stamp is the oldest epoch that may use the space. Every commit checks it, and `remove` deletes it first."""
+WATERMARK = b"floor"
+"""Its stamp is at least the last version of every deleted item that no longer has a tombstone."""
 USAGE = b"usage"
-"""In place of an expiry, it has the sum of the sizes in the ledger."""
+"""Its value is the sum of the sizes in the items' footprints."""
 RATE = b"rate"
-"""In place of an expiry, it has the microsecond up to which the request quota is spent."""
+"""Its value is the microsecond up to which the quota of requests is spent."""
 ENTRIES = b"e/"
 ROWS = b"r/"
 TOMBSTONES = b"t/"
-"""Followed by an item's key. The stamp is the version at which the item was deleted."""
-LEDGER = b"l/"
-"""Followed by an item's key. The value is its counted size, and how each of its index entries begins."""
+"""An item's key follows. The stamp is the item's last version, and the record expired when the item was deleted."""
+FOOTPRINTS = b"l/"
+"""An item's key follows. The value is the size that the item counts for, and how each of its index entries begins."""
 INDEXES = b"n/"
-"""Followed by the index's number, the head of a value, and the client's key."""
+"""The index's number, the encoded value and the client's key follow."""
 REPLIES = b"i/"
 WRITERS = b"w/"
 EXPIRIES = b"x/"
-"""Followed by a time and a digest. The value is the key of the item or reply that expires then."""
+"""A time and a digest follow. The value is the key of the item or reply that expires at that time."""
 DELIVERIES = b"deliveries"
-"""How far each subscription has come."""
+"""Its value says how far each subscription has come."""
 LOG = b""
-"""What the log's entries are bound to in place of a key, if they are encrypted."""
+"""An encrypted log entry is bound to this in place of a key."""
 
+UNENCRYPTED = (USAGE, RATE)
+"""These counters tell nothing that the backend cannot see, and a migration must convert them without a master key."""
 ENCRYPTED = "x"
-"""Ends the id of an encrypted dataspace, so that not even a node without its definition can write in the clear."""
+"""It ends the id of an encrypted dataspace, so that not even a node without its definition can write in the clear."""
+KEPT_SECONDS = 0.25
+"""A space that has been replaced is dropped no sooner than this after it was fenced."""
 
 
 def new_space(*, encrypted: bool, after: str = "") -> str:
@@ -110,53 +116,50 @@ def now_ms() -> int:
 
 
 REPLY = "reply"
-"""In place of an operation: a reply was stored. No listener hears of it, but a copy under way needs to."""
+"""This event says that a reply was stored. No listener hears of it, but a copy that is under way needs to."""
+
+Change = tuple[str, bytes, Record]
+"""A change is the event's name, the stored key and the new record, which has no value if none was written."""
 
 
-class Changes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """What one request, or one slice of a large one, changed."""
-
+class StoredChangeSet(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     service: str
-
-    items: list[tuple[str, bytes, Record]]
-    """The operation, the stored key and the new record; where nothing was written, only the version."""
+    changes: list[Change]
 
     time_ms: int = 0
-    """Given where a move has carried it over from an older entry."""
+    """It is set only where a move has carried the change set over from an older entry."""
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
-    time_ms: int
-    changes: list[Changes]
-
-
-class Dated(msgspec.Struct, array_like=True, gc=False):
-    """An entry's beginning."""
+class LogEntry(msgspec.Struct, array_like=True, gc=False):
+    """A commit appends one entry, with a change set for each of its transactions."""
 
     time_ms: int
+    change_sets: list[StoredChangeSet]
 
 
-class Named(msgspec.Struct, array_like=True, gc=False):
-    """An item's beginning."""
+# These read only the first fields of an array, which is quicker than decoding all of it.
+class _EntryTime(msgspec.Struct, array_like=True, gc=False):
+    time_ms: int
 
-    operation: msgspec.Raw
+
+class _ChangedKey(msgspec.Struct, array_like=True, gc=False):
+    event: msgspec.Raw
     key: bytes
 
 
-class Names(msgspec.Struct, array_like=True, gc=False):
+class _ChangedKeys(msgspec.Struct, array_like=True, gc=False):
     service: str
-    items: list[Named]
+    changes: list[_ChangedKey]
 
 
-_decode_names = msgspec.msgpack.Decoder(tuple[int, list[Names]]).decode
-decode_entry = msgspec.msgpack.Decoder(Entry).decode
-decode_date = msgspec.msgpack.Decoder(Dated).decode
+decode_entry = msgspec.msgpack.Decoder(LogEntry).decode
+decode_entry_time = msgspec.msgpack.Decoder(_EntryTime).decode
+_decode_keys = msgspec.msgpack.Decoder(tuple[int, list[_ChangedKeys]]).decode
 
 
-def encode_entry(time_ms: int, changes: list[Changes]) -> bytes | None:
-    return pack(Entry(time_ms, changes)) if changes else None
+def encode_entry(time_ms: int, change_sets: list[StoredChangeSet]) -> bytes | None:
+    return pack(LogEntry(time_ms, change_sets)) if change_sets else None
 
 
 def keys_in(entry: bytes) -> list[bytes]:
-    """At half the cost of decoding all of it."""
-    return [item.key for changes in _decode_names(entry)[1] for item in changes.items]
+    return [change.key for change_set in _decode_keys(entry)[1] for change in change_set.changes]

@@ -62,7 +62,7 @@ def _slot(kind: type[Receipt], space: str) -> int:
     return number * len(_KINDS) + _KINDS[kind]
 
 
-class Evidence:
+class Receipts:
     def __init__(self) -> None:
         self.era = 0
         self.newest_commit: CommitReceipt | None = None

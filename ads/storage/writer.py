@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 CONTENTION_SECONDS = 30
 SETTLE_PAUSE_SECONDS = 0.05
-MARK_LIFE_MS = 24 * 3_600_000
+TOKEN_LIFE_MS = 24 * 3_600_000
 
 
 def fresh_stamp() -> int:
@@ -32,8 +32,8 @@ def stamp_of(record: Record | None) -> int:
 class Writer:
     """Commits to one space, one commit at a time.
 
-    Each commit checks this writer's mark and gives it a higher stamp. When a reply is lost, moving the mark
-    fences the commit out for good, and a mark that has already moved shows whether it landed. A mark that
+    Each commit checks this writer's token and gives it a higher stamp. When a reply is lost, moving the token
+    fences the commit out for good, and a token that has already moved shows whether it landed. A token that
     has moved down shows that the store has gone back in time.
     """
 
@@ -42,9 +42,9 @@ class Writer:
         self.space = space
         self._key = layout.WRITERS + secrets.token_hex(8).encode()
         self._stamp: int | None = 0
-        self._marks_made = 0
+        self._tokens_made = 0
         self._receipt: CommitReceipt | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def commit(
         self, checks: dict[bytes, int], writes: dict[bytes, Record | None], log: bytes | None = None
@@ -52,25 +52,25 @@ class Writer:
         """Raises Conflict if it did not land and should be worked out afresh. Takes over both dicts."""
         if not writes and log is None:
             return await self.instance.commit(self.space, Commit(checks, writes))
-        async with self._turn:
-            before = await self._read_mark() if self._stamp is None else self._stamp
-            mark = self._new_mark()
-            checks[self._key], writes[self._key] = before, mark
+        async with self._lock:
+            before = await self._read_token() if self._stamp is None else self._stamp
+            token = self._new_token()
+            checks[self._key], writes[self._key] = before, token
             self._stamp = None
             try:
                 await self.instance.commit(self.space, Commit(checks, writes, log))
             except Conflict:
                 # A driver that sent the commit twice would make it conflict with itself.
-                if (stamp := await self._read_mark()) != mark.stamp:
+                if (stamp := await self._read_token()) != token.stamp:
                     self._stamp = stamp
                     raise
-                await self._settle(before, mark)
+                await self._settle(before, token)
             except Refusal as refusal:
                 if refusal.error is not Error.OutcomeUnknown:
                     raise
-                await self._settle(before, mark)
+                await self._settle(before, token)
             else:
-                self._note(mark)
+                self._note(token)
             return None
 
     async def _settle(self, before: int, after: Record) -> None:
@@ -84,11 +84,11 @@ class Writer:
         with suppress(TimeoutError):
             async with asyncio.timeout(self.instance.timeout):
                 while stamp in has_landed:
-                    fence = self._new_mark()
+                    fence = self._new_token()
                     has_landed[fence.stamp] = has_landed[stamp]
                     try:
-                        if not await self._move_mark(stamp, fence):
-                            stamp = await self._read_mark()
+                        if not await self._move_token(stamp, fence):
+                            stamp = await self._read_token()
                         elif has_landed[stamp := fence.stamp]:
                             return
                         elif await self._would_still_show(after):
@@ -99,34 +99,34 @@ class Writer:
                         await asyncio.sleep(SETTLE_PAUSE_SECONDS)
         raise self.instance.in_doubt()
 
-    async def _move_mark(self, stamp: int, mark: Record) -> bool:
+    async def _move_token(self, stamp: int, token: Record) -> bool:
         self._stamp = None
         try:
-            await self.instance.commit(self.space, Commit({self._key: stamp}, {self._key: mark}))
+            await self.instance.commit(self.space, Commit({self._key: stamp}, {self._key: token}))
         except Conflict:
             return False
-        self._note(mark)
+        self._note(token)
         return True
 
-    async def _would_still_show(self, mark: Record) -> bool:
-        """A mark goes when it expires, and with its space. That loses its guard before anything else."""
-        is_whole = self.space == layout.CATALOG or (await self.instance.stamps(self.space, layout.GUARD))[layout.GUARD]
-        return bool(is_whole) and layout.now_ms() < mark.expires
+    async def _would_still_show(self, token: Record) -> bool:
+        """A token goes when it expires, and with its space. A space loses its epoch record before anything else."""
+        is_whole = self.space == layout.CATALOG or (await self.instance.stamps(self.space, layout.EPOCH))[layout.EPOCH]
+        return bool(is_whole) and layout.now_ms() < token.expires
 
-    async def _read_mark(self) -> int:
+    async def _read_token(self) -> int:
         stamp = (await self.instance.stamps(self.space, self._key))[self._key]
         if self._receipt and stamp < self._receipt.stamp:
             await self.instance.doubt(self._receipt)
             self._receipt = None
         return stamp
 
-    def _note(self, mark: Record) -> None:
-        self._stamp = mark.stamp
-        self._receipt = self.instance.evidence.note_commit(self.space, self._key, mark.stamp, mark.expires)
+    def _note(self, token: Record) -> None:
+        self._stamp = token.stamp
+        self._receipt = self.instance.receipts.note_commit(self.space, self._key, token.stamp, token.expires)
 
-    def _new_mark(self) -> Record:
-        self._marks_made += 1
-        return Record(self._marks_made, layout.now_ms() + MARK_LIFE_MS)
+    def _new_token(self) -> Record:
+        self._tokens_made += 1
+        return Record(self._tokens_made, layout.now_ms() + TOKEN_LIFE_MS)
 
 
 def too_contended() -> Refusal:

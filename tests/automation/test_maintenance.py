@@ -34,9 +34,9 @@ def step_clock(monkeypatch):
 async def test_expiry_does_not_wait_for_the_polling_of_idle_dataspaces(embed, monkeypatch, writer):
     monkeypatch.setattr(activity, "POLLED_PER_ROUND", 0)
     nodes = {"leader": await embed(timeout=10)}
-    (steward,) = nodes["leader"].node._stewards.values()
+    (role,) = nodes["leader"].node._leaders.values()
     (await nodes["leader"].create()).ok()
-    await soon(lambda: steward._maintenance and any(each.due_at for each in steward._maintenance._chores.values()))
+    await soon(lambda: role._maintenance and any(each.due_at for each in role._maintenance._tasks.values()))
     nodes["other"] = await embed(timeout=10)
     (await nodes[writer].request(tag("put", entry("k", 1, ttl=0.05)))).ok()
     await soon(lambda: is_gone(nodes["leader"], layout.ENTRIES), 10)
@@ -49,12 +49,10 @@ async def test_polling_finds_a_write_that_was_not_announced(embed, monkeypatch):
     monkeypatch.setattr(activity, "POLLED_PER_ROUND", 2)
     monkeypatch.setattr(activity, "announce", lost)
     leader = await embed(timeout=10)
-    (steward,) = leader.node._stewards.values()
+    (role,) = leader.node._leaders.values()
     for name in "ABCDE":
         (await leader.admin("create", tag("dataspace", name=name, data_type="key-value"))).ok()
-    await soon(
-        lambda: steward._maintenance and sum(each.due_at > 0 for each in steward._maintenance._chores.values()) == 5
-    )
+    await soon(lambda: role._maintenance and sum(each.due_at > 0 for each in role._maintenance._tasks.values()) == 5)
     (await (await embed(timeout=10)).request(tag("put", entry("k", 1, ttl=0.05)), dataspace="E")).ok()
     await soon(lambda: is_gone(leader, layout.ENTRIES, "E"), 10)
 

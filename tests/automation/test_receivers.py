@@ -6,7 +6,7 @@ import random
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from ads.automation import traffic
+from ads.automation import post_limiter
 from tests.support.events import changes_in, listen
 from tests.support.processes import eventually
 from tests.support.wire import entry, grant, grants, service_tag, tag
@@ -105,11 +105,11 @@ def is_valid(secret, post):
 
 
 async def test_dead_endpoints_share_one_rate_of_retries_and_a_new_failure_goes_first():
-    shared = traffic.Traffic()
+    shared = post_limiter.PostLimiter()
     dead = [asyncio.create_task(shared.await_retry(f"Dead.S{n // 2}", 0, 0)) for n in range(2000)]
     await asyncio.sleep(0)
     await shared.await_retry("Brief.Failure", 1, 0)
-    assert traffic.RETRY_BURST <= sum(task.done() for task in dead) < 2 * traffic.RETRY_BURST
+    assert post_limiter.RETRY_BURST <= sum(task.done() for task in dead) < 2 * post_limiter.RETRY_BURST
     shared.note_recovery("Dead.S999")
     await asyncio.sleep(0)
     assert [task.done() for task in dead[-3:]] == [False, True, True]

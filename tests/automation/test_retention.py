@@ -53,7 +53,7 @@ async def test_storage_stays_flat_under_overwrites_and_short_lived_keys(store, e
         return [key for key, _ in page.rows if not key.startswith(b"w/")], log.entries
 
     async with asyncio.timeout(30):
-        while await stored() != ([b"e/hot", b"floor", b"guard"], []):
+        while await stored() != ([b"e/hot", b"epoch", b"floor"], []):
             await asyncio.sleep(0.1)
     again = (await ads.request(tag("add", entry("0/0", 1), entry("ttl0/0", 1)))).ok()
     assert min(map(int, again.all("version"))) > 1

@@ -154,7 +154,7 @@ def waiting(ads, operation):
     with ExitStack() as stack:
         for n in range(1000):
             body = tag("ADS-request", tag(operation, tag("match", f'{{"kind": {n}}}'), wait=600), dataspace=space.name)
-            head = f"POST /v1/request HTTP/1.1\r\nAuthorization: Bearer {space.client.token}\r\n"
+            head = f"POST /v1/request HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {space.client.token}\r\n"
             (last := connect(stack, ads)).sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         for _ in range(5):
             time.sleep(1)

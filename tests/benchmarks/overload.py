@@ -80,7 +80,7 @@ def prepared(target):
     for priority in PRIORITIES:
         service = admin.register(priority=priority)
         admin.authorize("Bench", grant(service.service, "CRUD")).ok()
-        head = f"POST /v1/request HTTP/1.1\r\nAuthorization: Bearer {service.token}\r\nContent-Length:"
+        head = f"POST /v1/request HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {service.token}\r\nContent-Length:"
         for kind, (items, deadline) in [*KINDS.items()] * 20:
             text = target.body("put", chance.sample(KEYS, items)).replace(">", f' deadline-ms="{deadline}">', 1)
             bodies[kind].append(f"{head} {len(text)}\r\n\r\n{text}".encode())

@@ -6,6 +6,7 @@ from ads.catalog import policy
 from ads.model.errors import Refusal
 from ads.model.requests import Operation
 from ads.model.rights import Rights, parse_mask
+from ads.operations.table import refuse_operation
 from tests.protocol.test_rights import MASKS, holds
 
 NEEDS = {
@@ -31,9 +32,9 @@ def test_every_combination_of_rights_against_every_decision():
     for data, schema, dataspace in itertools.product(MASKS, repeat=3):
         rights = Rights(parse_mask(data), parse_mask(schema), parse_mask(dataspace))
         for (name, counter), needed in NEEDS.items():
-            refused = policy.refuse_operation(rights, Operation(name, None, 1, [], counter))
+            refused = refuse_operation(rights, Operation(name, None, 1, [], counter))
             assert (refused is None) == holds(data, needed)
-        assert policy.refuse_operation(rights, Operation("undeclared", None, 1, []))
+        assert refuse_operation(rights, Operation("undeclared", None, 1, []))
         for needed in ("C", "U", "D", "CUD"):
             assert passes(policy.check_change_schema, rights, parse_mask(needed)) == holds(schema, needed)
         assert passes(policy.check_read_definition, rights) == ("R" in schema + dataspace)

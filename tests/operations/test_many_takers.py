@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from ads.operations import candidates, takers
+from ads.operations import candidates, dispatcher
 from ads.runtime.sandbox import TooCostly
 from tests.support.wire import document, tag
 
@@ -17,7 +17,7 @@ def take(ads, kind, **values):
 @pytest.mark.parametrize("unseen_bytes", [candidates.UNSEEN_BYTES, 0])
 async def test_each_of_many_patterns_gets_its_own_document(embed, monkeypatch, unseen_bytes):
     monkeypatch.setattr(candidates, "UNSEEN_BYTES", unseen_bytes)
-    monkeypatch.setattr(takers, "ROUND_SECONDS", 0.001)
+    monkeypatch.setattr(dispatcher, "ROUND_SECONDS", 0.001)
     ads, kinds = await embed(timeout=10), random.Random(1).sample(range(100), 100)
     (await ads.create(data_type="document")).ok()
     others = [document(f"a{n}", {"kind": -1}) for n in range(200)]
@@ -32,8 +32,8 @@ async def test_each_of_many_patterns_gets_its_own_document(embed, monkeypatch, u
 
 
 async def test_leases_that_were_not_remembered_still_lapse(embed, monkeypatch):
-    monkeypatch.setattr(takers, "KEPT_DOCUMENTS", 4)
-    monkeypatch.setattr(takers, "LEAST_KEPT_DOCUMENTS", 4)
+    monkeypatch.setattr(dispatcher, "KEPT_DOCUMENTS", 4)
+    monkeypatch.setattr(dispatcher, "LEAST_KEPT_DOCUMENTS", 4)
     ads, keys = await embed(timeout=10), [f"k{n:02}" for n in range(20)]
     (await ads.create(data_type="document")).ok()
     (await ads.request(tag("put", *(document(key, {"kind": 1}) for key in keys)))).ok()

@@ -7,7 +7,7 @@ import pytest
 
 from ads.automation import cleanup
 from ads.model.limits import IDEMPOTENCY_MS, Limits
-from ads.operations import stored_replies
+from ads.operations import idempotency
 from ads.storage import layout
 from tests.support.processes import eventually
 from tests.support.stored import stored
@@ -54,9 +54,9 @@ async def test_past_the_bound_keys_get_a_shorter_life_and_then_a_refusal_but_non
 
 
 def test_a_tally_forgets_replies_once_they_have_expired(monkeypatch):
-    tally, start = stored_replies.Tally(120_000), time.monotonic()
+    tally, start = idempotency.Tally(120_000), time.monotonic()
     for second in range(1000):
-        monkeypatch.setattr(stored_replies.time, "monotonic", lambda now=start + second: now)
+        monkeypatch.setattr(idempotency.time, "monotonic", lambda now=start + second: now)
         tally.add(10)
         assert 10 * min(second + 1, 120) <= tally.total() <= 1230
 
@@ -87,7 +87,7 @@ async def test_a_full_instance_sheds_replies_without_running_a_request_twice(emb
     (await ads.request(COUNT, key=b"small")).ok()
 
     async def shed():
-        await cleanup.shed_replies(ads.node._lanes.of(dataspace), dataspace.definition)
+        await cleanup.shed_replies(ads.node._engine.queues_of(dataspace), dataspace.definition)
         return sorted(len(each.value) > 1000 for each in await replies_in(ads))
 
     assert await shed() == [False, True]

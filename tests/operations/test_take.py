@@ -85,9 +85,9 @@ async def test_waiting_takers_are_served_in_order_of_arrival_whatever_their_patt
 
 
 async def test_more_jobs_than_are_kept_in_memory_still_come_in_order(embed, monkeypatch):
-    for name in ("candidates.PAGE_ROWS", "takers.KEPT_DOCUMENTS", "takers.LEAST_KEPT_DOCUMENTS"):
+    for name in ("candidates.PAGE_ROWS", "dispatcher.KEPT_DOCUMENTS", "dispatcher.LEAST_KEPT_DOCUMENTS"):
         monkeypatch.setattr(f"ads.operations.{name}", 20)
-    monkeypatch.setattr("ads.operations.search.PAGE_ROWS", 20)
+    monkeypatch.setattr("ads.query.search.PAGE_ROWS", 20)
     ads = await embed(timeout=5)
     (await ads.create(data_type="document")).ok()
     chance, free = random.Random(7), set()

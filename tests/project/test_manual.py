@@ -9,13 +9,14 @@ import pytest
 import typer
 from lxml import etree
 
+from ads.admin.functions import FUNCTIONS
 from ads.cli import app
 from ads.client import Entries
 from ads.client.admin import Admin
 from ads.model.errors import Error
 from ads.observe.metrics import METRICS
-from ads.protocol.commands import FUNCTIONS
-from ads.protocol.files import SETTINGS, load_config
+from ads.protocol.files import SETTINGS
+from ads.server.settings import load_config
 from plugdb.registry import find_plugin
 from tests.support.commands import environment
 from tests.support.stores import STORES

@@ -3,15 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
-from itertools import pairwise
 
 import pytest
 from hypothesis import given, strategies
 
 from ads.model.limits import Limits
 from ads.query import instants
-from ads.query.fields import ranked
-from ads.query.indexes import head
 from tests.support.load import meanwhile
 from tests.support.processes import eventually
 from tests.support.stores import STORES
@@ -193,28 +190,6 @@ def test_a_waiting_query_returns_once_something_matches(admin):
             assert not waiting.done()
             docs.do("put", document(key, {"kind": kind})).ok()
         assert waiting.result(30) == ["in2"]
-
-
-SCALARS = strategies.one_of(
-    strategies.integers(),
-    strategies.integers(2**63 - 5, 2**63 + 5),
-    strategies.integers(-3, 3).map(lambda n: n * 10**400),
-    strategies.decimals(allow_nan=False, allow_infinity=False),
-    strategies.text("ab\0\1é", max_size=4).flatmap(lambda end: strategies.sampled_from([end, "x" * 62 + end])),
-    strategies.booleans(),
-    strategies.none(),
-)
-
-
-@given(strategies.lists(SCALARS, min_size=2, max_size=20))
-def test_index_heads_keep_the_order_of_values_and_none_begins_another(values):
-    values.sort(key=ranked)
-    ordered = [head(value)[0] for value in values]
-    assert ordered == sorted(ordered)
-    for a, b in pairwise(values):
-        whole_a, whole_b = b"".join(head(a)), b"".join(head(b))
-        assert whole_a == whole_b or (ranked(a) != ranked(b) and not whole_b.startswith(whole_a))
-        assert whole_a != whole_b or ranked(a) == ranked(b) or head(a)[1]
 
 
 @given(strategies.datetimes(datetime(2, 1, 1), datetime(9998, 1, 1)), strategies.integers(-840, 840))

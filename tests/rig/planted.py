@@ -7,9 +7,9 @@ from ads.admin.installation import rewind
 from ads.catalog import catalog
 from ads.catalog.catalog import Catalog
 from ads.cli import app
-from ads.operations import batch, candidates, take
-from ads.operations.ledger import Ledger
-from ads.storage import layout
+from ads.operations import candidates, take
+from ads.query.indexer import Indexer
+from ads.storage import layout, transactions
 from ads.storage.writer import Writer
 from plugdb import Conflict, OutcomeUnknown
 from plugdb.plugins.redis.primary import Primary
@@ -29,13 +29,13 @@ def _lose_some_replies():
 
 
 def commit_ignores_its_checks():
-    commit = batch.Batch.commit
+    commit = transactions.Batch.commit
 
     async def commit_blindly(self):
-        self.records = {}
+        self.stored = {}
         await commit(self)
 
-    batch.Batch.commit = commit_blindly
+    transactions.Batch.commit = commit_blindly
 
 
 def lost_reply_is_called_unavailable():
@@ -55,8 +55,8 @@ def commit_is_repeated_after_a_lost_reply():
 
 
 def log_entry_is_left_out():
-    encode, count = batch.encode_entry, itertools.count(1)
-    batch.encode_entry = lambda *content: encode(*content) if next(count) % 10 else None
+    encode, count = transactions.encode_entry, itertools.count(1)
+    transactions.encode_entry = lambda *content: encode(*content) if next(count) % 10 else None
 
 
 def rights_are_cached_too_long():
@@ -70,13 +70,13 @@ def rights_are_cached_too_long():
 
 def index_misses_a_change():
     """Only an item's first write reaches the index."""
-    enter = Ledger.enter
+    update = Indexer.update
 
-    def enter_once(self, overlay, key, new):
-        if not new or not overlay.stored(layout.LEDGER + key):
-            enter(self, overlay, key, new)
+    def update_once(self, transaction, key, new):
+        if not new or not transaction.get(layout.FOOTPRINTS + key):
+            update(self, transaction, key, new)
 
-    Ledger.enter = enter_once
+    Indexer.update = update_once
 
 
 def take_ignores_leases():

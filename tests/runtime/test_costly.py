@@ -144,8 +144,8 @@ async def test_requests_behind_a_costly_job_leave_their_places_up_to_a_bound(emb
     (await ads.create(indexes(rules=on_a({"uniqueItems": True})), data_type="document")).ok()
     monkeypatch.setattr(offload, "WAITING_BYTES", len(COLLIDING) + 10 * offload.LEAST_WAITING_BYTES)
     slow = asyncio.create_task(ads.request(tag("put", document("slow", COLLIDING))))
-    lane = ads.node._lanes.of(await ads.node._catalog.find("D")).writes
-    await soon(lambda: lane._is_stalled)
+    queue = ads.node._engine.queues_of(await ads.node._catalog.find("D")).writes
+    await soon(lambda: queue._is_stalled)
     replies = await asyncio.gather(*(ads.request(tag("put", document("k", {}))) for _ in range(20)))
     assert {reply.error for reply in replies} == {None, "Unavailable"}
     assert (await slow).errors == ["LimitExceeded"]

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from ads.runtime import pacing
-from ads.storage.feed import AT_ONCE, Wakeups
+from ads.storage.consumer import AT_ONCE, Wakeups
 
 
 @pytest.fixture(autouse=True)

@@ -35,7 +35,7 @@ def test_idle_connections_make_room_and_the_log_says_so(new_ads, connect):
     for n in range(20):
         space.put("k", n)
     assert idle[0].recv(1000).startswith(b"HTTP/1.1 503")
-    idle[-1].sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+    idle[-1].sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
     assert idle[-1].recv(1000).startswith(b"HTTP/1.1 200")
     assert "limit of open files" in ads.output() and "Traceback" not in ads.output()
 
@@ -43,7 +43,7 @@ def test_idle_connections_make_room_and_the_log_says_so(new_ads, connect):
 def test_when_all_connections_are_busy_the_next_is_refused_and_none_is_cut(new_ads, connect):
     ads = new_ads(program=limited(256, 256)).start()
     body = tag("ADS-request", dataspace=ads.admin.new_space().name).encode()
-    head = f"POST /v1/request HTTP/1.1\r\nAuthorization: Bearer {ads.token}\r\nExpect: 100-continue\r\n"
+    head = f"POST /v1/request HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {ads.token}\r\nExpect: 100-continue\r\n"
     answers = {}
     for _ in range(300):
         (connection := connect(ads)).sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode())

@@ -28,7 +28,7 @@ def connect(server):
 
 def post(server, space, operation, *headers, version="1.1"):
     body = tag("ADS-request", operation, dataspace=space.name)
-    lines = [f"POST /v1/request HTTP/{version}", f"authorization:  bearer {server.token} ", *headers]
+    lines = [f"POST /v1/request HTTP/{version}", "Host: x", f"authorization:  bearer {server.token} ", *headers]
     if "Transfer-Encoding: chunked" in headers:
         body = "".join(f"{len(part):x};note\r\n{part}\r\n" for part in (body[:9], body[9:])) + "0\r\nA: b\r\n\r\n"
     else:
@@ -67,11 +67,11 @@ def test_http_1_0_gets_a_close_and_no_chunks(server, kv):
     ("data", "status"),
     [
         (b"\x16\x03\x01\x02\x00\x01", 400),
-        (b"GET /healthz HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400),
-        (b"GET /healthz HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
-        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400),
-        (b"GET /healthz HTTP/1.1\r\nA: " + b"b" * 2**21, 431),
-        (b"GET /healthz HTTP/1.1\r\nNever: ends", 408),
+        (b"GET /healthz HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400),
+        (b"GET /healthz HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
+        (b"CONNECT localhost:1 HTTP/1.1\r\nHost: x\r\n\r\n", 400),
+        (b"GET /healthz HTTP/1.1\r\nHost: x\r\nA: " + b"b" * 2**21, 431),
+        (b"GET /healthz HTTP/1.1\r\nHost: x\r\nNever: ends", 408),
     ],
 )
 def test_what_is_no_request_is_refused_with_the_cause(server, data, status):
@@ -84,7 +84,7 @@ def test_what_is_no_request_is_refused_with_the_cause(server, data, status):
 def test_headers_that_trickle_in_get_no_more_time(server):
     with connect(server) as connection:
         connection.settimeout(0.1)
-        connection.sendall(b"GET /healthz HTTP/1.1\r\n")
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n")
         for _ in range(200):
             try:
                 assert connection.recv(1000).startswith(b"HTTP/1.1 408")
@@ -138,7 +138,7 @@ def test_an_empty_line_between_requests_begins_no_request(server):
     with connect(server) as connection:
         connection.sendall(b"\r\n")
         time.sleep(2.5)
-        connection.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
         assert until_closed(connection).startswith(b"HTTP/1.1 200")
 
 
@@ -146,7 +146,7 @@ def test_no_job_goes_to_a_client_that_pipelined_and_left(server):
     with Client(server.url, server.token) as client:
         space = client.admin.create("Jobs", "document")
         with connect(server) as connection:
-            connection.sendall(post(server, space, tag("take", wait=10)) + b"GET /healthz HTTP/1.1\r\n\r\n")
+            connection.sendall(post(server, space, tag("take", wait=10)) + b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
             time.sleep(0.2)
         time.sleep(0.2)
         client.documents("Jobs").put("job", {})

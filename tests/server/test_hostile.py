@@ -12,7 +12,7 @@ import pytest
 
 from ads.model.backup_frames import FrameReader, FrameWriter
 from ads.model.errors import StartError
-from ads.protocol.files import load_config
+from ads.server.settings import load_config
 from plugdb import pack, unpack
 from tests.support.events import listen
 from tests.support.processes import WITH_KEY, Ads

@@ -11,7 +11,7 @@ from ads.model.dataspaces import Reference
 from ads.model.errors import Refusal
 from ads.model.limits import Limits, Policy
 from ads.protocol.heads import head_of, read_head
-from ads.service.admission import RANKS, Demand, Gate
+from ads.service.admission import RANKS, AdmissionQueue, Demand
 from tests.support.wire import entry, tag
 
 INSTANCE = SimpleNamespace(id="main", timed_out_at=0)
@@ -19,7 +19,7 @@ INSTANCE = SimpleNamespace(id="main", timed_out_at=0)
 
 async def run_in_turn(policy, demands, size=100):
     """Queues them all behind a full gate, and then lets one run at a time."""
-    gate, outcomes = Gate(INSTANCE, 10, policy, size, 10**9), []
+    gate, outcomes = AdmissionQueue(INSTANCE, 10, policy, size, 10**9), []
     gate.free = 0
 
     async def run(name, demand):

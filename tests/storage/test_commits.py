@@ -168,8 +168,8 @@ async def test_each_commit_logs_what_succeeded(ads):
     await ads.request(tag("put", entry("b", "1")), tag("get", entry("absent")), atomic=True)
     (claim,) = ads.node._catalog.system.claims.values()
     ((_, data),) = (await ads.instance.read_log(claim.dataspace_id, 0)).entries
-    (changes,) = decode_entry(data).changes
-    logged = [(name, key, record.stamp, record.value) for name, key, record in changes.items]
+    (changes,) = decode_entry(data).change_sets
+    logged = [(name, key, record.stamp, record.value) for name, key, record in changes.changes]
     assert changes.service == "admin" and logged == [("add", b"e/a", 1, "1"), ("delete", b"e/a", 1, None)]
 
 

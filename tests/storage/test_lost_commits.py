@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ads.automation.cleanup import remove_old_marks
+from ads.automation.cleanup import remove_old_tokens
 from ads.storage import writer
 from plugdb import Conflict, OutcomeUnknown
 from tests.storage.test_commits import COUNT, once
@@ -84,11 +84,11 @@ async def test_a_lost_commit_is_not_repeated_once_a_move_has_cleared_away_its_pr
 
 
 async def test_nor_once_its_proof_has_expired(ads, monkeypatch):
-    monkeypatch.setattr(writer, "MARK_LIFE_MS", 0)
+    monkeypatch.setattr(writer, "TOKEN_LIFE_MS", 0)
 
     async def land_and_stall(space, commit):
         await ads.real_commit(space, commit)
-        await remove_old_marks(ads.instance, space)
+        await remove_old_tokens(ads.instance, space)
         raise OutcomeUnknown("reply lost")
 
     once(ads, land_and_stall)

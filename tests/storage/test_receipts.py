@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ads.storage.receipts import Evidence
+from ads.storage.receipts import Receipts
 
 
 @settings(max_examples=50)
@@ -14,7 +14,7 @@ from ads.storage.receipts import Evidence
     cut=st.floats(0, 1),
 )
 def test_receipts_are_read_back_whole_or_not_at_all(tmp_path_factory, space, era, position, cut):
-    path, written, read = tmp_path_factory.mktemp("evidence") / "file", Evidence(), Evidence()
+    path, written, read = tmp_path_factory.mktemp("evidence") / "file", Receipts(), Receipts()
     written.keep_in(path)
     written.begin_era(era)
     written.note_log(space, position, b"entry")

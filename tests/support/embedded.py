@@ -7,7 +7,7 @@ import time
 from lxml import etree
 
 from ads.model.config import Config, InstanceConfig
-from ads.model.requests import Visit
+from ads.runtime.resources import RequestContext
 from ads.service.node import Node
 from plugdb import Unavailable
 from tests.support.wire import Reply, check_valid, tag, unique
@@ -44,7 +44,7 @@ class Embedded:
 
     async def request(self, *operations, key=None, is_over=bool, **values):
         body = tag("ADS-request", *operations, **{"dataspace": "D"} | values).encode()
-        return checked(await self.node.request(Visit(TOKEN, time.monotonic(), is_over), body, key), "response")
+        return checked(await self.node.request(RequestContext(TOKEN, time.monotonic(), is_over), body, key), "response")
 
     async def admin(self, function, *content):
         return checked(
@@ -67,6 +67,6 @@ async def soon(check, seconds=30):
 
 
 def checked(reply, schema_name):
-    root = etree.fromstring(reply.body)
+    root = etree.fromstring(b"".join(reply.pieces))
     check_valid(root, schema_name)
-    return Reply(None, None, reply.body, root)
+    return Reply(None, None, b"".join(reply.pieces), root)

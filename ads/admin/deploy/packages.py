@@ -11,6 +11,7 @@ from typing import IO
 from ads.admin.deploy import spaces
 from ads.admin.deploy.contents import Contents, ReadManifest
 from ads.admin.deploy.zips import unusable
+from ads.catalog.catalog import Catalog
 from ads.catalog.records import ROLLOUT_KEY
 from ads.catalog.system import System
 from ads.model import package_limits as limits
@@ -51,16 +52,17 @@ async def listing(system: System, wanted: list[PackageName]) -> list[PackageView
 
 
 async def upload(
-    system: System, name: str, body: AsyncIterator[bytes], read_manifest: ReadManifest, scratch: Path
+    catalog: Catalog, name: str, body: AsyncIterator[bytes], read_manifest: ReadManifest, scratch: Path
 ) -> PackageView:
     """Nothing is stored until the whole zip has proved sound."""
+    system = catalog.system
     with tempfile.TemporaryFile(dir=scratch) as file:
         await _receive(body, file)
         contents = await asyncio.to_thread(Contents, file, read_manifest)
         await system.refresh()
         if unchanged := _same_as_newest(system, name, contents):
             return unchanged
-        async with spaces.filling(system) as filling:
+        async with spaces.filling(catalog) as filling:
             chunks = contents.chunks()
             while chunk := await asyncio.to_thread(next, chunks, None):
                 await filling.put(chunk)

@@ -4,33 +4,32 @@
     journal *decided* and services and deployments stored, each dataspace's step taken, journal emptied
 
 The marked step is the one that counts. Before it, anyone may call the rollout off. After it, anyone may finish
-it, and no step can be refused, since ads/admin/holds.py keeps other calls off its dataspaces.
+it, and no step can be refused, since ads/admin/schema_locks.py keeps other calls off its dataspaces.
 """
 
 import asyncio
 import logging
 import secrets
+from collections.abc import Mapping
 from functools import partial
 
 from msgspec.structs import replace
 
-from ads.admin import edits, existence, holds
+from ads.admin import edits, existence, schema_locks
 from ads.admin.dataspaces import log_head_for
 from ads.admin.deploy import steps
 from ads.admin.deploy.plan import Plan
+from ads.admin.procedures import Procedure
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.mirror import in_commits
 from ads.catalog.records import ROLLOUT_KEY
 from ads.model.deployments import Rollout, Step
 from ads.model.errors import Error, Refusal
-from ads.runtime.tasks import best_effort
 from ads.storage import layout
 from ads.storage.writer import until_committed
 from plugdb import Conflict
 
 log = logging.getLogger(__name__)
-
-CALL_OFF_SECONDS = 2
 
 
 async def await_turn(catalog: Catalog) -> Rollout:
@@ -38,27 +37,24 @@ async def await_turn(catalog: Catalog) -> Rollout:
     await catalog.system.refresh()
     if (rollout := catalog.system.rollout).is_decided:
         try:
-            await finish(catalog, rollout)
+            await RollingOut(catalog).roll_forward(rollout.id)
         except Refusal as refusal:
             message = f"the deployment of {', '.join(rollout.services)} must be finished first, but {refusal.message}"
             raise Refusal(Error.Unavailable, message) from None
-    await holds.check_free(catalog)
+    await schema_locks.check_free(catalog)
     return catalog.system.rollout
 
 
-async def decide(catalog: Catalog, plan: Plan) -> Rollout:
+async def carry_out(catalog: Catalog, plan: Plan, what: str) -> None:
     """Raises Conflict if the plan is out of date. Unless it returns or says OutcomeUnknown, nothing has changed."""
     system = catalog.system
     opened = Rollout(id=secrets.token_hex(8), services=[each.service.name for each in plan.services], steps=plan.steps)
-    decided = replace(opened, is_decided=True)
-    try:
+    async with RollingOut(catalog).running(opened.id, what):
         await _prepare(catalog, plan, opened)
-        await system.commit(system.rollouts.edit(ROLLOUT_KEY, _still(catalog, opened), decided), *plan.records)
-    except BaseException:
-        async with best_effort(CALL_OFF_SECONDS):
-            await call_off(catalog, opened)
-        raise
-    return decided
+        if system.rollout.id != opened.id:
+            raise Conflict
+        decided = system.rollouts.edit(ROLLOUT_KEY, system.rollout, replace(opened, is_decided=True))
+        await system.commit(decided, *plan.records)
 
 
 async def _prepare(catalog: Catalog, plan: Plan, opened: Rollout) -> None:
@@ -77,57 +73,63 @@ async def _prepare(catalog: Catalog, plan: Plan, opened: Rollout) -> None:
         raise Refusal(Error.Unavailable, "a restore is under way; it is safe to retry")
 
 
-def _still(catalog: Catalog, rollout: Rollout) -> Rollout:
-    if catalog.system.rollout.id != rollout.id:
-        raise Conflict
-    return catalog.system.rollout
+class RollingOut(Procedure):
+    stalled_seconds = decided_seconds = 3
 
+    def under_way(self) -> Mapping[str, int]:
+        rollout = self.system.rollout
+        return {rollout.id: rollout.revision} if rollout.id and self.home is self.system.home else {}
 
-async def call_off(catalog: Catalog, rollout: Rollout) -> None:
-    """Unless it is too late. Its owner, if alive, then plans again."""
-    system = catalog.system
+    def is_decided(self, key: str) -> bool:
+        return self.system.rollout.is_decided
 
-    async def attempt() -> None:
+    async def roll_back(self, key: str) -> None:
+        """The owner, if it is alive, then plans again."""
+        system = self.system
+
+        async def attempt() -> None:
+            await system.refresh()
+            if (stored := system.rollout).id == key and not stored.is_decided:
+                claims = {name: claim for name in stored.steps if (claim := system.claims.get(name))}
+                releases = (
+                    system.claims.edit(name, claim, None)
+                    for name, claim in claims.items()
+                    if claim.dataspace_id == existence.RESERVED
+                )
+                await system.commit(system.rollouts.edit(ROLLOUT_KEY, stored, Rollout()), *releases)
+
+        await until_committed(attempt)
+
+    async def roll_forward(self, key: str) -> None:
+        """Raises an outage only once the steps that it does not hinder are taken, and their dataspaces are free."""
+        system, outages = self.system, {}
+
+        async def take(name: str) -> None:
+            try:
+                await until_committed(partial(_take, self.catalog, key, name))
+            except Refusal as refusal:
+                outages[name] = refusal
+
+        async def strike_off() -> None:
+            await system.refresh()
+            if (stored := system.rollout).id == key:
+                left = {name: step for name, step in stored.steps.items() if name in outages}
+                if not left or left != stored.steps:
+                    await system.rollouts.replace(
+                        ROLLOUT_KEY, stored, replace(stored, steps=left) if left else Rollout()
+                    )
+
         await system.refresh()
-        if (stored := system.rollout).id == rollout.id and not stored.is_decided:
-            claims = {name: claim for name in stored.steps if (claim := system.claims.get(name))}
-            releases = (
-                system.claims.edit(name, claim, None)
-                for name, claim in claims.items()
-                if claim.dataspace_id == existence.RESERVED
-            )
-            await system.commit(system.rollouts.edit(ROLLOUT_KEY, stored, Rollout()), *releases)
-
-    await until_committed(attempt)
+        await asyncio.gather(*map(take, system.rollout.steps if system.rollout.id == key else ()))
+        await until_committed(strike_off)
+        for refusal in outages.values():
+            raise refusal
 
 
-async def finish(catalog: Catalog, rollout: Rollout) -> None:
-    """An outage is raised once the steps that it does not hinder are taken, and their dataspaces are free again."""
-    system, outages = catalog.system, {}
-
-    async def take(name: str) -> None:
-        try:
-            await until_committed(partial(_take, catalog, rollout, name))
-        except Refusal as refusal:
-            outages[name] = refusal
-
-    async def strike_off() -> None:
-        await system.refresh()
-        if (stored := system.rollout).id == rollout.id:
-            left = {name: step for name, step in stored.steps.items() if name in outages}
-            if not left or left != stored.steps:
-                await system.rollouts.replace(ROLLOUT_KEY, stored, replace(stored, steps=left) if left else Rollout())
-
-    await asyncio.gather(*map(take, rollout.steps))
-    await until_committed(strike_off)
-    for refusal in outages.values():
-        raise refusal
-
-
-async def _take(catalog: Catalog, rollout: Rollout, name: str) -> None:
+async def _take(catalog: Catalog, rollout_id: str, name: str) -> None:
     claim, found = await existence.look_up(catalog, name)
     # Checked after reading, or one who lags behind could undo what an admin has done since the rollout ended.
-    if (stored := catalog.system.rollout).id != rollout.id or not (step := stored.steps.get(name)):
+    if (stored := catalog.system.rollout).id != rollout_id or not (step := stored.steps.get(name)):
         return
     if found and step.removes:
         edits.check_not_cutting_over(found.definition)

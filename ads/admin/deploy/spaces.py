@@ -6,14 +6,15 @@
 The marked step is the one that counts. The instance's leader drops a loose space whose note stands still.
 """
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 
 import msgspec
 
 from ads.admin.deploy.contents import CHUNKS, TOOLS_KEY, Chunk
+from ads.admin.procedures import Procedure
+from ads.catalog.catalog import Catalog
 from ads.catalog.mirror import Edit
 from ads.catalog.system import System
 from ads.model.deployments import Loose, Package, Tool
@@ -21,10 +22,8 @@ from ads.model.errors import Error, Refusal
 from ads.runtime.tasks import best_effort
 from ads.storage import layout
 from ads.storage.writer import until_committed
-from plugdb import Commit, Conflict, Record
+from plugdb import Commit, Record
 
-BEAT_SECONDS = 1
-CLEAN_UP_SECONDS = 10
 ABANDONED = Loose(is_abandoned=True)
 
 
@@ -53,26 +52,37 @@ class Filling:
             return note
         raise Refusal(Error.Unavailable, "storing the package stalled, and another node called it off")
 
-    async def beat(self) -> None:
-        while True:
-            await asyncio.sleep(BEAT_SECONDS)
-            with suppress(Refusal, Conflict):
-                await self._system.refresh()
-                await self._system.loose.replace(self.space, self._note(), Loose())
+    async def heartbeat(self) -> None:
+        await self._system.refresh()
+        await self._system.loose.replace(self.space, self._note(), Loose())
 
 
 @asynccontextmanager
-async def filling(system: System) -> AsyncIterator[Filling]:
-    """Unless it has become a package by the end, it is dropped."""
-    new = Filling(system)
-    await until_committed(partial(system.loose.replace, new.space, None, Loose()))
-    beating = asyncio.create_task(new.beat())
-    try:
+async def filling(catalog: Catalog) -> AsyncIterator[Filling]:
+    """The space is dropped unless it has become a package by the end of the block."""
+    new = Filling(catalog.system)
+    await until_committed(partial(catalog.system.loose.replace, new.space, None, Loose()))
+    async with Upload(catalog).running(new.space, "upload", new.heartbeat):
         yield new
-    finally:
-        beating.cancel()
-        async with best_effort(CLEAN_UP_SECONDS):
-            await drop_if_loose(system, new.space)
+
+
+class Upload(Procedure):
+    """The decision deletes the note, so a run that has one is never decided."""
+
+    roll_back_seconds = 10
+
+    def under_way(self) -> Mapping[str, int]:
+        return self.system.loose.revisions() if self.home is self.system.home else {}
+
+    def is_decided(self, key: str) -> bool:
+        return False
+
+    async def roll_back(self, key: str) -> None:
+        await drop_if_loose(self.system, key)
+
+    async def roll_forward(self, key: str) -> None:
+        async with best_effort(self.roll_back_seconds):  # The same package may have been there already.
+            await drop_if_loose(self.system, key)
 
 
 async def drop_if_loose(system: System, space: str) -> None:

@@ -3,16 +3,15 @@
 import asyncio
 import logging
 
-from msgspec.structs import replace
-
-from ads.admin.installation.custodians import Loss
-from ads.automation.courier import Outbox
-from ads.automation.events import event_attributes
+from ads.admin.installation.store_checks import Loss
+from ads.automation.sender import Outbox
 from ads.catalog import policy
 from ads.model.dataspaces import Definition
 from ads.model.services import Service
 from ads.observe.audit import Act, Audit
+from ads.protocol.responses import GAP, render_event
 from ads.storage import layout
+from ads.storage.log import Offset
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ def report(loss: Loss, audit: Audit) -> None:
 
 
 async def send_last_gaps(loss: Loss, outbox: Outbox, services: dict[str, Service]) -> None:
-    """To each listener that was added in the lost time. No courier serves it any more, so it would never know."""
+    """To each listener that was added in the lost time. No sender serves it any more, so it would never know."""
     await asyncio.gather(
         *(
             _send_gap(outbox, old, listener_id, services[name], subscription.id)
@@ -57,8 +56,9 @@ def _still_listens(definition: Definition | None, listener_id: str, service: str
 async def _send_gap(outbox: Outbox, old: Definition, listener_id: str, service: Service, subscription_id: str) -> None:
     log.warning("dataspace %s has lost the listener %s of %s; add it again", old.full_name, listener_id, service.name)
     # The cursor sorts after every one that the listener has had, so that a receiver does not take it for a repeat.
-    last = replace(old, renewed_log_id=layout.new_space(encrypted=False, after=old.log_id))
-    body = outbox.renderer.render_event(event_attributes(last, 0, listener_id), outbox.renderer.render_gap())
+    body = render_event(
+        old, Offset(0, 0).as_cursor(layout.new_space(encrypted=False, after=old.log_id)), GAP, listener_id
+    )
     for attempt in range(GAP_ATTEMPTS):
         secrets = service.secrets_at(layout.now_ms())
         if not await outbox.post(service.endpoint, secrets, f"msg_lost_{subscription_id}", body):

@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ads.admin import edits, holds
+from ads.admin import edits, schema_locks
 from ads.admin.listings import view_of
 from ads.catalog import policy
 from ads.catalog.catalog import Catalog, Dataspace
@@ -41,7 +41,7 @@ async def _resume(catalog: Catalog, caller: Caller, reference: Reference) -> Dat
     await catalog.system.refresh()
     dataspace, _ = await policy.resolve(catalog, caller, reference)
     old, home = dataspace.definition, dataspace.home
-    await holds.check_free(catalog, old.full_name)
+    await schema_locks.check_free(catalog, old.full_name)
     new = replace(old, listeners=edits.with_paused(old.listeners, is_paused=False))
     # It is no admin's change to the listeners, so the config file keeps its say on them.
     new = await home.definitions.replace(old.id, old, edits.finished(old, new, by_admin=False))

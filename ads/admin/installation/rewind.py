@@ -1,17 +1,14 @@
 """Finds out whether a store has gone back in time, and begins a new era if it has.
 
-    revocations applied again, missing guards laid, *definitions renewed and era stored*, guards raised
+    revocations applied again, missing epoch records laid, *definitions renewed and era stored*, epochs raised
 
 The marked step is the one that counts. Until then the receipts still show the loss, so the next check starts over.
 What other nodes wrote cannot be known, so one lost receipt renews every dataspace on the instance.
 """
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -24,26 +21,16 @@ from ads.catalog.records import CUSTODY_KEY, Custody
 from ads.catalog.system import System
 from ads.model.dataspaces import COLUMN, NO_TABLE, Definition, Subscription
 from ads.model.errors import Refusal
-from ads.storage import layout, places
+from ads.runtime.tasks import each_of
+from ads.storage import layout
 from ads.storage.instance import Instance
+from ads.storage.log import Offset
 from ads.storage.receipts import CommitReceipt, LogReceipt, Receipt, checksum_of
 from ads.storage.writer import until_committed
 from plugdb import Commit, Record
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 WRITES_SINCE = 10**9
 """More than any item can have had since its version was last raised to a time in microseconds."""
-AT_ONCE = 16
-
-
-async def each_of(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
-    """The results in order, with a few calls under way at a time."""
-    waiting, results = list(items), list[R]()
-    while some := waiting[len(results) : len(results) + AT_ONCE]:
-        results += await asyncio.gather(*map(call, some))
-    return results
 
 
 async def is_lost(instance: Instance, receipt: Receipt) -> bool:
@@ -56,7 +43,7 @@ async def is_lost(instance: Instance, receipt: Receipt) -> bool:
     (record,) = await instance.read(layout.CATALOG, [key], values=True)
     if record and msgspec.msgpack.decode(record.value, type=Definition).state != "removed":
         return True
-    instance.evidence.forget(receipt.space)
+    instance.receipts.forget(receipt.space)
     return False
 
 
@@ -97,14 +84,19 @@ class Repair:
     async def begin_era(self, custody: Custody, known_era: int) -> Custody:
         await self.mirror.refresh()
         olds = [each for each in self.mirror.definitions.values() if each.state != "removed"]
-        stamps = await each_of(olds, self._guard_and_floor)
-        floors = [known_era, custody.era, *(each.version_floor for each in olds), *(floor for _, floor in stamps)]
-        era = max(time.time_ns() // 1000, max(floors) + WRITES_SINCE)
+        stamps = await each_of(olds, self._epoch_and_watermark)
+        versions = [
+            known_era,
+            custody.era,
+            *(each.min_version for each in olds),
+            *(watermark for _, watermark in stamps),
+        ]
+        era = max(time.time_ns() // 1000, max(versions) + WRITES_SINCE)
         heads = await self._instance.log_heads([each.id for each in olds])
-        guards = {old.id: guard for old, (guard, _) in zip(olds, stamps, strict=True)}
+        epochs = {old.id: epoch for old, (epoch, _) in zip(olds, stamps, strict=True)}
         key_of, self._instance.key_of = self._instance.key_of, partial(self._catalog.key_of, self.mirror)
         try:
-            news = await each_of(olds, lambda old: self._renewed(old, era, guards[old.id], heads[old.id]))
+            news = await each_of(olds, lambda old: self._renewed(old, era, epochs[old.id], heads[old.id]))
         finally:
             self._instance.key_of = key_of
 
@@ -113,18 +105,18 @@ class Repair:
         for some in first:
             await self.mirror.commit(Edit(CUSTODY_KEY, custody.revision, []), *some)
         custody = await self.mirror.store_custody(replace(custody, era=era), *last)
-        await each_of(news, lambda new: until_committed(partial(self._raise_guard, new)))
+        await each_of(news, lambda new: until_committed(partial(self._raise_epoch, new)))
         return custody
 
-    async def _guard_and_floor(self, definition: Definition) -> tuple[int, int]:
+    async def _epoch_and_watermark(self, definition: Definition) -> tuple[int, int]:
         """On a sharded backend, a space can be lost while its definition stays."""
-        guard, floor = (await self._instance.stamps(definition.id, layout.GUARD, layout.FLOOR)).values()
-        if not guard:
-            laid = Commit({layout.GUARD: 0}, {layout.GUARD: Record(definition.generation)})
+        epoch, watermark = (await self._instance.stamps(definition.id, layout.EPOCH, layout.WATERMARK)).values()
+        if not epoch:
+            laid = Commit({layout.EPOCH: 0}, {layout.EPOCH: Record(definition.epoch)})
             await self._instance.commit(definition.id, laid)
-        return guard, floor
+        return epoch, watermark
 
-    async def _renewed(self, old: Definition, era: int, guard: int, head: int) -> Definition:
+    async def _renewed(self, old: Definition, era: int, epoch: int, head: int) -> Definition:
         standing: dict[str, progress.Progress] = {}
         if old.listeners:
             with suppress(Refusal):  # Without its master key, its listeners start over from the oldest entry.
@@ -132,8 +124,8 @@ class Repair:
 
         def successor(subscription: Subscription) -> Subscription:
             """It has a new id, so that progress that was saved in the lost time does not count."""
-            place = standing[subscription.id].place if standing else subscription.since
-            since = min(place, places.to_text(places.after_entry(head)))
+            offset = standing[subscription.id].offset if standing else subscription.since
+            since = min(offset, str(Offset(head)))
             return replace(subscription, id=f"{subscription.id[:16]}-{era:x}", since=since, begins_with_gap=True)
 
         listeners = {
@@ -141,25 +133,20 @@ class Repair:
             for key, listener in old.listeners.items()
         }
         log_id = layout.new_space(encrypted=False, after=max(old.log_id, f"{era // 1000:012x}"))
-        new = replace(old, version_floor=era, renewed_log_id=log_id, listeners=listeners)
+        new = replace(old, min_version=era, renewed_log_id=log_id, listeners=listeners)
         if old.is_cutting_over:
-            return new  # A newer generation would get past the move's fence.
-        # The era in seconds is beyond every generation that was used in the lost time.
-        return _with_ledger_rebuilt(replace(new, generation=max(old.generation + 1, guard + 1, era // 10**6)))
+            return new  # A newer epoch would get past the move's fence.
+        # The era in seconds is beyond every epoch that was used in the lost time.
+        return _to_be_backfilled(replace(new, epoch=max(old.epoch + 1, epoch + 1, era // 10**6)))
 
-    async def _raise_guard(self, definition: Definition) -> None:
+    async def _raise_epoch(self, definition: Definition) -> None:
         """Fences out the requests that were planned before the loss was noticed."""
-        guard = await self._instance.stamps(definition.id, layout.GUARD)
-        if 0 < guard[layout.GUARD] < (wanted := definition.generation + definition.is_cutting_over):
-            await self._instance.commit(definition.id, Commit(guard, {layout.GUARD: Record(wanted)}))
+        epoch = await self._instance.stamps(definition.id, layout.EPOCH)
+        if 0 < epoch[layout.EPOCH] < (wanted := definition.epoch + definition.is_cutting_over):
+            await self._instance.commit(definition.id, Commit(epoch, {layout.EPOCH: Record(wanted)}))
 
 
-def _with_ledger_rebuilt(definition: Definition) -> Definition:
+def _to_be_backfilled(definition: Definition) -> Definition:
     """On a sharded backend, the items may now be from another moment than the indexes that the definition names."""
-    tables = definition.tables if definition.data_type == COLUMN else [NO_TABLE]
-    indexes = {
-        table: {field: replace(index, is_whole=False) for field, index in by_field.items()}
-        for table, by_field in definition.indexes.items()
-    }
-    untidy = definition.untidy_tables.union(tables if definition.max_bytes else indexes)
-    return replace(definition, indexes=indexes, untidy_tables=untidy)
+    tables = (definition.tables if definition.data_type == COLUMN else [NO_TABLE]) if definition.max_bytes else ()
+    return replace(definition, backfill_tables=definition.backfill_tables.union(tables)).with_indexes_unbuilt()

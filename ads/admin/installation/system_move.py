@@ -10,21 +10,21 @@ whoever finds the source promotes the target. An instance's leader clears away w
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import Awaitable, Mapping
 from functools import partial
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from ads.automation.election import Stillness
+from ads.admin.procedures import Procedure
 from ads.catalog.catalog import Catalog
-from ads.catalog.mirror import DEFINITIONS, PREFIX, Edit, Mirror, in_commits
+from ads.catalog.mirror import DEFINITIONS, FENCE_KEY, PREFIX, Edit, Mirror, in_commits
 from ads.catalog.records import CUSTODY_KEY, Custody
 from ads.catalog.system import CHANGED_KEY
 from ads.model.deployments import Package
 from ads.model.errors import Error, Refusal
+from ads.model.views import InstanceView
 from ads.runtime.tasks import best_effort
 from ads.storage import layout
 from ads.storage.instance import Instance
@@ -34,38 +34,46 @@ from plugdb import Commit, Conflict, Record, pack
 T = TypeVar("T")
 
 PACKAGES, PRESENCES, LOOSE = (PREFIX + name + b"/" for name in (b"packages", b"presences", b"loose"))
-ROUND_SECONDS = 1
 BEAT_SECONDS = 3
-STALLED_SECONDS = 30
-CLEAN_UP_SECONDS = 10
 UPLOAD_POLL_SECONDS = 0.2
 
 Rows = dict[bytes, Record]
 
 
-async def move_system(catalog: Catalog, target: Mirror) -> bool:
-    """False if it is the system instance already."""
-    system = catalog.system
-    await system.refresh()
-    if (source := system.home) is target:
+async def move_system(catalog: Catalog, instance_id: str) -> InstanceView:
+    system, target = catalog.system, catalog.home_named(instance_id)
+    if (source := system.home) is not target:
+        try:
+            async with SystemMove(catalog, target).running("", "move"):
+                await _Move(catalog, source, target).run()
+        except Refusal:
+            if system.home is not target:  # Otherwise rolling back has shown that the handover did land.
+                raise
+        async with best_effort(SystemMove.roll_back_seconds):
+            await clear_leftovers(catalog, source)
+            for home in catalog.mirrors.values():
+                await until_committed(partial(_point_to, home, target))
+    return InstanceView(instance_id, target.instance.name, True, True, "unchanged" if source is target else "updated")
+
+
+class SystemMove(Procedure):
+    """The leader empties the system tables that a dead move has left on its instance, which is right on either side."""
+
+    stalled_seconds = 30
+    roll_back_seconds = 10
+
+    def under_way(self) -> Mapping[str, int]:
+        custody = self.home.custody
+        return {"": custody.revision} if custody.arriving or custody.handed_over else {}
+
+    def is_decided(self, key: str) -> bool:
         return False
-    try:
-        await _Move(catalog, source, target).run()
-    except Refusal:
-        async with best_effort(CLEAN_UP_SECONDS):
-            await clear_leftovers(catalog, target)
-        if system.home is not target:
-            raise
-    try:
-        await system.refresh()
-    except Refusal as refusal:
-        message = f"the move is decided, and ADS will finish it, but for now: {refusal.message}"
-        raise Refusal(Error.OutcomeUnknown, message) from refusal
-    async with best_effort(CLEAN_UP_SECONDS):
-        await clear_leftovers(catalog, source)
-        for home in catalog.mirrors.values():
-            await until_committed(partial(_point_to, home, target))
-    return True
+
+    async def roll_back(self, key: str) -> None:
+        await clear_leftovers(self.catalog, self.home)
+
+    async def roll_forward(self, key: str) -> None:
+        await self.system.refresh()  # Whoever finds that the source has handed over promotes the target.
 
 
 class _Move:
@@ -135,7 +143,7 @@ class _Move:
 
 async def _system_rows(instance: Instance, prefix: bytes = PREFIX) -> Rows:
     pages, own = instance.pages(layout.CATALOG, prefix, values=True), PREFIX + DEFINITIONS.encode() + b"/"
-    return {key: record async for page in pages for key, record in page if not key.startswith(own)}
+    return {key: record async for page in pages for key, record in page if not key.startswith((own, FENCE_KEY))}
 
 
 async def _make_equal(home: Mirror, custody: Custody, wanted: Rows, only: bytes | None = None) -> None:
@@ -175,18 +183,3 @@ async def _point_to(home: Mirror, system: Mirror) -> None:
     await home.refresh()
     if not home.custody.is_system and not home.custody.handed_over and home.custody.system_id != system.instance.id:
         await home.store_custody(replace(home.custody, system_id=system.instance.id))
-
-
-class Leftovers:
-    """The leader's duty to clear away what a move that died has left on its instance."""
-
-    def __init__(self, catalog: Catalog, home: Mirror) -> None:
-        self._catalog, self._home, self._stillness = catalog, home, Stillness()
-
-    async def clear(self) -> float:
-        custody = self._home.custody
-        is_stalled = self._stillness.seconds_at(custody.revision) > STALLED_SECONDS
-        if is_stalled and (custody.arriving or custody.handed_over):
-            with suppress(Conflict):
-                await clear_leftovers(self._catalog, self._home)
-        return ROUND_SECONDS

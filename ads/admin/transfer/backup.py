@@ -18,6 +18,7 @@ from ads.model.errors import Refusal
 from ads.model.rights import ADMIN
 from ads.storage import layout
 from ads.storage.keyring import Keyring
+from ads.storage.log import Offset
 from ads.storage.writer import until_committed
 from plugdb import Conflict, pack
 
@@ -33,13 +34,13 @@ class Section:
             self._cipher = Cipher(keyring.unwrap(definition.wrapped_key, definition.name), f"backup/{definition.id}")
 
     def wrap(self, kind: bytes, content: bytes) -> bytes:
-        return self._lead + (self._cipher.seal(self._place(kind), content) if self._cipher else content)
+        return self._lead + (self._cipher.seal(self._next_frame(kind), content) if self._cipher else content)
 
     def unwrap(self, kind: bytes, payload: bytes) -> bytes:
         content = payload[NUMBER_BYTES:]
-        return self._cipher.open(self._place(kind), content) if self._cipher else content
+        return self._cipher.open(self._next_frame(kind), content) if self._cipher else content
 
-    def _place(self, kind: bytes) -> bytes:
+    def _next_frame(self, kind: bytes) -> bytes:
         self._frames += 1
         return b"%s%d" % (kind, self._frames)
 
@@ -113,15 +114,15 @@ class Backup:
             yield piece
         for dataspace, section in parts:
             snapshot, _ = self._scanned[dataspace.home][dataspace.definition.id]
-            await snapshot.check_guard(dataspace.definition.generation)
-            yield self._file.frame(frames.FLOOR, section.wrap(frames.FLOOR, pack(snapshot.floor)))
+            await snapshot.check_epoch(dataspace.definition.epoch)
+            yield self._file.frame(frames.WATERMARK, section.wrap(frames.WATERMARK, pack(snapshot.watermark)))
 
     async def _follow(self, before_ms: int | None = None) -> AsyncIterator[bytes]:
         """What has changed in the dataspaces that are already scanned, before their logs are trimmed."""
         for home, scanned in self._scanned.items():
             for space, head in (await home.instance.log_heads(list(scanned))).items():
                 snapshot, section = scanned[space]
-                if head > snapshot.position:
+                if Offset(head) > snapshot.consumer.offset:
                     async for portion in snapshot.changes(before_ms):
                         yield self._frame(section, portion)
 

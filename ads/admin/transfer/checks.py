@@ -29,7 +29,7 @@ def check_definition(it: Definition) -> None:
     is_sound = (
         SPACE.fullmatch(it.id)
         and SPACE.fullmatch(it.log_id)
-        and 0 <= it.version_floor < LARGEST // 2
+        and 0 <= it.min_version < LARGEST // 2
         and it.data_type in DATA_TYPES
         and all(map(NAME.fullmatch, names))
         and all(map(SERVICE.fullmatch, services if it.owner is None else [it.owner, *services]))
@@ -40,7 +40,7 @@ def check_definition(it: Definition) -> None:
             for table, field in indexed
         )
         and all(0 <= it.indexes[table][field].number < it.indexes_made for table, field in indexed)
-        and all(0 <= number < LATEST_MS for number in (it.default_ttl_ms, it.generation - 1))
+        and all(0 <= number < LATEST_MS for number in (it.default_ttl_ms, it.epoch - 1))
         and 0 <= it.indexes_made < 2**31
         and all(0 <= count < 10**18 for count in counts)
         and not (it.schema and it.schema.json_schema and fault_in_schema(it.schema.json_schema))

@@ -10,7 +10,7 @@ finds a staged copy can finish.
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ads.admin import edits, existence
+from ads.admin.procedures import Procedure
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.mirror import Mirror
 from ads.catalog.records import Configured, Handover, Retired
@@ -28,8 +29,7 @@ from ads.storage import layout
 from ads.storage.writer import until_committed
 from plugdb import Conflict
 
-BEAT_SECONDS = 0.5
-CALL_OFF_SECONDS = 1
+RETIRE_SECONDS = 1
 
 
 class Staged:
@@ -38,14 +38,14 @@ class Staged:
     def __init__(self, catalog: Catalog, key: str, record: Handover) -> None:
         self._catalog = catalog
         self._record = record
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.id = key
         self.items_copied = 0
 
     async def add(self, home: Mirror, original: Definition, replaces: str | None) -> Dataspace:
         """An empty copy, with an id and a key of its own."""
         if home.instance.id not in self._record.instance_ids:
-            await self._rewrite(instance_ids=self._record.instance_ids | {home.instance.id})
+            await self.rewrite(instance_ids=self._record.instance_ids | {home.instance.id})
         is_encrypted = bool(original.wrapped_key)
         blank = replace(
             original,
@@ -58,13 +58,7 @@ class Staged:
         return Dataspace(staged, home)
 
     async def decide(self) -> None:
-        await self._rewrite(is_decided=True)
-
-    async def beat(self) -> None:
-        while True:
-            await asyncio.sleep(BEAT_SECONDS)
-            with suppress(Refusal):
-                await self._rewrite()
+        await self.rewrite(is_decided=True)
 
     async def current_record(self) -> Handover:
         await self._catalog.system.refresh()
@@ -72,21 +66,21 @@ class Staged:
             return record
         raise Refusal(Error.Unavailable, "the copying stalled, and another node called it off")
 
-    async def _rewrite(self, **changed: Any) -> None:
+    async def rewrite(self, **changed: Any) -> None:
         system = self._catalog.system
 
         async def attempt() -> Handover:
             old = await self.current_record()
             return await system.handovers.replace(self.id, old, replace(old, items_copied=self.items_copied, **changed))
 
-        async with self._turn:
+        async with self._lock:
             self._record = await until_committed(attempt)
 
 
 def copy_of(original: Definition, staged: Definition) -> Definition:
-    """All that users have set, in the staged copy's place. Loading builds the whole ledger."""
+    """All that users have set, in the staged copy's place. Loading builds the indexes and counts the usage."""
     return replace(
-        original if original.is_clearing else original.tidied(),
+        original if original.is_clearing else original.backfilled(),
         id=staged.id,
         wrapped_key=staged.wrapped_key,
         staging=staged.staging,
@@ -100,20 +94,52 @@ def copy_of(original: Definition, staged: Definition) -> Definition:
 
 @asynccontextmanager
 async def staging(catalog: Catalog, moves: str | None = None) -> AsyncIterator[Staged]:
-    """Leaving it without `decide` calls it off. What an outage keeps from being finished is left to the janitors."""
+    """The block fills the copies, and ends with the decision."""
     key = secrets.token_hex(8)
     record = await until_committed(partial(catalog.system.handovers.replace, key, None, Handover(moves=moves)))
     staged = Staged(catalog, key, record)
-    beating = asyncio.create_task(staged.beat())
-    try:
+    async with HandingOver(catalog).running(key, "move" if moves else "restore", staged.rewrite):
         yield staged
-    except BaseException:
-        beating.cancel()
-        async with best_effort(CALL_OFF_SECONDS):
-            await call_off(catalog, key)
-        raise
-    beating.cancel()
-    await finish(catalog, key)
+
+
+class HandingOver(Procedure):
+    decided_seconds = 0.1
+    roll_back_seconds = 1
+
+    def under_way(self) -> Mapping[str, int]:
+        return self.system.handovers.revisions() if self.home is self.system.home else {}
+
+    def is_decided(self, key: str) -> bool:
+        return key in self.system.handovers and self.system.handovers[key].is_decided
+
+    async def roll_back(self, key: str) -> None:
+        await call_off(self.catalog, key)
+
+    async def roll_forward(self, key: str) -> None:
+        await finish(self.catalog, key)
+
+
+class OrphanedCopy(Procedure):
+    """Settles a staged copy whose handover's record is gone."""
+
+    def under_way(self) -> Mapping[str, int]:
+        return self.definitions(lambda each: each.state == "staged")
+
+    async def roll_forward(self, key: str) -> None:
+        copy = self.home.definitions.get(key)
+        await self.system.refresh()  # A record is made before its copies, so this shows the copy's.
+        if copy and copy.staging and copy.staging.handover not in self.system.handovers:
+            is_claimed = self.catalog.is_claimed(self.home, copy)
+            await (existence.activate if is_claimed else existence.mark_removed)(self.home, copy)
+
+
+class Retirement(Procedure):
+    def under_way(self) -> Mapping[str, int]:
+        notes, home = self.system.retired.items(), self.home
+        return {key: it.revision for key, it in notes if it.instance_id == home.instance.id or key in home.definitions}
+
+    async def roll_forward(self, key: str) -> None:
+        await retire(self.catalog, self.home, key)
 
 
 async def call_off(catalog: Catalog, key: str) -> bool:
@@ -162,7 +188,7 @@ async def _take_over(catalog: Catalog, home: Mirror, copy_id: str) -> None:
         await existence.claim_name(catalog, home, copy, claim)
     await existence.activate(home, copy)
     if claim and (old_home := catalog.mirrors.get(claim.instance_id)) and claim.dataspace_id != copy.id:
-        async with best_effort(CALL_OFF_SECONDS):
+        async with best_effort(RETIRE_SECONDS):
             await retire(catalog, old_home, claim.dataspace_id)
 
 

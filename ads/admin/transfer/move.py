@@ -16,9 +16,9 @@ from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.mirror import Mirror
 from ads.model.dataspaces import Definition, Move
 from ads.model.errors import Error, Refusal
-from ads.operations.lane import Lane
-from ads.operations.lanes import AllLanes
+from ads.operations.executor import Engine
 from ads.storage import layout
+from ads.storage.transactions import CommitQueue
 from ads.storage.writer import Writer, until_committed
 from plugdb import Conflict, Record
 
@@ -32,7 +32,7 @@ class Superseded(Exception):
 
 
 class Attempt:
-    def __init__(self, catalog: Catalog, source: Dataspace, move: Move, writes: Lane) -> None:
+    def __init__(self, catalog: Catalog, source: Dataspace, move: Move, writes: CommitQueue) -> None:
         self._catalog = catalog
         self._home, self._began_as = source.home, source.definition
         self._move = move
@@ -56,7 +56,7 @@ class Attempt:
 
     def _current(self) -> Dataspace:
         now = self._home.definitions.get(self._began_as.id)
-        if not now or not now.move or now.state != "active" or now.generation != self._began_as.generation:
+        if not now or not now.move or now.state != "active" or now.epoch != self._began_as.epoch:
             raise Superseded
         if now.move.instance_id != self._move.instance_id or now.move.handover not in (None, self._staged.id):
             raise Superseded
@@ -95,9 +95,9 @@ class Attempt:
         await until_committed(partial(self._fence, Writer(self._home.instance, final.id)))
         await self._load(self._snapshot.changes())
         await backlog.carry(source)
-        await self._snapshot.check_guard(final.generation + 1)
-        if self._snapshot.floor:
-            await self._loader.put(layout.FLOOR, Record(self._snapshot.floor))
+        await self._snapshot.check_epoch(final.epoch + 1)
+        if self._snapshot.watermark:
+            await self._loader.put(layout.WATERMARK, Record(self._snapshot.watermark))
         if final.listeners:
             await self._loader.put(layout.DELIVERIES, await backlog.progress_record(source))
         await until_committed(partial(self._define, copy, final))
@@ -110,17 +110,17 @@ class Attempt:
         return await self._home.definitions.replace(old.id, old, frozen)
 
     async def _fence(self, writer: Writer) -> None:
-        """No definition has the next generation, so from here on every request waits."""
-        guard = await writer.instance.stamps(writer.space, layout.GUARD)
-        if not 0 < guard[layout.GUARD] <= self._began_as.generation:
+        """No definition has the next epoch, so from here on every request waits."""
+        epoch = await writer.instance.stamps(writer.space, layout.EPOCH)
+        if not 0 < epoch[layout.EPOCH] <= self._began_as.epoch:
             raise Superseded
-        await writer.commit(guard, {layout.GUARD: Record(self._began_as.generation + 1)})
+        await writer.commit(epoch, {layout.EPOCH: Record(self._began_as.epoch + 1)})
 
     async def _define(self, copy: Dataspace, final: Definition) -> None:
         await copy.home.refresh()
         if not (staged := copy.home.definitions.get(copy.definition.id)) or staged.state != "staged":
             raise Superseded
-        if staged.generation != copy.definition.generation:
+        if staged.epoch != copy.definition.epoch:
             raise Refusal(Error.Unavailable, f"database instance {copy.home.instance.id} lost a part of the copy")
         whole = replace(handover.copy_of(final, staged), moved_from=final.origin)
         await copy.home.definitions.replace(staged.id, staged, whole)
@@ -135,30 +135,30 @@ AT_ONCE = 2
 
 class Mover:
     def __init__(
-        self, catalog: Catalog, home: Mirror, lanes: AllLanes, end_deliveries: Callable[[str], Awaitable[None]]
+        self, catalog: Catalog, home: Mirror, engine: Engine, end_deliveries: Callable[[str], Awaitable[None]]
     ) -> None:
         self._catalog = catalog
         self._home = home
-        self._lanes = lanes
+        self._engine = engine
         self._end_deliveries = end_deliveries
 
     async def run(self) -> float:
         """Until it is cancelled."""
         running: dict[str, asyncio.Task[None]] = {}
-        turns, changes = asyncio.Semaphore(AT_ONCE), -1
+        slots, changes = asyncio.Semaphore(AT_ONCE), -1
         async with asyncio.TaskGroup() as group:
             while True:
                 if changes != (changes := self._catalog.changes(self._home)) or running:
                     running = {key: task for key, task in running.items() if not task.done()}
                     for key, dataspace in self._catalog.active_on(self._home).items():
                         if dataspace.definition.move and key not in running:
-                            running[key] = group.create_task(self._try(key, turns))
+                            running[key] = group.create_task(self._try(key, slots))
                 await asyncio.sleep(ROUND_SECONDS)
 
-    async def _try(self, key: str, turns: asyncio.Semaphore) -> None:
+    async def _try(self, key: str, slots: asyncio.Semaphore) -> None:
         try:
             await self._reopen(key)
-            async with turns:
+            async with slots:
                 await self._attempt(key)
         except Superseded:
             pass
@@ -175,7 +175,7 @@ class Mover:
         found = self._catalog.active_on(self._home).get(key)
         # Clearing rewrites whole tables, so a copy that began now would have to follow all of that.
         if found and (move := found.definition.move) and not move.handover and not found.definition.is_clearing:
-            await Attempt(self._catalog, found, move, self._lanes.of(found).writes).run(self._end_deliveries)
+            await Attempt(self._catalog, found, move, self._engine.queues_of(found).writes).run(self._end_deliveries)
             log.info("moved dataspace %s to instance %s", found.definition.full_name, move.instance_id)
 
     async def _reopen(self, key: str) -> None:
@@ -189,7 +189,7 @@ class Mover:
                 await handover.finish(self._catalog, old.move.handover)
             elif self._catalog.is_claimed(self._home, old):
                 # Past the fence, whether or not that was put up.
-                await self._store(old, replace(old, move=Move(old.move.instance_id), generation=old.generation + 2))
+                await self._store(old, replace(old, move=Move(old.move.instance_id), epoch=old.epoch + 2))
 
         await until_committed(attempt)
 

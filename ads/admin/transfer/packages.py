@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ads.admin.deploy import packages, spaces
 from ads.admin.deploy.contents import CHUNKS, Chunk
+from ads.catalog.catalog import Catalog
 from ads.catalog.mirror import Edit
 from ads.catalog.system import System
 from ads.model import backup_frames as frames
@@ -31,8 +32,8 @@ async def frames_of(
 class Arrivals:
     """A restore's packages, which stay loose until it is decided."""
 
-    def __init__(self, system: System, clean_up: AsyncExitStack) -> None:
-        self._system = system
+    def __init__(self, catalog: Catalog, clean_up: AsyncExitStack) -> None:
+        self._catalog, self._system = catalog, catalog.system
         self._clean_up = clean_up
         self._packages: list[tuple[Package, spaces.Filling]] = []
         self._deployments: list[Deployment] = []
@@ -40,7 +41,7 @@ class Arrivals:
     async def take_in(self, kind: bytes, payload: bytes) -> None:
         if kind == frames.PACKAGE:
             package = msgspec.msgpack.decode(payload, type=Package)
-            self._packages.append((package, await self._clean_up.enter_async_context(spaces.filling(self._system))))
+            self._packages.append((package, await self._clean_up.enter_async_context(spaces.filling(self._catalog))))
         elif kind == frames.DEPLOYMENT:
             self._deployments.append(msgspec.msgpack.decode(payload, type=Deployment))
         else:

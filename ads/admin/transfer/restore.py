@@ -52,7 +52,7 @@ class Copy:
 
     async def load(self, kind: bytes, payload: bytes) -> None:
         content = self._section.unwrap(kind, payload)
-        if kind == frames.FLOOR:
+        if kind == frames.WATERMARK:
             return await self._finish(check_number(msgspec.msgpack.decode(content, type=int)))
         rows, lowest = decode_rows(content), self._first_version
         keys = [key for key, _ in rows]
@@ -64,8 +64,8 @@ class Copy:
         rows = [(key, old and Record(max(lowest, old.stamp + 1), old.expires, old.value)) for key, old in rows]
         return await self._loader.load(Portion(rows, is_new))
 
-    async def _finish(self, floor: int) -> None:
-        await self._loader.put(layout.FLOOR, Record(max(self._first_version, floor + 1)))
+    async def _finish(self, watermark: int) -> None:
+        await self._loader.put(layout.WATERMARK, Record(max(self._first_version, watermark + 1)))
         standing = progress.for_subscriptions(self.staged.definition, {})
         for each in standing.values():
             each.owes_gap = True
@@ -79,8 +79,7 @@ class Restore:
         self._catalog = catalog
         self._options = options
         self._clean_up = AsyncExitStack()
-        self._arrivals = packages.Arrivals(catalog.system, self._clean_up)
-        self._is_decided = False
+        self._arrivals = packages.Arrivals(catalog, self._clean_up)
         self._header: Header | None = None
         self._services: list[Service] = []
         self._found: list[tuple[str, Definition]] = []
@@ -88,15 +87,6 @@ class Restore:
 
     async def run(self, body: AsyncIterator[bytes]) -> list[Answer]:
         """Gives the dataspaces, and the services, packages and deployments that were added."""
-        try:
-            return await self._run(body)
-        except Refusal as refusal:
-            if not self._is_decided:
-                raise
-            message = f"the restore is decided, and ADS will finish it, but for now: {refusal.message}"
-            raise Refusal(Error.OutcomeUnknown, message) from refusal
-
-    async def _run(self, body: AsyncIterator[bytes]) -> list[Answer]:
         file = frames.FrameReader()
         async with self._clean_up, handover.staging(self._catalog) as staged:
             await until_committed(partial(rollouts.await_turn, self._catalog))  # No further one begins from here on.
@@ -133,7 +123,7 @@ class Restore:
         elif kind == frames.DEFINITION and self._copies is None:
             self._found.append(msgspec.msgpack.decode(payload, type=tuple[str, Definition]))
             await offloader_of(ADMIN.name).run(partial(check_definition, self._found[-1][1]))
-        elif self._header and kind in (frames.ITEMS, frames.CHANGES, frames.FLOOR, frames.END, *packages.KINDS):
+        elif self._header and kind in (frames.ITEMS, frames.CHANGES, frames.WATERMARK, frames.END, *packages.KINDS):
             if self._copies is None:
                 self._copies = await self._stage(staged, self._header)
             if kind in packages.KINDS:
@@ -149,7 +139,7 @@ class Restore:
         await catalog.system.refresh()
         plans, is_foreign = [], not await self._is_own(header)
         for number, (instance_id, original) in self._chosen().items():
-            wanted = replace(pauses.paused(original) if is_foreign else original, moved_from=None, version_floor=0)
+            wanted = replace(pauses.paused(original) if is_foreign else original, moved_from=None, min_version=0)
             if options.new_name not in (None, original.name):
                 wanted = replace(wanted, name=options.new_name, listeners={})
             claim = await self._claim_on(wanted.full_name)
@@ -159,19 +149,23 @@ class Restore:
             replaced = self._definition_of(claim)
             if replaced:  # The copy's cursors must sort after those of the dataspace that it replaces.
                 wanted = replace(wanted, renewed_log_id=max(wanted.log_id, replaced.log_id))
-            floor = max(original.version_floor, replaced.version_floor if replaced else 0, await self._floor_of(claim))
-            places = (claim and claim.instance_id, instance_id)
-            home = catalog.home_named(options.instance_id or next((it for it in places if it in catalog.mirrors), None))
-            plans.append((number, home, wanted, claim, floor, Section(number, original, catalog.keyring)))
+            watermark = max(
+                original.min_version, replaced.min_version if replaced else 0, await self._watermark_of(claim)
+            )
+            instance_ids = (claim and claim.instance_id, instance_id)
+            home = catalog.home_named(
+                options.instance_id or next((it for it in instance_ids if it in catalog.mirrors), None)
+            )
+            plans.append((number, home, wanted, claim, watermark, Section(number, original, catalog.keyring)))
         # Versions begin at the time in microseconds, beyond any that the dataspace can have reached.
         now = max(time.time_ns() // 1000, header.began_ms * 1000)
         return {
             number: Copy(
                 await staged.add(home, wanted, claim.dataspace_id if claim else None),
                 section,
-                max(now, floor + WRITES_SINCE),
+                max(now, watermark + WRITES_SINCE),
             )
-            for number, home, wanted, claim, floor, section in plans
+            for number, home, wanted, claim, watermark, section in plans
         }
 
     async def _is_own(self, header: Header) -> bool:
@@ -206,11 +200,11 @@ class Restore:
             return claim if await existence.claimed(self._catalog, claim) else None
         return claim
 
-    async def _floor_of(self, claim: Claim | None) -> int:
+    async def _watermark_of(self, claim: Claim | None) -> int:
         with suppress(Refusal):
             if claim:
                 instance = self._catalog.home_of(claim).instance
-                return (await instance.stamps(claim.dataspace_id, layout.FLOOR))[layout.FLOOR]
+                return (await instance.stamps(claim.dataspace_id, layout.WATERMARK))[layout.WATERMARK]
         return 0
 
     async def _decide(self, staged: handover.Staged) -> list[Answer]:
@@ -225,5 +219,4 @@ class Restore:
         ]
         for edits in in_commits([*([system.services.edit(it.name, None, it)] for it in services), *groups, decision]):
             await system.commit(*edits)
-        self._is_decided = True
         return [*map(ServiceView, services), *added]

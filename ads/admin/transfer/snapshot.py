@@ -5,19 +5,21 @@ Applied in order, the portions give the dataspace exactly as it was at the last 
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
+from itertools import takewhile
 
 from msgspec import Struct
 
 from ads.catalog.catalog import Dataspace
-from ads.model.dataspaces import Definition
 from ads.model.errors import Damaged, Error, Refusal
 from ads.model.requests import size_of
-from ads.operations.job import Job
-from ads.operations.lane import BATCH_KEYS, Lane
-from ads.operations.ledger import Ledger
-from ads.operations.overlay import Overlay
+from ads.query.indexer import Indexer
 from ads.storage import layout
-from ads.storage.layout import REPLY, decode_entry
+from ads.storage.consumer import Consumer
+from ads.storage.instance import READ_BYTES
+from ads.storage.layout import REPLY
+from ads.storage.log import Offset
+from ads.storage.transactions import BATCH_KEYS, CommitQueue, Transaction
 from plugdb import Record, pack
 
 PAGE_ROWS = 2048
@@ -39,12 +41,12 @@ class Snapshot:
         self._instance, self._definition = dataspace.home.instance, dataspace.definition
         self._space = dataspace.definition.id
         self._scanned_to = b""
-        self.position = 0
-        self.floor = 0
+        self.consumer = Consumer(self._instance, self._space, Offset(0))
+        self.watermark = 0
         """At least the last version of every item that is gone."""
 
     async def scan(self) -> AsyncIterator[Portion]:
-        self.position = (await self._instance.log_heads([self._space]))[self._space]
+        self.consumer.offset = Offset((await self._instance.log_heads([self._space]))[self._space])
         for prefix in COPIED:
             self._scanned_to, stop = prefix, layout.successor(prefix)
             while self._scanned_to < stop:
@@ -57,43 +59,42 @@ class Snapshot:
                 async for portion in self.changes():
                     yield portion
         async for rows in self._instance.pages(self._space, layout.TOMBSTONES, values=False):
-            self.floor = max(self.floor, *(record.stamp for _, record in rows))
+            self.watermark = max(self.watermark, *(record.stamp for _, record in rows))
             async for portion in self.changes():
                 yield portion
-        # Last, because tombstones that have been buried meanwhile have raised it.
-        self.floor = max(self.floor, (await self._instance.stamps(self._space, layout.FLOOR))[layout.FLOOR])
+        # Last, because tombstones that have been collected meanwhile have raised it.
+        self.watermark = max(
+            self.watermark, (await self._instance.stamps(self._space, layout.WATERMARK))[layout.WATERMARK]
+        )
 
     async def changes(self, before_ms: int | None = None) -> AsyncIterator[Portion]:
-        """Up to where the log stood at the call, or to the first entry that was made from a time on."""
-        head = None
-        while head is None or self.position < head:
-            page = await self._instance.read_log(self._space, self.position)
-            if page.trimmed > self.position:
+        """Goes up to where the log stood at the call, or to the first change that was made from a time on."""
+        reached = self.consumer.offset
+        async for page in self.consumer.catch_up(READ_BYTES):
+            if page.is_gap:
                 raise Refusal(Error.Unavailable, f"dataspace {self._definition.name} changes faster than it is copied")
-            head = min(head or page.head, page.head)
+            early = list(takewhile(lambda each: before_ms is None or each.time_ms < before_ms, page.change_sets))
             latest: dict[bytes, Record | None] = {}
             replies = []
-            for position, data in page.entries:
-                entry = decode_entry(data)
-                if before_ms is not None and entry.time_ms >= before_ms:
-                    head = self.position
-                    break
-                self.position = position
-                for operation, key, record in (item for changes in entry.changes for item in changes.items):
-                    if operation in ("delete", "expire"):
-                        self.floor = max(self.floor, record.stamp)
-                    if operation == REPLY:
+            for event, key, record in (change for each in early for change in each.changes):
+                if event in ("delete", "expire"):
+                    self.watermark = max(self.watermark, record.stamp)
+                if event != "get" and key < self._scanned_to:
+                    if event == REPLY:
                         replies.append(key)
-                    elif operation != "get" and key < self._scanned_to:
+                    else:
                         latest[key] = None if record.value is None else record
             if latest:
                 yield Portion(list(latest.items()), is_new=False)
-            replies = [key for key in replies if key < self._scanned_to]
             while replies:
                 records = await self._instance.read(self._space, replies[:PAGE_ROWS], values=True)
                 yield Portion(self._undamaged(list(zip(replies, records, strict=False))), is_new=False)
                 del replies[: len(records)]
-            await asyncio.sleep(0)  # An embedded backend answers without yielding.
+            reached = early[-1].end if early else reached
+            if len(early) < len(page.change_sets):
+                self.consumer.offset = reached
+                return
+        await asyncio.sleep(0)  # An embedded backend answers without yielding.
 
     def _undamaged(self, rows: Rows) -> Rows:
         for key, record in rows:
@@ -101,46 +102,44 @@ class Snapshot:
                 raise Damaged(f"in dataspace {self._definition.full_name}, {layout.describe(key)}")
         return rows
 
-    async def check_guard(self, generation: int) -> None:
-        """Refuses unless all that was read was read from a whole space, under that generation's schema."""
-        if not await self._instance.admits(self._space, generation):
+    async def check_epoch(self, epoch: int) -> None:
+        """Refuses unless all that was read was read from a whole space, under that epoch's schema."""
+        if not await self._instance.admits(self._space, epoch):
             message = f"dataspace {self._definition.name} was moved, removed or given a new schema while it was copied"
             raise Refusal(Error.Unavailable, message)
 
 
-class Load(Job[int]):
-    """Gives how many of its rows it had room for. It is alone in its lane."""
-
-    def __init__(self, definition: Definition, ledger: Ledger | None, rows: Rows, *, is_new: bool) -> None:
-        super().__init__("", definition, None, ledger)
-        self._rows, self._is_new = rows, is_new
-        if is_new:
-            self.stamp_keys = [layout.USAGE]
-        else:
-            self.stamp_keys = self.written_keys = [key for key, _ in rows]
-
-    def run(self, overlay: Overlay, room: int, first: bool) -> int:
-        for done, (key, new) in enumerate(self._rows):
-            if overlay.weight >= room:
-                return done
-            if self._is_new and self.ledger and self.ledger.covers(key):
-                overlay.writes[layout.LEDGER + key] = None
-            size = 0 if not new else len(pack(new.value)) if type(new.value) is dict else size_of(new.value)
-            overlay.store(key, None if self._is_new else overlay.stored(key), new, size)
-        return len(self._rows)
-
-
 class Loader:
+    """Fills a staged copy, and keeps its expiry times, usage and indexes in step."""
+
     def __init__(self, staged: Dataspace) -> None:
-        self._definition = staged.definition
-        self._ledger = Ledger.of(staged.definition)
-        self._lane = Lane(staged.home.instance, staged.definition.id)
+        self._definition, self._indexer = staged.definition, Indexer.of(staged.definition)
+        self._queue = CommitQueue(staged.home.instance, staged.definition.id)
 
     async def load(self, portion: Portion) -> None:
         position = 0
         while rows := portion.rows[position : position + BATCH_KEYS]:
-            position += await self._lane.submit(Load(self._definition, self._ledger, rows, is_new=portion.is_new))
+            keys, store = [] if portion.is_new else [key for key, _ in rows], partial(self._store, rows, portion.is_new)
+            position += await self._queue.run(
+                store,
+                self._definition,
+                stamp_keys=keys,
+                value_keys=[layout.USAGE],
+                indexer=self._indexer,
+                written_keys=keys,
+            )
+
+    def _store(self, rows: Rows, is_new: bool, transaction: Transaction) -> int:
+        """Returns how many of the rows it had room for. New rows are written without reading anything about them."""
+        for done, (key, new) in enumerate(rows):
+            if transaction.weight >= transaction.room:
+                return done
+            if is_new and self._indexer and self._indexer.covers(key):
+                transaction.writes[layout.FOOTPRINTS + key] = None
+            size = 0 if not new else len(pack(new.value)) if type(new.value) is dict else size_of(new.value)
+            transaction.store(key, None if is_new else transaction.get(key), new, size)
+        return len(rows)
 
     async def put(self, key: bytes, record: Record) -> None:
-        """One of the dataspace's own records."""
-        await self._lane.submit(Load(self._definition, None, [(key, record)], is_new=True))
+        """Writes one of the dataspace's own records."""
+        await self._queue.run(lambda transaction: transaction.store(key, None, record, 0), self._definition)

@@ -42,7 +42,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr("ads.automation.election.TAKEOVER_SECONDS", 0)
     monkeypatch.setattr("ads.catalog.catalog.LEASE_SECONDS", 0.005)
     monkeypatch.setattr("ads.admin.deploy.folder.ROUND_SECONDS", 0.02)
-    monkeypatch.setattr("ads.admin.deploy.recovery.ROUND_SECONDS", 0.02)
+    monkeypatch.setattr("ads.admin.procedures.ROUND_SECONDS", 0.02)
 
 
 async def state_of(ads):
@@ -135,8 +135,9 @@ def writes(prefix):
 
 
 async def test_the_leader_finishes_once_an_instance_is_back_and_only_its_dataspaces_wait(embed, monkeypatch):
-    monkeypatch.setattr("ads.admin.deploy.recovery.ROLLOUT_STALLED_SECONDS", 0.2)
-    monkeypatch.setattr("ads.admin.holds.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("ads.admin.deploy.rollouts.RollingOut.stalled_seconds", 0.2)
+    monkeypatch.setattr("ads.admin.deploy.rollouts.RollingOut.decided_seconds", 0.2)
+    monkeypatch.setattr("ads.admin.schema_locks.PATIENCE_SECONDS", 0.05)
     ads = await prepared(embed, timeout=5)
     backend = ads.node._instances[1]._backend
 
@@ -212,7 +213,7 @@ async def test_a_dataspace_that_moves_between_plan_and_decision_gets_its_changes
         (await second.admin("move", tag("dataspace", name="Far", instance_id="main"))).ok()
         await soon(lambda: main.claims["Far"].instance_id == "main")
 
-    await soon(lambda: all(each._leadership._stamp for each in second.node._stewards.values()))
+    await soon(lambda: all(each._election._stamp for each in second.node._leaders.values()))
     third = await embed(second=True, timeout=20)
     intercept(third, writes(b"c/deployments"), move)
     (await call_on(third, "deploy", service_tag(APP), space("Far", may(APP), instance_id="other"))).ok()
@@ -237,7 +238,7 @@ async def test_no_deploy_begins_while_a_restore_runs(embed):
 
 @pytest.mark.parametrize("commits", range(4))
 async def test_an_upload_that_a_crash_cuts_short_leaves_nothing(embed, monkeypatch, commits):
-    monkeypatch.setattr("ads.admin.deploy.recovery.UPLOAD_STALLED_SECONDS", 0)
+    monkeypatch.setattr("ads.admin.deploy.spaces.Upload.stalled_seconds", 0)
     ads = await embed()
     await ads.node.check_ready()
     await soon(lambda: ads.node._catalog.lease._revision)  # Or signing in would count as one of the commits.

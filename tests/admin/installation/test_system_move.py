@@ -77,7 +77,7 @@ def test_a_worker_that_is_replaced_follows_the_move(new_ads):
 @pytest.mark.parametrize("commits", range(12))
 async def test_a_crash_at_any_step_leaves_one_whole_system_instance(embed, monkeypatch, commits):
     monkeypatch.setattr("ads.automation.election.TAKEOVER_SECONDS", 0)
-    monkeypatch.setattr("ads.admin.installation.system_move.ROUND_SECONDS", 0.05)
+    monkeypatch.setattr("ads.admin.procedures.ROUND_SECONDS", 0.05)
     ads = await embed(second=True)
     (await ads.create()).ok()
     (await ads.admin("register-service", service_tag("Ops.A"))).ok()
@@ -86,7 +86,7 @@ async def test_a_crash_at_any_step_leaves_one_whole_system_instance(embed, monke
     reply = await ads.admin("move-system", tag("database-instance", id="other"))
     await ads.node.stop()
 
-    monkeypatch.setattr("ads.admin.installation.system_move.STALLED_SECONDS", 0)
+    monkeypatch.setattr("ads.admin.installation.system_move.SystemMove.stalled_seconds", 0)
     starts = await asyncio.gather(*(embed(second=True, system=it) for it in ("main", "other")), return_exceptions=True)
     (after,) = [each for each in starts if not isinstance(each, StartError)]
     is_moved = after is starts[1]

@@ -160,7 +160,7 @@ def crash_after(ads, count):
 
     async def commit(real, space, commit):
         nonlocal left
-        left -= b"leader" not in commit.writes
+        left -= b"leader/2" not in commit.writes
         if left < 0:
             raise Unavailable("gone")
         await real(space, commit)
@@ -177,7 +177,7 @@ async def place_of(ads):
 @pytest.mark.parametrize("commits", range(1, 20))
 async def test_a_crash_at_any_step_leaves_exactly_one_whole_copy(embed, monkeypatch, commits):
     monkeypatch.setattr("ads.automation.election.TAKEOVER_SECONDS", 0)
-    monkeypatch.setattr("ads.admin.transfer.janitor.STALLED_SECONDS", 0.7)
+    monkeypatch.setattr("ads.admin.transfer.handover.HandingOver.stalled_seconds", 0.7)
     ads = await embed(second=True)
     (await ads.create(grants(grant("Ops.Dead", "R")), tag("listeners", listen("Ops.Dead")))).ok()
     (await ads.request(tag("put", entry("a", "1"), entry("b", "2")), tag("delete", entry("b")))).ok()

@@ -1,4 +1,4 @@
-"""The takers of one dataspace in this process. Each is offered a different document, in order of arrival."""
+"""Offers a dataspace's free documents to the takers in this process: a different one to each, in order of arrival."""
 
 import asyncio
 import time
@@ -16,9 +16,10 @@ from ads.catalog.catalog import Dataspace
 from ads.catalog.feeds import Feeds
 from ads.operations.candidates import Candidates, Version
 from ads.runtime.pacing import paced
-from ads.storage import layout, places
-from ads.storage.feed import Feed
-from ads.storage.log import read_stretch
+from ads.runtime.tasks import cancel_all
+from ads.storage import layout
+from ads.storage.consumer import Consumer
+from ads.storage.log import Offset
 
 IDLE_SECONDS = 1
 """How long what has been found is kept for the next taker."""
@@ -49,7 +50,7 @@ class Taker(Struct, eq=False):
     """Whether it has been found, at some time since it arrived, that nothing was free."""
 
 
-class Takers:
+class Dispatcher:
     def __init__(self, feeds: Feeds, dataspace: Dataspace) -> None:
         self._feeds = feeds
         self._dataspace = dataspace
@@ -57,13 +58,12 @@ class Takers:
         self._queue: list[Taker] = []
         self._patterns: dict[Hashable, Candidates] = {}
         self._offered: set[bytes] = set()
-        self._place = 0
-        self._stirred = asyncio.Event()
+        self._has_news = asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
     def join(self, taker: Taker) -> None:
         insort(self._queue, taker, key=attrgetter("arrived"))
-        self._stirred.set()
+        self._has_news.set()
 
     def settle(self, offer: Offer, *, is_spent: bool) -> None:
         """An offer is spent once its document has been taken, or found to have changed."""
@@ -72,56 +72,49 @@ class Takers:
             for candidates in self._patterns.values():
                 candidates.forget(*offer)
         if self._queue:
-            self._stirred.set()
+            self._has_news.set()
 
     async def _run(self) -> None:
         try:
-            head = (await self._feeds.marks(self._dataspace)).head
-            self._place = places.after_entry(head)
-            with self._feeds.reading(self._dataspace, head) as feed:
-                while self._queue or await self._is_stirred_within(IDLE_SECONDS):
-                    self._stirred.clear()
+            head = (await self._feeds.bounds(self._dataspace)).head
+            with self._feeds.following(self._dataspace, head) as feed:
+                consumer = feed.consumer(Offset(head))
+                while self._queue or await self._has_news_within(IDLE_SECONDS):
+                    self._has_news.clear()
                     takers = list(self._queue)  # Each must see all that was committed before it arrived.
-                    await self._follow_log()
+                    await self._follow_log(consumer)
                     pause = await self._serve(takers)
                     self._queue = [taker for taker in self._queue if not taker.offer.done()]
                     if self._queue:
-                        await self._pause(feed, pause)
+                        await self._pause(consumer, pause)
         except Exception as error:
             for taker in self._queue:
                 if not taker.offer.done():
                     taker.offer.set_exception(error)
 
-    async def _is_stirred_within(self, seconds: float) -> bool:
+    async def _has_news_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._stirred.wait()
-        return self._stirred.is_set()
+                await self._has_news.wait()
+        return self._has_news.is_set()
 
-    async def _pause(self, feed: Feed, seconds: float) -> None:
-        if seconds <= 0 or self._stirred.is_set():
+    async def _pause(self, consumer: Consumer, seconds: float) -> None:
+        if seconds <= 0 or self._has_news.is_set():
             return await asyncio.sleep(0)
-        change = asyncio.create_task(feed.wait(self._place, layout.ENTRIES))
-        change.add_done_callback(lambda task: None if task.cancelled() else self._stirred.set())
+        change = asyncio.create_task(consumer.wait(layout.ENTRIES))
+        change.add_done_callback(lambda task: None if task.cancelled() else self._has_news.set())
         try:
-            await self._is_stirred_within(seconds)
+            await self._has_news_within(seconds)
         finally:
             change.cancel()
 
-    async def _follow_log(self) -> None:
-        while True:
-            stretch = await read_stretch(self._dataspace.home.instance, self._space, self._place)
-            if stretch.trimmed_to:
-                self._place = stretch.trimmed_to
+    async def _follow_log(self, consumer: Consumer) -> None:
+        async for page in consumer.catch_up():
+            if page.is_gap:
                 await paced(self._space, map(Candidates.restart, self._patterns.values()))
-            items = (item for part in stretch.parts for item in part.changes.items)
-            if changes := [Version(key, record) for operation, key, record in items if operation != "get"]:
-                await paced(self._space, map(methodcaller("hear", changes, stretch.size), self._patterns.values()))
-            self._place = stretch.parts[-1].place if stretch.parts else self._place
+            if changes := [Version(key, record) for event, key, record in page.changes if event != "get"]:
+                await paced(self._space, map(methodcaller("hear", changes, page.size), self._patterns.values()))
             await _work_on([each for each in self._patterns.values() if each.unseen], Candidates.catch_up)
-            if stretch.is_last:
-                return
-            await asyncio.sleep(0)
 
     async def _serve(self, takers: list[Taker]) -> float:
         """Returns how long nothing is due."""
@@ -165,6 +158,22 @@ class Takers:
         if not candidates.is_complete and not candidates.unseen:
             searching.add(candidates)
         return left if is_current else 0
+
+
+class Dispatchers:
+    def __init__(self, feeds: Feeds) -> None:
+        self._feeds = feeds
+        self._running: dict[tuple[str, int], Dispatcher] = {}
+
+    def of(self, dataspace: Dataspace) -> Dispatcher:
+        key = dataspace.definition.id, dataspace.definition.epoch
+        if not (dispatcher := self._running.get(key)) or dispatcher.task.done():
+            self._running = {other: each for other, each in self._running.items() if not each.task.done()}
+            dispatcher = self._running[key] = Dispatcher(self._feeds, dataspace)
+        return dispatcher
+
+    async def stop(self) -> None:
+        await cancel_all(each.task for each in self._running.values())
 
 
 async def _work_on(patterns: Iterable[Candidates], work: Callable[[Candidates], Awaitable[None]]) -> None:

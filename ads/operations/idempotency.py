@@ -16,9 +16,9 @@ from ads.model import limits
 from ads.model.errors import Damaged, Error, Refusal
 from ads.model.requests import Idempotency
 from ads.model.results import OperationResult
-from ads.operations.overlay import Overlay
 from ads.storage import layout
 from ads.storage.layout import REPLY
+from ads.storage.transactions import Transaction
 from plugdb import Record, pack
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Tally:
 
     def __init__(self, life_ms: int) -> None:
         self.life_ms = life_ms
-        self._lock = threading.Lock()  # A costly job runs in a thread.
+        self._lock = threading.Lock()  # A costly transaction runs in a thread.
         self._total = 0
         self._steps: deque[list[int]] = deque()
         """Each has a time on the monotonic clock, and the bytes that will have expired by then."""
@@ -111,7 +111,7 @@ class ReplyBudget:
 
 
 class ReplySlot:
-    """Where one request's reply is stored. A job that uses it reads `key` with its value."""
+    """Where one request's reply is stored. A transaction that uses it reads `key` with its value."""
 
     def __init__(self, idempotency: Idempotency, budget: ReplyBudget) -> None:
         self.key = layout.reply_key(budget.service, idempotency.key)
@@ -119,10 +119,11 @@ class ReplySlot:
         self.budget = budget
         self._uncounted: tuple[Tally, int] | None = None
 
-    def find(self, overlay: Overlay) -> StoredReply | None:
-        self._uncounted = None  # The job is running afresh, so whatever it stored before was not committed.
-        record = overlay.stored(self.key)
-        if not record or record.expires <= overlay.now:
+    def find(self, transaction: Transaction) -> StoredReply | None:
+        self._uncounted = None  # The transaction is running afresh, so whatever it stored before was not committed.
+        transaction.need([self.key], values=True)
+        record = transaction.get(self.key)
+        if not record or record.expires <= transaction.now:
             return None
         if type(record.value) is Damaged:
             raise record.value
@@ -132,18 +133,18 @@ class ReplySlot:
         if stored.body_digest != self.body_digest:
             raise Refusal(Error.InvalidRequest, "this Idempotency-Key was used within the hour for another body")
 
-    def confirm(self, overlay: Overlay) -> None:
+    def confirm(self, transaction: Transaction) -> None:
         """Writes the stored reply again, because a replay acknowledges the commit that stored it.
 
         That commit may be visible but not yet replicated, and only a write waits for the replicas.
         """
-        record = overlay.stored(self.key)
+        record = transaction.get(self.key)
         assert record
-        overlay.store(self.key, record, record, len(record.value))
+        transaction.store(self.key, record, record, len(record.value))
 
     def store(
         self,
-        overlay: Overlay,
+        transaction: Transaction,
         results: list[OperationResult] | None,
         denied: list[int],
         lease: tuple[bytes, str] | None = None,
@@ -155,9 +156,9 @@ class ReplySlot:
         if results and tally.life_ms < limits.IDEMPOTENCY_MS and len(value) in COMPRESSED_SIZES:
             reply.results = zlib.compress(pack(results), 1)
             value = pack(reply)
-        expires = overlay.now + tally.life_ms
-        overlay.store(self.key, overlay.stored(self.key), Record(expires, expires, value), len(value))
-        overlay.note(REPLY, self.key, expires)
+        expires = transaction.now + tally.life_ms
+        transaction.store(self.key, transaction.get(self.key), Record(expires, expires, value), len(value))
+        transaction.log(REPLY, self.key, expires)
         self._uncounted = tally, KEY_BYTES + len(value)
         return len(value)
 

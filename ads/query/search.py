@@ -6,14 +6,13 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from functools import lru_cache
 
+from ads.catalog.catalog import Dataspace
 from ads.model.errors import Damaged
 from ads.model.limits import MIB
 from ads.model.requests import Range
-from ads.operations.context import Target
-from ads.operations.table import Step
-from ads.query.indexes import Source
+from ads.query.indexes import Source, item_key
 from ads.storage import layout
-from ads.storage.instance import PAGE_ROWS
+from ads.storage.instance import PAGE_ROWS, SHORT_READ_BYTES
 from plugdb import Record
 
 log = logging.getLogger(__name__)
@@ -27,29 +26,31 @@ KEY_OVERHEAD = 100
 
 
 class Search:
-    def __init__(self, target: Target, step: Step, span: Range, *, values: bool) -> None:
-        self._instance, self._space = target.lanes.instance, target.definition.id
-        self._prefix, self._values, self._reverse = step.prefix, values, span.reverse
-        self._named = span.only
-        self._dataspace = target.definition.full_name
-        self._sources = step.selection.sources if step.selection else []
-        self.start = step.prefix + span.prefix.encode()
+    def __init__(
+        self, dataspace: Dataspace, prefix: bytes, span: Range, sources: list[Source], *, values: bool
+    ) -> None:
+        """`prefix` is the table's. Each of the `sources` holds the index entries of every match."""
+        self._instance, self._space = dataspace.home.instance, dataspace.definition.id
+        self._prefix, self._values, self._reverse = prefix, values, span.reverse
+        self._named, self._sources = span.only, sources
+        self._dataspace = dataspace.definition.full_name
+        self.start = prefix + span.prefix.encode()
         self.stop = layout.successor(self.start)
         if span.after is not None:
-            self.start = max(self.start, step.prefix + span.after.encode() + b"\0")
+            self.start = max(self.start, prefix + span.after.encode() + b"\0")
         if span.before is not None:
-            self.stop = min(self.stop, step.prefix + span.before.encode())
+            self.stop = min(self.stop, prefix + span.before.encode())
 
-    async def pages(self, expected: int) -> Pages:
+    async def undamaged_pages(self, expected: int) -> Pages:
         """For a `take`, which passes over damaged documents so that they do not hold up the others."""
-        async with aclosing(self.whole_pages(expected)) as pages:
+        async with aclosing(self.all_pages(expected)) as pages:
             async for rows in pages:
                 for _, record in rows:
                     if type(record.value) is Damaged:
                         _warn_once(self._dataspace, record.value.message)
                 yield [row for row in rows if type(row[1].value) is not Damaged]
 
-    def whole_pages(self, expected: int) -> Pages:
+    def all_pages(self, expected: int) -> Pages:
         """A page may be empty, and may hold expired and damaged items."""
         if self._named:
             return self._fetch(self._prefix + item.key.encode() for item in self._named)
@@ -66,7 +67,7 @@ class Search:
         limit = min(expected, PAGE_ROWS)
         while start < stop:
             page = await self._instance.scan(
-                self._space, start, stop, reverse=self._reverse, limit=limit, values=values
+                self._space, start, stop, reverse=self._reverse, limit=limit, values=values, budget=SHORT_READ_BYTES
             )
             yield page.rows
             if not page.more:
@@ -79,16 +80,16 @@ class Search:
         wanted = sorted({key for key in keys if self.start <= key < self.stop}, reverse=self._reverse)
         position, limit = 0, min(expected, PAGE_ROWS)
         while some := wanted[position : position + limit]:
-            records = await self._instance.read(self._space, some, values=self._values)
+            records = await self._instance.read(self._space, some, values=self._values, budget=SHORT_READ_BYTES)
             position, limit = position + len(records), min(limit * 4, PAGE_ROWS)
             yield [(key, record) for key, record in zip(some, records, strict=False) if record]
 
-    async def _walk_index(self, head: bytes, expected: int) -> Pages:
+    async def _walk_index(self, value_prefix: bytes, expected: int) -> Pages:
         """Through the entries of one value, which are in the order of their items' keys."""
         prefix, skip = self._prefix, len(self._prefix)
-        stop = head + self.stop[skip:] if self.stop.startswith(prefix) else layout.successor(head)
-        async for entries in self._scan(head + self.start[skip:], stop, expected, values=False):
-            async for rows in self._fetch([prefix + key[entry.stamp :] for key, entry in entries]):
+        stop = value_prefix + self.stop[skip:] if self.stop.startswith(prefix) else layout.successor(value_prefix)
+        async for entries in self._scan(value_prefix + self.start[skip:], stop, expected, values=False):
+            async for rows in self._fetch([prefix + key[len(value_prefix) :] for key, _ in entries]):
                 yield rows
 
     async def _race(self, walk: Pages, expected: int) -> Pages:
@@ -114,22 +115,22 @@ class Search:
                 self.start = rows[-1][0] + b"\0"
 
     async def _collect(self, source: Source) -> AsyncGenerator[list[bytes] | None, None]:
-        """Gives None after each turn, and then the keys, unless they would take too much memory."""
+        """Gives None after each step, and then the keys, unless they would take too much memory."""
         keys: list[bytes] = []
-        size = turn = 0
+        size = step = 0
         room = PROBE_ROWS[0]
         for span in source:
             start = span.start
             while start < span.stop:
                 page = await self._instance.scan(self._space, start, span.stop, reverse=False, limit=room, values=False)
-                found = [self._prefix + key[entry.stamp :] for key, entry in page.rows]
+                found = [self._prefix + item_key(key) for key, _ in page.rows]
                 keys += found
                 start = page.rows[-1][0] + b"\0" if page.more else span.stop
                 if (size := size + sum(map(len, found)) + KEY_OVERHEAD * len(found)) > COLLECTED_BYTES:
                     return
                 if (room := room - len(found)) <= 0:
-                    turn += 1
-                    room = PROBE_ROWS[min(turn, len(PROBE_ROWS) - 1)]
+                    step += 1
+                    room = PROBE_ROWS[min(step, len(PROBE_ROWS) - 1)]
                     yield None
                 await asyncio.sleep(0)  # An embedded backend answers without yielding.
         yield keys

@@ -26,7 +26,7 @@ class Retry(Struct):
     allowed: asyncio.Future[None]
 
 
-class Traffic:
+class PostLimiter:
     def __init__(self) -> None:
         self._starts = asyncio.Semaphore(STARTS_AT_ONCE)
         self._open: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()

@@ -11,20 +11,21 @@ from contextlib import suppress
 from msgspec import Struct, field
 
 from ads.automation.batches import Batch, Batcher
-from ads.automation.events import event_attributes, stored_prefix
+from ads.automation.events import stored_prefix
+from ads.automation.post_limiter import PostLimiter
 from ads.automation.progress import Progress
-from ads.automation.traffic import Traffic
 from ads.catalog import policy
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.feeds import Feeds
 from ads.model.dataspaces import Definition, Interest
 from ads.model.errors import Refusal
-from ads.model.results import BROKE_OFF, TOO_LARGE, EventRenderer
 from ads.model.services import Service
 from ads.observe.tally import Tally
+from ads.protocol.responses import GAP, render_event
 from ads.runtime.pacing import paced
-from ads.storage import layout, places
-from ads.storage.feed import Feed
+from ads.storage import layout
+from ads.storage.consumer import Feed
+from ads.storage.log import Offset
 
 log = logging.getLogger(__name__)
 
@@ -34,19 +35,22 @@ OUTAGE_PAUSE_SECONDS = 0.5
 SAME_ERROR_SECONDS = 60
 """An error that only repeats is saved this often."""
 
+TOO_LARGE = "the endpoint answered 413"
+BROKE_OFF = "the endpoint closed the connection without an answer"
+"""A smaller batch may cure either of these two failures."""
+
 Post = Callable[[str, Sequence[str], str, bytes], Awaitable[str | None]]
 """Takes the endpoint, the signing secrets, the message id and the body. Gives the reason if it was not taken."""
 
 
 class Outbox(Struct, frozen=True):
-    """What all couriers of a process share."""
+    """What all senders of a process share."""
 
     catalog: Catalog
     feeds: Feeds
-    renderer: EventRenderer
     post: Post
     tally: Tally
-    traffic: Traffic = field(default_factory=Traffic)
+    post_limiter: PostLimiter = field(default_factory=PostLimiter)
 
 
 class Route(Struct, frozen=True):
@@ -56,16 +60,16 @@ class Route(Struct, frozen=True):
     subscription_id: str
 
 
-class Courier:
+class Sender:
     def __init__(
         self, outbox: Outbox, route: Route, feed: Feed, progress: Progress, on_progress: Callable[[], None]
     ) -> None:
         self._outbox = outbox
         self._route = route
-        self._feed = feed
+        self._consumer = feed.consumer(Offset.parse(progress.offset))
         self._progress = progress
         self._on_progress = on_progress
-        self._batcher = Batcher(outbox.renderer)
+        self._batcher = Batcher()
         self._failures = 0
         self._failing_since = self._error_due = 0.0
         self._tried_with: tuple[Service | None, Definition | None] = None, None
@@ -79,14 +83,14 @@ class Courier:
             return
         if self._outbox.catalog.system.services.get(self._route.service) != service:
             self._is_changed.set()
-            self._outbox.traffic.release(self._route.service)
+            self._outbox.post_limiter.release(self._route.service)
         elif self._route.dataspace.home.definitions.get(definition.id) is not definition:
             self._is_changed.set()
 
     async def _run(self) -> None:
         while True:
             try:
-                async with self._outbox.traffic.slot(self._route.service):
+                async with self._outbox.post_limiter.slot(self._route.service):
                     pause = await self._step()
                 if pause:
                     await pause
@@ -98,27 +102,27 @@ class Courier:
     async def _step(self) -> Awaitable[None] | None:
         """Posts the next batch, if there is one. Returns what to wait for before the next step."""
         progress, name = self._progress, self._route.service
-        place = places.from_text(progress.place)
+        offset = Offset.parse(progress.offset)
         definition, interest = await self._current()
         if is_gap := progress.owes_gap and policy.may_hear(definition, name):
-            batch = Batch(place, place, [self._outbox.renderer.render_gap()])
+            batch = Batch(offset, offset, [GAP])
         else:
-            batch = await self._collect(definition, interest, place)
+            batch = await self._collect(definition, interest, offset)
             definition, _ = await self._current()
 
         if not batch.chunks:
-            progress.place = places.to_text(batch.through)
-            return self._await_change(place, definition, interest) if batch.through == place else None
+            progress.offset = str(batch.through)
+            return self._await_change(offset, definition, interest) if batch.through == offset else None
         if not policy.may_hear(definition, name):
             self._advance(batch.through, owes_gap=True)
-            self._batcher = Batcher(self._outbox.renderer)
+            self._batcher = Batcher()
             return None
         if progress.owes_gap and not is_gap:
             return None  # The right has just come back, and the gap goes first.
-        progress.place = places.to_text(batch.start)
+        progress.offset = str(batch.start)
         if not (error := await self._post(batch, definition)):
             if self._failures:
-                self._outbox.traffic.note_recovery(name)
+                self._outbox.post_limiter.note_recovery(name)
             progress.last_success_ms = layout.now_ms()
             self._batcher.note_taken(batch)
             self._advance(batch.through, owes_gap=False)
@@ -127,16 +131,17 @@ class Courier:
         # Some servers refuse a large body by closing the connection, before their 413 can be read.
         may_be_too_large = error == BROKE_OFF and self._failures > 1 and len(batch.chunks) > 1
         if (error == TOO_LARGE or may_be_too_large) and not is_gap and self._batcher.shrink(batch, interest):
-            return self._outbox.traffic.await_retry(name, time.monotonic(), batch.size)
+            return self._outbox.post_limiter.await_retry(name, time.monotonic(), batch.size)
         self._batcher.note_failed(batch)
         return self._back_off(batch.size)
 
-    async def _await_change(self, place: int, definition: Definition, interest: Interest) -> None:
-        prefix = stored_prefix(interest, definition.data_type)
-        self._progress.place = places.to_text(await self._feed.wait(place, prefix))
+    async def _await_change(self, offset: Offset, definition: Definition, interest: Interest) -> None:
+        self._consumer.offset = offset
+        await self._consumer.wait(stored_prefix(interest, definition.data_type))
+        self._progress.offset = str(self._consumer.offset)
 
-    def _advance(self, place: int, *, owes_gap: bool) -> None:
-        self._progress.place, self._progress.owes_gap = places.to_text(place), owes_gap
+    def _advance(self, offset: Offset, *, owes_gap: bool) -> None:
+        self._progress.offset, self._progress.owes_gap = str(offset), owes_gap
         self._failures, self._error_due = 0, 0.0
         self._on_progress()
 
@@ -160,17 +165,18 @@ class Courier:
                 return found.definition, listener.interest
             await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
 
-    async def _collect(self, definition: Definition, interest: Interest, place: int) -> Batch:
-        batch = Batch(place, place)
+    async def _collect(self, definition: Definition, interest: Interest, offset: Offset) -> Batch:
+        batch = Batch(offset, offset)
         while True:
             # What a retry finds must follow the backlog limit, not what happens to be in memory.
-            stretch = await self._feed.read(batch.through, from_log=self._failures > 0)
-            if stretch.trimmed_to and not batch.size:
-                self._progress.place, self._progress.owes_gap = places.to_text(stretch.trimmed_to), True
+            self._consumer.offset = batch.through
+            page = await self._consumer.read(from_log=self._failures > 0)
+            if page.is_gap and not batch.size:
+                self._progress.offset, self._progress.owes_gap = str(page.end), True
                 self._on_progress()
-                return Batch(stretch.trimmed_to, stretch.trimmed_to)
-            await paced(self._route.service, self._batcher.fill(batch, stretch.parts, interest, definition))
-            if batch.is_full or not batch.size or not stretch.parts or batch.size < stretch.size // 8:
+                return Batch(page.end, page.end)
+            await paced(self._route.service, self._batcher.fill(batch, page.change_sets, interest, definition))
+            if batch.is_full or not batch.size or not page.change_sets or batch.size < page.size // 8:
                 return batch
 
     async def _post(self, batch: Batch, definition: Definition) -> str | None:
@@ -180,9 +186,8 @@ class Courier:
         if not service or not service.endpoint:
             error: str | None = "the service has no endpoint" if service else "the service is not registered"
         else:
-            attributes = event_attributes(definition, batch.through, route.listener_id)
-            attributes["more"] = "true" if batch.has_more else None
-            body = outbox.renderer.render_event(attributes, b"".join(batch.chunks))
+            cursor = batch.through.as_cursor(definition.log_id)
+            body = render_event(definition, cursor, b"".join(batch.chunks), route.listener_id, more=batch.has_more)
             span = f"{route.subscription_id}/{definition.log_id}/{batch.start}/{batch.through}"
             piece = f"/{batch.items.start}/{batch.items.stop}/{batch.size}" if batch.items else ""
             message_id = "msg_" + hashlib.sha256((span + piece).encode()).hexdigest()[:32]
@@ -200,4 +205,4 @@ class Courier:
             async with asyncio.timeout(pause * random.uniform(0.5, 1)):
                 await self._is_changed.wait()
         if self._outbox.catalog.system.services.get(self._route.service) == self._tried_with[0]:
-            await self._outbox.traffic.await_retry(self._route.service, self._failing_since, size)
+            await self._outbox.post_limiter.await_retry(self._route.service, self._failing_since, size)

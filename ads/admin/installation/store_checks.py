@@ -18,6 +18,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ads.admin.installation import ownership, rewind
+from ads.admin.installation.migration import migrate
 from ads.admin.installation.revocations import Revocations
 from ads.catalog.catalog import Catalog
 from ads.catalog.mirror import Mirror
@@ -26,7 +27,7 @@ from ads.catalog.system import PROMOTION_SECONDS
 from ads.model.dataspaces import Definition, Stored
 from ads.model.errors import Error, Refusal, StartError
 from ads.model.services import Service
-from ads.runtime.tasks import cancel_all
+from ads.runtime.tasks import cancel_all, each_of
 from ads.storage import layout
 from ads.storage.instance import is_checking
 from ads.storage.receipts import EraReceipt, Receipt
@@ -67,12 +68,12 @@ def last_found(folder: Path, instance_id: str) -> tuple[str, str]:
     return store_id, installation
 
 
-class Custodians:
+class StoreCheckers:
     def __init__(self, catalog: Catalog, data_dir: Path, on_loss: Callable[[Loss], None], *, follows: bool) -> None:
         """With `follows`, a system instance that has been moved is followed, not refused."""
         self.catalog, self.folder, self.on_loss, self._follows = catalog, data_dir / FOLDER, on_loss, follows
         self.installation = ""
-        self.of = {key: Custodian(self, home) for key, home in catalog.mirrors.items()}
+        self.of = {key: StoreChecker(self, home) for key, home in catalog.mirrors.items()}
         self._rounds: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
@@ -104,9 +105,9 @@ class Custodians:
         return ownership.as_system(system_id, surveyed, follows=self._follows)
 
 
-class Custodian:
-    def __init__(self, team: Custodians, home: Mirror) -> None:
-        self._team, self._home, self.instance = team, home, home.instance
+class StoreChecker:
+    def __init__(self, all_checkers: StoreCheckers, home: Mirror) -> None:
+        self._all, self._home, self.instance = all_checkers, home, home.instance
         self.checking: asyncio.Task[None] | None = None
         self.store_id = self._files_id = ""
         self._custody = UNOWNED
@@ -117,7 +118,7 @@ class Custodian:
         self._restarts: int | None = None
         self._refused: tuple[StartError, float] | None = None
         self._complaint = ""
-        self._last_store_id, self._last_installation = last_found(team.folder, self.instance.id)
+        self._last_store_id, self._last_installation = last_found(all_checkers.folder, self.instance.id)
         self.instance.checker = self
         home.on_custody, home.on_change, home.on_load = self._on_custody, self._on_change, self._on_load
 
@@ -147,19 +148,19 @@ class Custodian:
             raise Refusal(Error.Unavailable, message) from None
 
     async def doubt(self, receipt: Receipt) -> None:
-        if receipt.era >= self.instance.evidence.era and await rewind.is_lost(self.instance, receipt):
+        if receipt.era >= self.instance.receipts.era and await rewind.is_lost(self.instance, receipt):
             self._doubted.add(receipt)
             self._distrust()
             await self.wait_for_check()
 
     async def keep_watch(self) -> None:
         """Notices a loss, an adoption or a move of the system instance, also when no request comes."""
-        system = self._team.catalog.system
+        system = self._all.catalog.system
         while True:
             await asyncio.sleep(ROUND_SECONDS)
             with suppress(Refusal):
                 await (system if system.home is self._home else self._home).refresh(time.perf_counter() - ROUND_SECONDS)
-                if receipt := self.instance.evidence.newest_commit:
+                if receipt := self.instance.receipts.newest_commit:
                     await self.doubt(receipt)
                 await self._record_promotions()
 
@@ -187,7 +188,7 @@ class Custodian:
             self._revocations.note_change(self._custody.era, position, old, new)
 
     def _on_load(self, position: int) -> None:
-        system, era = self._team.catalog.system, self._custody.era
+        system, era = self._all.catalog.system, self._custody.era
         if self._revocations:
             self._revocations.catch_up(era, position, Definition, self._home.definitions.values())
             if system.home is self._home and self._custody.is_system:
@@ -198,12 +199,12 @@ class Custodian:
         instance, doubts, restarts = self.instance, self._doubts, self.instance.restarts
         grace_end = time.monotonic() + (0 if self._restarts in (None, restarts) else GRACE_SECONDS)
         try:
-            await until_committed(partial(self._attempt, rewind.Repair(self._team.catalog, instance), []))
+            await until_committed(partial(self._attempt, rewind.Repair(self._all.catalog, instance), []))
         except StartError as error:
             self._refused = error, time.monotonic() + REFUSED_SECONDS
             raise
         except OSError as error:
-            raise StartError(f"cannot use {self._team.folder}: {error.strerror}") from None
+            raise StartError(f"cannot use {self._all.folder}: {error.strerror}") from None
         await asyncio.sleep(grace_end - time.monotonic())
         self._home.reload()
         self._restarts, self._complaint = restarts, ""
@@ -211,21 +212,22 @@ class Custodian:
             instance.checked_restarts = restarts
 
     async def _attempt(self, repair: rewind.Repair, about: list[dict[str, object]]) -> None:
-        instance, team = self.instance, self._team
+        instance, all_checkers = self.instance, self._all
         found = await self.survey()
         stored = found.custody
         if not stored.installation and self._custody.installation:
             await instance.mark_format()
             custody = replace(self._custody, revision=0, era=0)
         else:
-            custody = await team.custody_for(instance.id, found)
+            custody = await all_checkers.custody_for(instance.id, found)
         self.store_id = custody.store_id
-        ownership.check_distinct({key: each.store_id for key, each in team.of.items()})
+        ownership.check_distinct({key: each.store_id for key, each in all_checkers.of.items()})
         if not self._revocations:
             self._use_files_of(stored.store_id or self._last_store_id or custody.store_id)
 
         promotions = await instance.promotions()
         lost = await self._lost_receipts(stored, promotions)
+        await migrate(repair.mirror)
         if lost or custody != stored:
             custody = replace(custody, promotions=promotions)
         self._unrecorded = None if custody.promotions == promotions else promotions
@@ -242,11 +244,11 @@ class Custodian:
         if lost:
             await repair.mirror.refresh()
             loss = Loss(instance.id, about, list(self._home.definitions.values()), dict(repair.mirror.definitions))
-            asyncio.get_running_loop().call_soon(team.on_loss, loss, context=Context())
+            asyncio.get_running_loop().call_soon(all_checkers.on_loss, loss, context=Context())
         self._accept(custody)
 
     async def _lost_receipts(self, stored: Custody, promotions: frozenset[str]) -> list[Receipt]:
-        evidence = self.instance.evidence
+        evidence = self.instance.receipts
         receipts = evidence.receipts() | {each for each in self._doubted if each.era >= evidence.era}
         former_id = self._custody.store_id or ("" if stored.store_id else self._last_store_id)
         was_emptied = former_id not in ("", stored.store_id)
@@ -254,21 +256,21 @@ class Custodian:
         may_have_lost = not receipts and stored.installation and promotions - stored.promotions
         if was_emptied or may_have_lost:
             return [EraReceipt(evidence.era if was_emptied else stored.era, layout.CATALOG)]
-        verdicts = await rewind.each_of(receipts, partial(rewind.is_lost, self.instance))
+        verdicts = await each_of(receipts, partial(rewind.is_lost, self.instance))
         return [each for each, is_lost in zip(receipts, verdicts, strict=True) if is_lost or each.era > stored.era]
 
     def _use_files_of(self, store_id: str) -> None:
-        self._team.folder.mkdir(0o700, parents=True, exist_ok=True)
-        self.instance.evidence.keep_in(self._team.folder / f"{store_id}.receipts")
-        self._revocations, self._files_id = Revocations(self._team.folder / store_id), store_id
+        self._all.folder.mkdir(0o700, parents=True, exist_ok=True)
+        self.instance.receipts.keep_in(self._all.folder / f"{store_id}.receipts")
+        self._revocations, self._files_id = Revocations(self._all.folder / store_id), store_id
 
     def _accept(self, custody: Custody) -> None:
         if custody.store_id != self._files_id:
             self._use_files_of(custody.store_id)
         if (custody.store_id, custody.installation) != (self._last_store_id, self._last_installation):
             self._last_store_id, self._last_installation = custody.store_id, custody.installation
-            _pointer(self._team.folder, self.instance.id).write_text(f"{custody.store_id} {custody.installation}")
-        self.instance.evidence.begin_era(custody.era)
+            _pointer(self._all.folder, self.instance.id).write_text(f"{custody.store_id} {custody.installation}")
+        self.instance.receipts.begin_era(custody.era)
         self._doubted = {each for each in self._doubted if each.era >= custody.era}
         self._custody = custody
-        self._team.installation = custody.installation
+        self._all.installation = custody.installation

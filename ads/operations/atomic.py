@@ -1,0 +1,100 @@
+"""Runs a request as one transaction, because it is atomic or has an Idempotency-Key."""
+
+from ads.model import limits
+from ads.model.errors import Error, Failure, Refusal
+from ads.model.requests import size_of
+from ads.model.results import OperationResult, Outcome
+from ads.operations.idempotency import ReplySlot, StoredReply
+from ads.operations.items import Run, Slice
+from ads.operations.reply_limit import ReplyLimit
+from ads.operations.steps import Step
+from ads.storage.transactions import Transaction
+from plugdb import MAX_COMMIT_BYTES, MAX_WRITES
+
+NOT_EXECUTED = Failure(Error.NotExecuted, "not executed, because another part of the request failed")
+
+REPLY_MARGIN_BYTES = 512 * limits.KIB
+"""A stored reply may take this much more, so that the largest value can be written under an Idempotency-Key."""
+MAX_WEIGHT = MAX_COMMIT_BYTES - 64 * limits.KIB
+OWN_WRITES = 10
+
+
+class WholeRequest:
+    def __init__(self, steps: list[Step], limit: ReplyLimit, slot: ReplySlot | None, *, is_atomic: bool) -> None:
+        self._steps, self._slot, self._is_atomic = steps, slot, is_atomic
+        self._denied = [step.index for step in steps if step.failure and step.failure.error is Error.AccessDenied]
+        self._runs: list[Run] = [
+            (step, [item for part in step.operation.parts if isinstance(part, list) for item in part])
+            for step in steps[: next((step.index for step in steps if step.failure), None)]
+        ]
+        self.limit = limit
+        self.slice = Slice(self._runs, limit, stops_at_failure=True)
+        if slot:
+            self.slice.value_keys.insert(0, slot.key)
+
+    def run(self, transaction: Transaction) -> list[OperationResult]:
+        transaction.need(self.slice.value_keys, values=True)
+        transaction.room = MAX_WEIGHT
+        if self._slot and (stored := self._slot.find(transaction)):
+            return self._replay(transaction, self._slot, stored)
+        results = self._run_steps(transaction)
+        size = sum(size_of(record.value) for _, _, record in transaction.changes)
+        if size > limits.ATOMIC_VALUE_BYTES:
+            raise _too_large()
+        if self._slot and self._is_worth_storing(transaction):
+            size += self._slot.store(transaction, results, self._denied) - REPLY_MARGIN_BYTES
+        has_too_many = len(transaction.writes) > MAX_WRITES - OWN_WRITES
+        if size > limits.ATOMIC_VALUE_BYTES or transaction.weight >= MAX_WEIGHT or has_too_many:
+            raise _too_large()
+        return results
+
+    def _is_worth_storing(self, transaction: Transaction) -> bool:
+        """A refusal that changed nothing is not kept, so that a retry works once the right is given."""
+        if self._denied:
+            return any(event != "get" for event, _, _ in transaction.changes)
+        return any(step.operation.parts and not (step.failure or step.type.only_reads) for step in self._steps)
+
+    def _run_steps(self, transaction: Transaction) -> list[OperationResult]:
+        results, (found, limit) = [], self.slice.run(transaction, may_pause=False)
+        self.limit = limit or self.limit
+        for (step, items), done in zip(self._runs, found, strict=False):
+            if len(done.outcomes) < len(items):
+                raise _too_large()
+            results.append(result := step.result())
+            result.parts, result.failed_items = [done.outcomes], done.failed
+            if done.failed and self._is_atomic:
+                # The first failure keeps its error, and nothing else in the operation has happened.
+                cause = next(each for each in done.outcomes if each.failure)
+                result.parts = [[it if it is cause else Outcome(it.key, failure=NOT_EXECUTED) for it in done.outcomes]]
+                result.failed_items = len(items)
+        if not (results and results[-1].failed_items):
+            if len(results) < len(self._runs):
+                raise _too_large()
+            if len(results) == len(self._steps):
+                return results
+            results.append((refused := self._steps[len(results)]).result(refused.failure))
+        only_the_failure = self._only(len(results) - 1, results[-1])
+        if not self._is_atomic:
+            return results + only_the_failure[len(results) :]
+        transaction.roll_back()
+        return only_the_failure
+
+    def _only(self, index: int, result: OperationResult) -> list[OperationResult]:
+        return [result if step.index == index else step.result(NOT_EXECUTED) for step in self._steps]
+
+    def _replay(self, transaction: Transaction, slot: ReplySlot, stored: StoredReply) -> list[OperationResult]:
+        if lost := [self._steps[index] for index in self._denied if index not in stored.denied]:
+            return self._only(lost[0].index, lost[0].result(lost[0].failure))
+        slot.check_body(stored)
+        if (results := stored.unpacked()) is None:
+            message = "this request has run before, and its reply was dropped when the database instance was full"
+            raise Refusal(Error.OutcomeUnknown, message)
+        slot.confirm(transaction)
+        return results
+
+
+def _too_large() -> Refusal:
+    return Refusal(
+        Error.LimitExceeded,
+        "an atomic or idempotent request may leave at most 4 MiB of values and stored reply; indexes count too",
+    )

@@ -1,0 +1,95 @@
+"""Keeps what a request reads within the limits of a reply, whichever way the reply will be spelt."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ads.model.errors import Error, Failure
+from ads.model.limits import Limits
+from ads.model.results import Groups, Outcome
+from ads.operations.steps import Step
+from plugdb import pack
+
+TOO_MUCH = Failure(Error.LimitExceeded, "this would pass the reply's size limit; ask for less, or page with limit")
+
+MARGIN_BYTES = 8192
+"""This much is kept for what stands around the items."""
+EXPANSION = 6
+"""No spelling takes more bytes than this for one character."""
+ITEM_BYTES = 256
+COLUMN_BYTES = 48
+"""An item and a column take no more than these beside their text, in memory or in any spelling."""
+
+Measure = Callable[[list[Outcome] | Groups, str, bool], int]
+"""It gives the bytes that a part takes in the reply, given the data type and whether the part answers a write."""
+Estimates = tuple[list[Outcome], Step, int, "Estimates"] | None
+"""This linked list has the outcomes that have not been measured, each with the bytes that were taken for them."""
+
+
+class ReplyLimit(Struct, gc=False):
+    """Counts down the room in a reply. Measuring costs as much as rendering, so it uses upper bounds while they fit."""
+
+    measure: Measure
+    items: int
+    size: int
+
+    memory: int = 0
+    """The outcomes that have been counted take about this much memory."""
+
+    estimates: Estimates = None
+
+    @classmethod
+    def of(cls, limits: Limits, measure: Measure) -> "ReplyLimit":
+        return cls(measure, limits.reply_items, limits.reply_bytes - min(MARGIN_BYTES, limits.reply_bytes // 8))
+
+    def copy(self) -> "ReplyLimit":
+        return ReplyLimit(self.measure, self.items, self.size, self.memory, self.estimates)
+
+    def spend(self, outcomes: list[Outcome], step: Step) -> None:
+        """Counts outcomes that the reply must hold, whether or not they fit."""
+        self._take(outcomes, step, _weight(outcomes))
+
+    def fit(self, outcomes: list[Outcome], step: Step) -> int:
+        """Counts the first outcomes that there is room for, and returns how many they are."""
+        weight = _weight(outcomes)
+        if len(outcomes) <= self.items and self.has_room(EXPANSION * weight + ITEM_BYTES * len(outcomes)):
+            self._take(outcomes, step, weight)
+            return len(outcomes)
+        for count, outcome in enumerate(outcomes):
+            if self.items <= 0 or not self.has_room(size := self._measured([outcome], step)):
+                return count
+            self.items, self.size = self.items - 1, self.size - size
+            self.memory += _weight([outcome]) + ITEM_BYTES
+        return len(outcomes)
+
+    def fit_group(self, group: Groups, step: Step) -> bool:
+        if fits := self.has_room(size := self._measured(group, step)):
+            self.items, self.size, self.memory = self.items - 1, self.size - size, self.memory + size + ITEM_BYTES
+        return fits
+
+    def _take(self, outcomes: list[Outcome], step: Step, weight: int) -> None:
+        bound = EXPANSION * weight + ITEM_BYTES * len(outcomes)
+        self.items, self.size = self.items - len(outcomes), self.size - bound
+        self.memory += weight + ITEM_BYTES * len(outcomes)
+        self.estimates = outcomes, step, bound, self.estimates
+
+    def has_room(self, size: int) -> bool:
+        """Measures only as many outcomes as it takes to tell."""
+        while size > self.size and self.estimates:
+            outcomes, step, bound, self.estimates = self.estimates
+            self.size += bound - self._measured(outcomes, step)
+        return size <= self.size
+
+    def _measured(self, part: list[Outcome] | Groups, step: Step) -> int:
+        return self.measure(part, step.definition.data_type, not step.type.gives_values)
+
+
+def _weight(outcomes: list[Outcome]) -> int:
+    return sum(
+        [len(each.key) + (len(it) if type(it := each.value) is str else _other_weight(each)) for each in outcomes]
+    )
+
+
+def _other_weight(outcome: Outcome) -> int:
+    value = outcome.value
+    return len(pack(value or outcome.failure)) + (COLUMN_BYTES * len(value) if type(value) is dict else 0)

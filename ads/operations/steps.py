@@ -1,0 +1,74 @@
+"""What an operation is, and what the executor needs to know to run one."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ads.model.dataspaces import DATA_TYPES, Definition
+from ads.model.errors import Failure
+from ads.model.requests import Item, Operation, Range
+from ads.model.results import OperationResult, Outcome
+from ads.operations.rows import Table
+from ads.query.selection import Selection
+from ads.storage import layout
+from ads.storage.transactions import Transaction
+from plugdb import Record
+
+
+class OperationType(Struct, frozen=True, kw_only=True):
+    """An entry of the table in `table.py`."""
+
+    rights: int
+    """The caller needs all of these in its data-crud."""
+
+    content: Literal["keys", "values", "query"]
+    """Its element holds items that have only keys, items with values, or a query."""
+
+    event: str
+    """Listeners hear of it under this name."""
+
+    on_item: "Callable[[Transaction, Step, Item, bytes, Record | None], Outcome] | None" = None
+    """This gets an item, its stored key and its record, once the item's version and lease have been checked."""
+
+    on_range: "Callable[[Any, Step, Range], Awaitable[None]] | None" = None
+    """This gets the Execution and a range or a query, and adds the result to the Execution."""
+
+    data_types: tuple[str, ...] = DATA_TYPES
+
+    reads_values_of: tuple[str, ...] = ()
+    """In dataspaces of these types it looks at stored values. In others it sees only versions and expiry."""
+
+    creates: bool = False
+    """`on_item` is also called for an absent item, with None for its record."""
+
+    only_reads: bool = False
+    gives_values: bool = False
+
+    scans: bool = True
+    """Its ranges count as scans in the admission queue."""
+
+    stores_own_reply: bool = False
+    """It may stand alone under an Idempotency-Key although it holds a query, since `on_range` sees to the key."""
+
+
+class Step(Struct, gc=False):
+    """An operation of a request that is ready to run, or that has already failed."""
+
+    index: int
+    operation: Operation
+    type: OperationType
+    definition: Definition
+    failure: Failure | None = None
+    table: Table | None = None
+    prefix: bytes = layout.ENTRIES
+    selection: Selection | None = None
+    needs_values: bool = False
+
+    overheard: tuple[str, ...] = ()
+    """Listeners want to hear when a key with one of these prefixes is read."""
+
+    def result(self, failure: Failure | None = None) -> OperationResult:
+        """Gives a result that has no items yet."""
+        operation = self.operation
+        return OperationResult(operation.name, operation.table, [], 0, failure, None, False, not self.type.gives_values)

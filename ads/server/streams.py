@@ -1,0 +1,78 @@
+"""Sends replies that are too large or too long for one write, no faster than their clients take them."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from aiohttp import web
+
+from ads.model.errors import Refusal
+from ads.runtime.resources import SMALL_REPLY_BYTES
+from ads.server.connection import Connection
+
+WRITE_BYTES = 2 * SMALL_REPLY_BYTES
+UNCACHED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+async def send_pieces(
+    request: web.BaseRequest, connection: Connection, response: web.StreamResponse, pieces: list[bytes]
+) -> None:
+    """Lets go of each piece, and of its reserved memory, once it is sent."""
+    response.content_length = left = sum(map(len, pieces))
+    pieces.reverse()
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        while pieces:
+            connection.reservation.resize(left)
+            left -= len(pieces[-1])
+            await _write(response, pieces.pop())
+
+
+class Stream:
+    """Sends a reply whose length is not known beforehand. One that `is_endless` ends only if its client leaves."""
+
+    def __init__(self, content_type: str, first: bytes, rest: AsyncGenerator[bytes, None], *, is_endless: bool) -> None:
+        self._response = web.StreamResponse(headers={"Content-Type": content_type, **UNCACHED})
+        self._response.force_close()
+        self._first, self._rest, self._is_endless = first, rest, is_endless
+        self._is_in_piece = True
+        self._probing: asyncio.Task[None] | None = None
+
+    async def send(self, request: web.BaseRequest, connection: Connection) -> web.StreamResponse:
+        is_whole = False
+        try:
+            async with aclosing(self._rest), asyncio.timeout(None) as ending:
+                await self._response.prepare(request)
+                if self._is_endless:
+                    connection.end_stream = lambda: None if ending.expired() else ending.reschedule(0)
+                    connection.on_half_close = self._probe
+                piece: bytes | None = self._first
+                while piece is not None and not connection.is_abandoned():
+                    self._is_in_piece = True
+                    await _write(self._response, piece)
+                    self._is_in_piece, piece = False, None
+                    piece = await anext(self._rest, None)
+                is_whole = piece is None
+        except (ConnectionError, TimeoutError, Refusal):
+            pass
+        finally:
+            connection.end_stream = connection.on_half_close = None
+            if not is_whole and (self._is_in_piece or not self._is_endless):
+                connection.break_off()
+        return self._response
+
+    def _probe(self) -> None:
+        """Sends a comment, since only writing tells a client that has left from one that has stopped sending."""
+
+        async def comment() -> None:
+            with suppress(ConnectionError, RuntimeError):
+                if not self._is_in_piece:
+                    await self._response.write(b":\n\n")
+
+        self._probing = asyncio.create_task(comment())
+
+
+async def _write(response: web.StreamResponse, piece: bytes) -> None:
+    """Writes a large piece bit by bit, since the transport would keep a copy of all that the client has not taken."""
+    for start in range(0, len(piece), WRITE_BYTES):
+        await response.write(memoryview(piece)[start : start + WRITE_BYTES])
