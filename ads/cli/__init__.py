@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from ads.cli import backups, data, dataspaces, exports, imports, listeners, packages, queries, rights, server, services
+from ads.cli import backups, data, dataspaces, exports, imports, packages, queries, server, services
 from ads.cli.commands import group
 
 app = group("ADS: a database facade with the same guarantees on every backend.", add_completion=True)
@@ -13,8 +13,8 @@ for part in (server, data, queries, exports, imports, backups):
 app.add_typer(dataspaces.app, name="dataspace")
 app.add_typer(services.app, name="service")
 app.add_typer(services.tokens, name="token")
-app.add_typer(rights.app, name="rights")
-app.add_typer(listeners.app, name="listener")
+app.add_typer(services.rights, name="rights")
+app.add_typer(dataspaces.listeners, name="listener")
 app.add_typer(packages.app, name="package")
 app.add_typer(server.system, name="system")
 

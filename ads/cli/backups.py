@@ -27,7 +27,7 @@ def backup(
     owner: Owner = None,
 ) -> None:
     """Write the installation, or one dataspace, to a file as it is at one moment."""
-    from ads.cli.files.scratch_files import whole_file
+    from ads.cli.files.file_io import whole_file
 
     is_piped = file == STANDARD_STREAM
     if is_piped and sys.stdout.isatty():

@@ -202,7 +202,7 @@ def watch(
 @command(app, destroys=True)
 def send(call: Call, file: Annotated[Path, Argument(metavar="FILE", help="- is standard input.")]) -> None:
     """Send an ADS-request or ADS-admin file, and print the reply. Fails if anything in it did."""
-    from ads.client.xml_documents import describe, parse_document, pretty
+    from ads.client.replies import describe, parse_document, pretty
 
     if parse_document(document := read_file(file)).xpath(DESTRUCTIVE):
         call.confirm(f"{file} deletes or revokes something. Send it?")

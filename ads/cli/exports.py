@@ -3,6 +3,7 @@
 import codecs
 import sys
 from collections.abc import Iterator
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -21,9 +22,17 @@ from ads.cli.commands import (
     fail,
     group,
 )
-from ads.cli.files.options import EXTENSIONS, Format, open_space, rows
+from ads.cli.items import open_with_schema
 
 app = group()
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    JSONL = "jsonl"
+
+
+EXTENSIONS = {".csv": Format.CSV, ".jsonl": Format.JSONL, ".ndjson": Format.JSONL}
 
 
 @command(app, destroys=True)
@@ -42,14 +51,14 @@ def export(
 ) -> None:
     """Write a table, entries or documents as CSV or JSON Lines."""
     from ads.cli.files import csv_files, json_lines
+    from ads.cli.files.file_io import whole_file
     from ads.cli.files.records import EXPIRES, Record
-    from ads.cli.files.scratch_files import whole_file
 
     to_file = file != STANDARD_STREAM
     usual = EXTENSIONS.get(file.suffix.lower()) if to_file else Format.JSONL if call.json else Format.CSV
     if not (file_format := file_format or usual):
         fail(f"{file} does not end in .csv or .jsonl; give --format")
-    source = open_space(call, dataspace, table, owner, private)
+    source = open_with_schema(call, dataspace, table, owner, private)
     space, shape = source.space, source.shape
     key_name, count = key_column or shape.key_name, 0
     taken = f"there is a column {key_name} already; give the keys another name with --key-column"
@@ -76,5 +85,5 @@ def export(
         if file_format is Format.CSV:
             sink.write(codecs.BOM_UTF8)  # Without it, Excel assumes a legacy code page.
         write(sink, records(), shape, key_name)
-    summary = f"Exported {rows(count)} to {output.printable(str(file))}."
+    summary = f"Exported {output.rows(count)} to {output.printable(str(file))}."
     call.show({"rows": count, "file": str(file), "format": file_format}, summary)

@@ -23,7 +23,9 @@ from ads.cli.commands import (
     fail,
     group,
 )
-from ads.cli.files.options import EXTENSIONS, open_space, rows
+from ads.cli.exports import EXTENSIONS
+from ads.cli.items import open_with_schema
+from ads.cli.output import rows
 
 if TYPE_CHECKING:
     from ads.cli.files.grids import Grid
@@ -141,15 +143,14 @@ def import_file(
     Columns that the file lacks are kept. Writes nothing if any of the file is wrong.
     """
     from ads.cli.files.datetimes import DateFormat, zone_named
+    from ads.cli.files.file_io import spooled
     from ads.cli.files.grids import Grid, Layout
     from ads.cli.files.headers import Choices, Matcher
-    from ads.cli.files.import_check import Check
+    from ads.cli.files.import_check import Check, total_row
     from ads.cli.files.import_load import Loader, Mode, Tally
     from ads.cli.files.import_preview import Preview, allowed_operations
     from ads.cli.files.records import DOCUMENTS
-    from ads.cli.files.scratch_files import spooled
     from ads.cli.files.spellings import Spellings, null_markers
-    from ads.cli.files.totals import total_row
 
     file_format = file_format or FORMATS.get(file.suffix.lower())
     for clash, message in [
@@ -190,7 +191,7 @@ def import_file(
         is_csv=file_format is Format.CSV,
     )
 
-    target = open_space(call, dataspace, table, owner, private)
+    target = open_with_schema(call, dataspace, table, owner, private)
     if fields and target.shape is not DOCUMENTS:
         fail(f"--fields is for documents, which {dataspace} does not hold")
     allowed = allowed_operations(call.client, {"dataspace": dataspace, "owner": owner, "private": private}, table)
@@ -231,8 +232,8 @@ def import_file(
 def read_parts(
     source: BinaryIO, file_format: Format | None, encoding: str, grid: "Grid", *, documents: bool
 ) -> "Iterator[Header | Row | Problem]":
-    from ads.cli.files import copy_text, csv_files, json_lines
-    from ads.cli.files.text_lines import read_lines
+    from ads.cli.files import csv_files, json_lines
+    from ads.cli.files.file_io import read_lines
 
     if file_format in WORKBOOKS.values():
         from ads.cli.files import workbooks
@@ -241,7 +242,7 @@ def read_parts(
     lines = read_lines(source, encoding)
     if file_format is Format.JSONL:
         return json_lines.read(lines, documents=documents)
-    return copy_text.read(lines, grid) if file_format is Format.TEXT else csv_files.read(lines, grid)
+    return csv_files.read_copy_text(lines, grid) if file_format is Format.TEXT else csv_files.read(lines, grid)
 
 
 def _refuse(call: Call, problems: "Problems") -> NoReturn:

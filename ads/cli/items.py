@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -11,18 +12,51 @@ from ads.cli import output
 from ads.cli.commands import Call, fail
 
 if TYPE_CHECKING:
-    from ads.client import AdsError, Item, Sync
+    from ads.cli.files.records import Shape
+    from ads.client import AdsError, Dataspace, Item, Sync
     from ads.client.spaces import Space
 
 
 def open_space(call: Call, name: str, table: str | None, owner: str | None, private: bool | None) -> "Space[Sync, Any]":
     if table:
         return call.client.table(name, table, owner=owner, private=private)
-    if (data_type := call.client.data_type(name, owner=owner, private=private)) == "column":
+    return _handle(call, name, call.client.data_type(name, owner=owner, private=private), owner, private)
+
+
+def _handle(call: Call, name: str, data_type: str, owner: str | None, private: bool | None) -> "Space[Sync, Any]":
+    if data_type == "column":
         fail(f"{name} is a column dataspace; name a table with --table")
     if data_type == "document":
         return call.client.documents(name, owner=owner, private=private, as_text=True)
     return call.client.entries(name, owner=owner, private=private)
+
+
+@dataclass
+class OpenSpace:
+    space: "Space[Sync, Any]"
+    shape: "Shape"
+
+    definition: "Dataspace | None"
+    """It holds only what the caller may read, and is None if that is nothing."""
+
+
+def open_with_schema(call: Call, name: str, table: str | None, owner: str | None, private: bool | None) -> OpenSpace:
+    from ads.cli.files.records import DOCUMENTS, ENTRIES, Shape
+    from ads.client import AccessDenied
+
+    data_type, definition = call.client.data_type(name, owner=owner, private=private), None
+    with suppress(AccessDenied):
+        definition = call.client.admin.dataspace(name, owner=owner, private=private)
+    if data_type != "column":
+        if table:
+            fail(f"{name} is a {data_type} dataspace, which has no tables; leave out --table")
+        shape = DOCUMENTS if data_type == "document" else ENTRIES
+        return OpenSpace(_handle(call, name, data_type, owner, private), shape, definition)
+    tables = definition.tables if definition else {}
+    if not table or (tables and table not in tables):
+        fail(f"name a table of {name} with --table" + f": {', '.join(tables)}" * bool(tables))
+    types = {column: each.type for column, each in tables[table].items()} if tables else None
+    return OpenSpace(open_space(call, name, table, owner, private), Shape(types), definition)
 
 
 def print_items(call: Call, items: "Iterable[Item[Any]]", **more_columns: str) -> None:

@@ -23,6 +23,10 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
+def rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
 def complain(message: str) -> None:
     print(f"ads: {printable(message)}", file=sys.stderr)
 
@@ -87,8 +91,8 @@ def _pages(values: Iterable[T]) -> Iterator[list[T]]:
         yield page
 
 
-def _columns(rows: Iterable[Sequence[object]]) -> list[list[str]]:
-    return [list(map(cell, column)) for column in zip(*rows, strict=True)]
+def _columns(page: Iterable[Sequence[object]]) -> list[list[str]]:
+    return [list(map(cell, column)) for column in zip(*page, strict=True)]
 
 
 def _print_table(first: list[list[str]], rest: Iterable[list[list[str]]]) -> None:

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ads.cli import output
-from ads.cli.commands import Call, ServiceName, command, fail, group
+from ads.cli.commands import Call, DataspaceName, ServiceName, command, fail, group
 
 if TYPE_CHECKING:
-    from ads.client import Service
+    from ads.client import Dataspace, Service
 
 app = group("Register and remove services.")
 tokens = group("Issue and revoke tokens.")
+rights = group("Give services rights on public dataspaces.")
 Holder = Annotated[str, Argument(metavar="SERVICE", help="Category.Name, or metrics for a token that reads /metrics.")]
 
 
@@ -102,3 +103,44 @@ def revoke(
     call.confirm(f"Revoke {'every token' if everything else f'token {token_id}'} of {service}?")
     left = call.client.admin.revoke_token(service, token_id, everything=everything)
     call.show(left, f"Revoked. Tokens left to {left.name}: {len(left.token_ids)}.")
+
+
+@command(rights)
+def grant(
+    call: Call,
+    name: DataspaceName,
+    service: ServiceName,
+    data: Annotated[str, Argument(metavar="[CRUD]", help="Data rights, such as CR.", show_default=False)] = "",
+    schema: Annotated[str, Option(metavar="CRUD", help="Rights on its schema.", show_default=False)] = "",
+    dataspace: Annotated[str, Option(metavar="CRUD", help="Rights on the dataspace.", show_default=False)] = "",
+) -> None:
+    """Set a service's rights, in place of those that it had."""
+    from ads.client import Rights
+
+    if not (data or schema or dataspace):
+        fail("name some rights, such as CR; `ads rights revoke` takes all away")
+    _print_rights(call, [call.client.admin.authorize(name, {service: Rights(data, schema, dataspace)})])
+
+
+@command(rights, "revoke", destroys=True)
+def revoke_rights(call: Call, name: DataspaceName, service: ServiceName) -> None:
+    """Take away all of a service's rights on a dataspace."""
+    call.confirm(f"Take away the rights of {service} on {name}?")
+    _print_rights(call, [call.client.admin.authorize(name, {service: ""})])
+
+
+@command(rights, "list")
+def list_rights(call: Call, name: Annotated[str | None, Argument(metavar="[DATASPACE]")] = None) -> None:
+    """List who holds what, on one dataspace or on all."""
+    admin = call.client.admin
+    _print_rights(call, [admin.dataspace(name, private=False)] if name else admin.dataspaces())
+
+
+def _print_rights(call: Call, dataspaces: "list[Dataspace]") -> None:
+    fields = "name", "service", "data", "schema", "dataspace"
+    held = [
+        dict(zip(fields, (each.name, service, it.data, it.schema, it.dataspace), strict=True))
+        for each in dataspaces
+        for service, it in each.rights.items()
+    ]
+    output.print_list(call.json, held, [name.upper() for name in fields], lambda it: [v or "-" for v in it.values()])

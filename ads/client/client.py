@@ -14,11 +14,11 @@ from ads.client.items import AS_TEXT, Types
 from ads.client.modes import Async, Closable, Mode, Sync, dual
 from ads.client.nodes import Node, checked_urls, proxy_for
 from ads.client.queries import Documents, Table
+from ads.client.replies import parse_document
 from ads.client.session import Repeat, Session
 from ads.client.spaces import Entries
 from ads.client.transport import Transport
 from ads.client.values import plain_attributes
-from ads.client.xml_documents import parse_document
 
 
 class BaseClient(Closable[Mode]):

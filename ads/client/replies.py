@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
+from typing import Any
 
 from lxml import etree
 from lxml.etree import _Element as Element
@@ -45,6 +46,14 @@ _local = _Parser()
 
 def parse(data: bytes) -> Element:
     return etree.fromstring(data, _local.parser)
+
+
+def parse_document(body: bytes) -> Element:
+    """Parses XML that the caller wrote, so a syntax error is raised as InvalidRequest."""
+    try:
+        return parse(body)
+    except etree.XMLSyntaxError as error:
+        raise errors.InvalidRequest(f"malformed XML: {error.msg}") from None
 
 
 def read_reply(node: Node, status: int, data: bytes) -> Element:
@@ -88,3 +97,18 @@ def retry_after(headers: Mapping[str, str]) -> float:
     except ValueError:
         return 0
     return seconds if math.isfinite(seconds) else 0
+
+
+def pretty(root: Element) -> str:
+    """Indented, with character references for whatever a terminal would act on."""
+    text = etree.tostring(root, encoding="unicode", pretty_print=True).rstrip()
+    return "\n".join(
+        line if line.isprintable() else "".join(each if each.isprintable() else f"&#{ord(each)};" for each in line)
+        for line in text.split("\n")
+    )
+
+
+def describe(element: Element) -> dict[str, Any]:
+    """As plain values: `element` is its name, beside its attributes, `text` and `children`."""
+    content = {"text": element.text, "children": [describe(child) for child in element]}
+    return {"element": element.tag, **element.attrib, **{name: value for name, value in content.items() if value}}

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ads.cli.files import csv_files, json_lines
+from ads.cli.files.file_io import portions, whole_file
 from ads.cli.files.records import ENTRIES, Record, Shape
-from ads.cli.files.scratch_files import portions, whole_file
 from ads.client import op
 from ads.client.batches import _portions
 from ads.client.items import write_item

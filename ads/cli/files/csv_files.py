@@ -3,15 +3,13 @@
 import codecs
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
-from ads.cli.files.csv_cells import to_cell
-from ads.cli.files.grids import HEADER_SEARCH_LINES, Grid, Layout, Line
+from ads.cli.files.file_io import LONGEST_LINE, spooled
+from ads.cli.files.grids import HEADER_SEARCH_LINES, Grid, Layout, Line, to_cell
 from ads.cli.files.records import EXPIRES, Header, Problem, Record, Row, Shape, Unreadable, quoted
-from ads.cli.files.scratch_files import spooled
-from ads.cli.files.text_lines import LONGEST_LINE
 from ads.model.requests import Scalar
 from ads.model.spellings import IS_VALID
 
@@ -19,6 +17,9 @@ DELIMITERS = ",;\t|"
 SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 COPY_NULL = r"\N"
 COPY_ESCAPED = re.compile(r"[^\\]*+(?:\\[\\bfnrtv][^\\]*+)+")
+COPY_END = "\\."
+COPY_ESCAPE = re.compile(r"\\(.?)")
+COPY_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
 NEEDS_QUOTES = re.compile(r'\A\Z|["\t\r\n]')
 
 CAUSES = {
@@ -177,3 +178,33 @@ class _Splitter:
                 yield Unreadable(r"\N may stand for a null; if so give --null '\N', or else --verbatim")
             else:
                 yield cell
+
+
+def read_copy_text(lines: Iterable[str], grid: Grid) -> Iterator[Header | Row | Problem]:
+    header, rows = grid.split(_split_copy_text(lines, grid.layout.delimiter or "\t", {COPY_NULL, *grid.layout.nulls}))
+    form = Header(0, (), has_nulls=True, may_hold_bytea=not grid.layout.verbatim)
+    yield from grid.rows(header, rows, form, verbatim=True)
+
+
+def _split_copy_text(lines: Iterable[str], delimiter: str, nulls: Collection[str]) -> Iterator[Line]:
+    meanings = COPY_CONTROLS | {delimiter: delimiter}
+    cell_and_delimiter = re.compile(r"((?:[^\\{0}]|\\.)*+){0}".format(re.escape(delimiter)))
+
+    def unescaped(cell: str) -> str:
+        try:
+            return COPY_ESCAPE.sub(lambda match: meanings[match[1]], cell) if "\\" in cell else cell
+        except KeyError:
+            return Unreadable(
+                f"{quoted(cell)} has a backslash that COPY would have doubled; for CSV, give --format csv"
+            )
+
+    has_ended = False
+    for number, line in enumerate(lines, 1):
+        text = line.rstrip("\r\n")
+        if has_ended and text:
+            raise Problem(number, f"text follows {COPY_END}, which ends the data; keep one table's rows in the file")
+        if text == COPY_END:
+            has_ended = True
+        elif text:
+            cells = cell_and_delimiter.findall(text + delimiter) if f"\\{delimiter}" in text else text.split(delimiter)
+            yield number, [None if cell in nulls else unescaped(cell) for cell in cells]

@@ -1,5 +1,7 @@
 """What CSV, PostgreSQL's text format and workbooks share: a header, perhaps below a title, and rows of cells."""
 
+import base64
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, takewhile
@@ -8,10 +10,20 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ads.cli.files.csv_cells import BYTES, from_cell, unguarded
 from ads.cli.files.records import Header, Problem, Row, Unreadable, quoted
+from ads.model.requests import Scalar
 
 HEADER_SEARCH_LINES = 50
+BYTES = "$base64:"
+
+# A spreadsheet that splits on another delimiter ignores the quotes, so a cell can begin after any delimiter or line
+# end. What it may skip there includes the apostrophe, so guarding adds no place to guard and takes none away.
+_SKIPPED = r"""(?:[^\S\t\r\n]|['"\u200b\ufeff])*+"""
+_SIGNS = r"=+\-@\t\uff1d\uff0b\uff0d\uff20"
+_AT_START = rf"{_SKIPPED}[{_SIGNS}\r]|'*+(?:\Z|{re.escape(BYTES)})"
+_PLACE = rf"\A{{0}}(?={_AT_START})|(?<=[,;\t\r\n]){{0}}(?={_SKIPPED}[{_SIGNS}])"
+UNGUARDED = re.compile(_PLACE.format(""))
+GUARD = re.compile(_PLACE.format("'"))
 
 Line = tuple[int, list[Any]]
 """A row's first line in the file, and its cells. A cell is text, or None if it is null."""
@@ -138,3 +150,21 @@ def _without_footer(lines: Iterable[Line], count: int) -> Iterator[Line]:
 
 def _filled(line: Line) -> int:
     return sum(1 for cell in line[1] if cell and not cell.isspace())
+
+
+def to_cell(value: Scalar) -> str:
+    """Never empty, since an empty cell stands for an absent column."""
+    if isinstance(value, bytes):
+        return BYTES + base64.b64encode(value).decode()
+    return value if value.isalnum() else UNGUARDED.sub("'", value)
+
+
+def from_cell(cell: str) -> Scalar:
+    """Raises ValueError if it is marked as bytes and is not base64."""
+    if cell.startswith(BYTES):
+        return base64.b64decode(cell.removeprefix(BYTES), validate=True)
+    return unguarded(cell)
+
+
+def unguarded(cell: str) -> str:
+    return GUARD.sub("", cell) if "'" in cell else cell

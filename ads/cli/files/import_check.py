@@ -1,9 +1,12 @@
 """Turns rows into records, and finds whatever the service would refuse in them before any is written."""
 
+import re
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import msgspec
 from msgspec.structs import replace
@@ -29,11 +32,13 @@ from ads.model.errors import Refusal
 from ads.model.json_values import checked_object, decode_new
 from ads.model.limits import KEY_BYTES, VALUE_BYTES, Limits
 from ads.model.requests import Scalar, size_of
+from ads.model.spellings import IS_VALID
 from ads.protocol.markup import NOT_XML
 
 HEADERS_KEPT = 1000
 LONGEST_TTL = timedelta(days=36525)
 DEPTH = Limits().request_depth
+TOTAL_LABEL = re.compile(r"\s*(?:(?:grand )?totals?|sum|summe|gesamt|totale|totaal)\s*:?\s*", re.IGNORECASE)
 
 
 class Check:
@@ -215,3 +220,26 @@ def _plain_key(cell: str) -> str:
     if isinstance(cell, Unreadable):
         raise ValueError(cell)
     return "" if cell == "null" or cell.startswith(("{", "[")) else str(cell)
+
+
+def total_row(last: Record, portions: Iterable[list[Record]], *, may_be_exported: bool) -> Problem | None:
+    """The last row is suspect if it is labelled as a total, and holds the sum of a column above it."""
+    if not TOTAL_LABEL.fullmatch(last.key):
+        return None
+    sums: defaultdict[str, Decimal] = defaultdict(Decimal)
+    previous, is_sorted = "", True
+    for portion in portions:
+        for record in portion:
+            previous, is_sorted = record.key, is_sorted and previous < record.key
+            for name, number in _numbers(record).items() if record.line != last.line else ():
+                sums[name] += number
+    # Export writes its rows in the order of their keys, and each of them is an item.
+    if (may_be_exported and is_sorted) or not any(sums[name] == it != 0 for name, it in _numbers(last).items()):
+        return None
+    advice = "give --skip-footer 1 to leave it out, or --skip-footer 0 to import it"
+    return Problem(last.line, f"the row {quoted(last.key)} adds up those above it; {advice}")
+
+
+def _numbers(record: Record) -> dict[str, Decimal]:
+    cells = ((name, cell) for name, cell in record.cells.items() if isinstance(cell, str) and len(cell) < 100)
+    return {name: Decimal(cell) for name, cell in cells if IS_VALID["decimal"](cell)}

@@ -6,8 +6,8 @@ from typing import Any
 
 from ads.cli.files import documents
 from ads.cli.files.import_load import Mode, Tally, unexpired
-from ads.cli.files.options import OpenSpace
 from ads.cli.files.records import DOCUMENTS, VALUE, Cells, Problem, Problems, Record, quoted, size_in_bytes
+from ads.cli.items import OpenSpace
 from ads.client import AccessDenied, Client, Item
 from ads.client.errors import error_of
 from ads.model.json_schemas import explanation, is_valid
