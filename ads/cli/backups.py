@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ads.cli import output
-from ads.cli.commands import STANDARD_STREAM, Call, Owner, command, fail, group
+from ads.cli.commands import STANDARD_STREAM, Call, InputFile, Instance, Owner, command, fail, group, open_input
 
 if TYPE_CHECKING:
     from ads.client import Dataspace, Deployment, Package, Service
@@ -47,11 +47,11 @@ def backup(
 @command(app, destroys=True)
 def restore(
     call: Call,
-    file: Annotated[Path, Argument(metavar="FILE", help="- is standard input.")],
+    file: InputFile,
     dataspace: Only = None,
     owner: Owner = None,
     new_name: Annotated[str | None, Option("--as", metavar="NAME", help="Under another name.")] = None,
-    instance: Annotated[str | None, Option(metavar="ID", help="Where to store it.")] = None,
+    instance: Instance = None,
     replace: Annotated[bool, Option("--replace", help="In place of dataspaces that exist.")] = False,
     check: Annotated[bool, Option("--check", help="Only check the file, and list it; needs no service.")] = False,
 ) -> None:
@@ -62,7 +62,7 @@ def restore(
         fail("--check looks at the whole file, and goes with no other option")
     if replace and file == STANDARD_STREAM and not call.yes:
         fail("--replace from standard input needs --yes")
-    with nullcontext(sys.stdin.buffer) if file == STANDARD_STREAM else file.open("rb") as source:
+    with open_input(file) as source:
         size = None
         if check or source.seekable():
             contents = backups.check(source)

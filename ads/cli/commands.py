@@ -4,10 +4,11 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -97,7 +98,7 @@ def command(app: typer.Typer, name: str | None = None, *, destroys: bool = False
             try:
                 function(Call(**{each.name: values.pop(each.name) for each in shared}), **values)
             except AdsError as error:
-                fail(" ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]))
+                fail(" ".join([output.error_text(error), *getattr(error, "__notes__", ())]))
             except BrokenPipeError:
                 raise
             except OSError as error:
@@ -125,10 +126,18 @@ Owner = Annotated[str | None, Option(metavar="SERVICE", help="The owner, if the 
 Private = Annotated[bool | None, Option("--private/--public", help="Pick among dataspaces of one name.")]
 TableName = Annotated[str | None, Option("--table", "-t", help="The table, in a column dataspace.")]
 Prefix = Annotated[str, Option("--prefix", "-p", help="Only keys that begin so.", show_default=False)]
+InputFile = Annotated[Path, Argument(metavar="FILE", help="- is standard input.")]
+Limit = Annotated[int | None, Option("--limit", "-n", min=1, help="At most so many.")]
+Instance = Annotated[str | None, Option(metavar="ID", help="Where to store it.")]
+
+
+def open_input(file: Path) -> AbstractContextManager[BinaryIO]:
+    return nullcontext(sys.stdin.buffer) if file == STANDARD_STREAM else file.open("rb")
 
 
 def read_file(file: Path) -> bytes:
-    return sys.stdin.buffer.read() if file == STANDARD_STREAM else file.read_bytes()
+    with open_input(file) as source:
+        return source.read()
 
 
 def read_text(file: Path) -> str:

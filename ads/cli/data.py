@@ -11,6 +11,8 @@ from ads.cli import output
 from ads.cli.commands import (
     Call,
     DataspaceName,
+    InputFile,
+    Limit,
     Owner,
     Prefix,
     Private,
@@ -97,13 +99,11 @@ def put(
     space = open_space(call, dataspace, table, owner, private)
     if (binary or by is not None) and isinstance(space, Documents):
         fail("a document is JSON text, so it goes without --binary and --by")
-    value = (
-        _columns(values or [])
-        if table
-        else (read_file(file) if binary else read_text(file))
-        if file
-        else values and values[0]
-    )
+    value: object
+    if file:
+        value = read_file(file) if binary else read_text(file)
+    else:
+        value = _columns(values or []) if table else values and values[0]
     given = {"by": by, "version": version, "ttl": ttl, "lease": lease, "lease-id": lease_id}
     options = {name: each for name, each in given.items() if each is not None}
     step = op.Op("add" if add else "set" if update else "put", key, value, None, dict(options))
@@ -161,7 +161,7 @@ def list_items(
     after: Annotated[str | None, Option(metavar="KEY", help="Only keys after this one.")] = None,
     before: Annotated[str | None, Option(metavar="KEY", help="Only keys before this one.")] = None,
     reverse: Annotated[bool, Option("--reverse", help="Last key first.")] = False,
-    limit: Annotated[int | None, Option("--limit", "-n", min=1, help="At most so many.")] = None,
+    limit: Limit = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
@@ -200,7 +200,7 @@ def watch(
 
 
 @command(app, destroys=True)
-def send(call: Call, file: Annotated[Path, Argument(metavar="FILE", help="- is standard input.")]) -> None:
+def send(call: Call, file: InputFile) -> None:
     """Send an ADS-request or ADS-admin file, and print the reply. Fails if anything in it did."""
     from ads.client.replies import describe, parse_document, pretty
 

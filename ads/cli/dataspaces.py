@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ads.cli import output
-from ads.cli.commands import Call, DataspaceName, Owner, Prefix, Private, TableName, command, fail, group, read_text
+from ads.cli.commands import (
+    Call,
+    DataspaceName,
+    Instance,
+    Owner,
+    Prefix,
+    Private,
+    TableName,
+    command,
+    fail,
+    group,
+    read_text,
+)
 
 if TYPE_CHECKING:
     from ads.client import Column, Dataspace, Listener
@@ -32,7 +44,7 @@ def create(
     json_schema: Annotated[Path | None, Option(metavar="FILE", help="What documents must satisfy.")] = None,
     version: Annotated[str | None, Option("--schema-version", metavar="MAJOR.MINOR", help="Default: 1.0.")] = None,
     grants: Annotated[list[str] | None, Option("--grant", metavar="SERVICE=CRUD", help="Data rights.")] = None,
-    instance: Annotated[str | None, Option(metavar="ID", help="Where to store it.")] = None,
+    instance: Instance = None,
     default_ttl: Annotated[float | None, Option(metavar="SECONDS", help="For items written without one.")] = None,
     encrypted: Annotated[bool, Option("--encrypted", help="Needs $ADS_MASTER_KEY on the service.")] = False,
     max_bytes: MaxBytes = None,

@@ -2,26 +2,25 @@
 
 import csv
 import io
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO, NoReturn, TypeVar
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter, Option
 
 from ads.cli import output
 from ads.cli.commands import (
-    STANDARD_STREAM,
     Call,
     DataspaceName,
+    InputFile,
     Owner,
     Private,
     TableName,
     command,
     fail,
     group,
+    open_input,
 )
 from ads.cli.exports import EXTENSIONS
 from ads.cli.items import open_with_schema
@@ -97,7 +96,7 @@ def _parsed(option: str, parse: Callable[[str], T], text: str | None) -> T | Non
 def import_file(
     call: Call,
     dataspace: DataspaceName,
-    file: Annotated[Path, Argument(metavar="FILE", help="- is standard input.")],
+    file: InputFile,
     table: TableName = None,
     file_format: Annotated[
         Format | None,
@@ -203,7 +202,7 @@ def import_file(
     matcher = Matcher(target.shape, choices, target.definition.json_schema if target.definition else None)
     grid, check = Grid(layout, matcher.is_known), Check(matcher, spellings)
     with ExitStack() as stack:
-        source = sys.stdin.buffer if file == STANDARD_STREAM else stack.enter_context(file.open("rb"))
+        source = stack.enter_context(open_input(file))
         with output.progress("Checking") as report:
             parts = read_parts(source, file_format, encoding, grid, documents=target.shape is DOCUMENTS)
             portions = stack.enter_context(spooled(check.records(output.reported(parts, report))))

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -67,24 +68,14 @@ def print_items(call: Call, items: "Iterable[Item[Any]]", **more_columns: str) -
         return item
 
     header = "KEY", "VERSION", "EXPIRES", *more_columns.values(), "VALUE"
-    output.print_list(
-        call.json,
-        map(for_script, items) if call.json else items,
-        header,
-        lambda item: (
-            item.key,
-            item.version,
-            item.expires,
-            *(getattr(item, name) for name in more_columns),
-            item.value,
-        ),
-    )
+    row = attrgetter("key", "version", "expires", *more_columns, "value")
+    output.print_list(call.json, map(for_script, items) if call.json else items, header, row)
 
 
 def successes(results: "list[Item[Any] | AdsError]") -> "list[Item[Any]]":
     """Reports the failures."""
     for error in dict.fromkeys(each for each in results if isinstance(each, Exception)):
-        output.complain(f"{type(error).__name__}: {error}")
+        output.complain(output.error_text(error))
     return [each for each in results if not isinstance(each, Exception)]
 
 

@@ -27,6 +27,10 @@ def rows(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"
 
 
+def error_text(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
 def complain(message: str) -> None:
     print(f"ads: {printable(message)}", file=sys.stderr)
 

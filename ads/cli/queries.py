@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from ads.cli import output
-from ads.cli.commands import Call, DataspaceName, Owner, Prefix, Private, TableName, command, fail, group
+from ads.cli.commands import Call, DataspaceName, Limit, Owner, Prefix, Private, TableName, command, fail, group
 from ads.cli.items import open_space, print_items, readable
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def query(
     max: Fields = None,
     avg: Fields = None,
     reverse: Annotated[bool, Option("--reverse", help="Last key or group first.")] = False,
-    limit: Annotated[int | None, Option("--limit", "-n", min=1, help="At most so many.")] = None,
+    limit: Limit = None,
     wait: Wait = None,
     owner: Owner = None,
     private: Private = None,

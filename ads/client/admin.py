@@ -43,6 +43,9 @@ class Admin(Handle[Mode]):
         body = element("ADS-admin", {"function": function, **given}, content)
         return await self._session.call("/v1/admin", body, repeat, wait)
 
+    async def _dataspace_call(self, function: str, content: str, wait: float = 0) -> Dataspace:
+        return xml.read_dataspace((await self._call(function, content, wait))[0])
+
     @dual
     async def create(
         self,
@@ -90,7 +93,7 @@ class Admin(Handle[Mode]):
 
         async def create_as(kind: str | None) -> Dataspace:
             wanted = element("dataspace", values | {"data-type": kind}, content)
-            return xml.read_dataspace((await self._call("create", wanted, drop_data * LONG_WORK_SECONDS))[0])
+            return await self._dataspace_call("create", wanted, drop_data * LONG_WORK_SECONDS)
 
         try:
             made = await create_as(data_type or "key-value")
@@ -122,7 +125,7 @@ class Admin(Handle[Mode]):
         found = (await self._call("get-dataspace-schema", _dataspace(name, owner, private)))[0]
         naming = {"name": name, "owner": found.get("owner")}
         quotas = {"max-bytes": max_bytes, "max-requests-per-second": max_requests_per_second}
-        return xml.read_dataspace((await self._call("create", element("dataspace", naming | quotas)))[0])
+        return await self._dataspace_call("create", element("dataspace", naming | quotas))
 
     @dual
     async def move(
@@ -130,7 +133,7 @@ class Admin(Handle[Mode]):
     ) -> Dataspace:
         """Returns once it has begun. It is done when `dataspace` shows no `moving_to`."""
         values = {"name": name, "owner": owner, "private": private, "instance-id": instance_id}
-        return xml.read_dataspace((await self._call("move", element("dataspace", values)))[0])
+        return await self._dataspace_call("move", element("dataspace", values))
 
     @dual
     async def move_system(self, instance_id: str) -> bool:
@@ -225,8 +228,7 @@ class Admin(Handle[Mode]):
     @dual
     async def authorize(self, name: str, rights: Mapping[str, Rights | str]) -> Dataspace:
         """Replaces the rights of the services listed; "" takes all away."""
-        reply = await self._call("authorize", _dataspace(name, None, False, xml.write_rights(rights)))
-        return xml.read_dataspace(reply[0])
+        return await self._dataspace_call("authorize", _dataspace(name, None, False, xml.write_rights(rights)))
 
     @dual
     async def dataspaces(self) -> list[Dataspace]:
@@ -236,7 +238,7 @@ class Admin(Handle[Mode]):
 
     @dual
     async def dataspace(self, name: str, *, owner: str | None = None, private: bool | None = None) -> Dataspace:
-        return xml.read_dataspace((await self._call("get-dataspace-schema", _dataspace(name, owner, private)))[0])
+        return await self._dataspace_call("get-dataspace-schema", _dataspace(name, owner, private))
 
     @dual
     async def backends(self) -> list[Backend]:

@@ -13,7 +13,7 @@ from ads.client.op import Op
 from ads.client.session import Repeat, Session
 from ads.client.values import plain_text
 from ads.model.limits import ATOMIC_ITEMS, ATOMIC_KEY_BYTES, MIB
-from ads.protocol.markup import attributes, escape
+from ads.protocol.markup import escape
 
 Result = Item[Any] | errors.AdsError
 
@@ -31,13 +31,13 @@ class Target(Struct, frozen=True):
     async def call(self, content: str, repeat: Repeat, options: str = "", wait: float = 0) -> Element:
         return await self.session.call("/v1/request", f"{self.start}{options}>{content}</ADS-request>", repeat, wait)
 
+    async def call_one(self, name: str, content: str, repeat: Repeat) -> Element:
+        """Runs one operation on one item or range, and returns its result or raises its error."""
+        return checked(checked((await self.call(self.operation(name, content), repeat))[0])[0])
+
     def operation(self, name: str, content: str, table: str | None = None, options: str = "") -> str:
         named = f' table="{escape(plain_text(table, "a table"))}"' if (table := table or self.table) else ""
         return f"<{name}{named}{options}>{content}</{name}>"
-
-
-def root_start(naming: dict[str, object]) -> str:
-    return f"<ADS-request{attributes(naming)}"
 
 
 def checked(element: Element) -> Element:
@@ -52,9 +52,8 @@ def read_result(element: Element, types: Types | None, *, written: bool = False)
 
 async def run_one(target: Target, op: Op) -> Item[Any]:
     reads = op.name == "get"
-    content = target.operation(op.name, write_item(op, target.tag))
-    reply = await target.call(content, Repeat.HARMLESS if reads else Repeat.UNDER_A_KEY)
-    return read_item(checked(checked(reply[0])[0]), target.types, written=not reads)
+    item = await target.call_one(op.name, write_item(op, target.tag), Repeat.HARMLESS if reads else Repeat.UNDER_A_KEY)
+    return read_item(item, target.types, written=not reads)
 
 
 async def run_atomic(target: Target, ops: list[Op]) -> list[Item[Any]]:

@@ -9,7 +9,7 @@ from lxml.etree import _Element as Element
 
 from ads.client import errors
 from ads.client.admin import Admin
-from ads.client.batches import Target, root_start
+from ads.client.batches import Target
 from ads.client.items import AS_TEXT, Types
 from ads.client.modes import Async, Closable, Mode, Sync, dual
 from ads.client.nodes import Node, checked_urls, proxy_for
@@ -19,6 +19,7 @@ from ads.client.session import Repeat, Session
 from ads.client.spaces import Entries
 from ads.client.transport import Transport
 from ads.client.values import plain_attributes
+from ads.protocol.markup import attributes
 
 
 class BaseClient(Closable[Mode]):
@@ -80,7 +81,7 @@ class BaseClient(Closable[Mode]):
         types: Types | None = None,
     ) -> Target:
         naming = plain_attributes({"dataspace": dataspace, "owner": owner, "private": private})
-        return Target(self._session, naming, root_start(naming), tag, table, types)
+        return Target(self._session, naming, f"<ADS-request{attributes(naming)}", tag, table, types)
 
     @dual
     async def data_type(self, dataspace: str, *, owner: str | None = None, private: bool | None = None) -> str:

@@ -180,6 +180,10 @@ def _number(node: Element, name: str) -> int | None:
     return int(node.attrib[name]) if name in node.attrib else None
 
 
+def _is_available(node: Element) -> bool:
+    return node.get("available") != "false"
+
+
 def _time(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
 
@@ -191,7 +195,7 @@ def read_dataspace(node: Element) -> Dataspace:
         node.attrib["data-type"],
         node.get("owner"),
         node.attrib["instance-id"],
-        node.get("available") != "false",
+        _is_available(node),
         float(node.get("default-ttl", 0)) or None,
         {
             f"{each.get('service-category')}.{each.get('service-name')}": Rights(*(_letters(each, at) for at in LEVELS))
@@ -255,13 +259,6 @@ def read_service(node: Element) -> Service:
 def read_backends(node: Element) -> list[Backend]:
     plugin, version = node.attrib["name"], node.attrib["version"]
     return [
-        Backend(
-            each.attrib["id"],
-            each.attrib["name"],
-            plugin,
-            version,
-            each.get("available") != "false",
-            "system" in each.attrib,
-        )
+        Backend(each.attrib["id"], each.attrib["name"], plugin, version, _is_available(each), "system" in each.attrib)
         for each in node
     ]

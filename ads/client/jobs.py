@@ -1,7 +1,6 @@
 """A taken document as a job, whose lease is renewed until it is finished or given back."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -66,11 +65,10 @@ class Taking:
 
     async def _renew(self, job: Job, seconds: float) -> None:
         """If this fails, the lease runs out by itself."""
-        with suppress(errors.AdsError):
-            try:
-                job.version = (await self._as_holder(job, partial(op.set, value="{}", lease=seconds))).version
-            except (errors.NewerVersion, errors.DoesNotExist):
-                job.is_lost = True
+        try:
+            job.version = (await self._as_holder(job, partial(op.set, value="{}", lease=seconds))).version
+        except errors.AdsError as error:
+            job.is_lost |= isinstance(error, errors.NewerVersion | errors.DoesNotExist)
 
     async def _as_holder(self, job: Job, change: Callable[..., op.Op], *steps: op.Op) -> Item[Any]:
         async def run(first: op.Op) -> Item[Any]:

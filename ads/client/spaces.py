@@ -8,7 +8,7 @@ from typing import Any, Generic
 from lxml.etree import _Element as Element
 
 from ads.client import errors, op
-from ads.client.batches import Result, Target, checked, read_result, run_atomic, run_batch, run_one
+from ads.client.batches import Result, Target, read_result, run_atomic, run_batch, run_one
 from ads.client.events import Watch
 from ads.client.items import Item, V, write_picks
 from ads.client.modes import Handle, Mode, Stream, dual
@@ -152,8 +152,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
     def _range(self, tag: str, content: str, bounds: dict[str, Any], limit: int | None) -> Stream[Mode, Item[V]]:
         async def fetch(attributes: dict[str, Any]) -> Element:
-            request = self._target.operation("get", element(tag, attributes, content))
-            return checked(checked((await self._target.call(request, Repeat.HARMLESS))[0])[0])
+            return await self._target.call_one("get", element(tag, attributes, content), Repeat.HARMLESS)
 
         return Stream(self._blocks, self._pager(fetch, bounds, limit))
 
@@ -187,10 +186,10 @@ class Space(Handle[Mode], Generic[Mode, V]):
     ) -> int:
         """Gives how many it deleted. With no prefix or bound, it must be told that `everything` is meant."""
         bounds = {"key": prefix, "after": after, "before": before, "all": everything or None, "limit": 10 * PAGE_ITEMS}
-        request = self._target.operation("delete", element(f"{self._target.tag}-range", plain_attributes(bounds)))
+        content = element(f"{self._target.tag}-range", plain_attributes(bounds))
         count = 0
         while True:
-            page = checked(checked((await self._target.call(request, Repeat.NEVER))[0])[0])
+            page = await self._target.call_one("delete", content, Repeat.NEVER)
             count += int(page.attrib["count"])
             if on_progress:
                 on_progress(count)

@@ -100,9 +100,8 @@ class SyncTransport:
         self, node: Node, path: str, body: Body, headers: dict[str, str], seconds: float, check: Action | None
     ) -> tuple[int, Mapping[str, str], bytes]:
         idle = self._idle.get()[node.url]
-        connection = idle.take() or (self._connect_for_checks if check and node.is_tls else self._connect)(
-            node, seconds
-        )
+        connect = self._connect_for_checks if check and node.is_tls else self._connect
+        connection = idle.take() or connect(node, seconds)
         response = _exchange(connection, node, path, body, headers, seconds, check, whole=True)
         if len(idle) < IDLE_CONNECTIONS:
             idle.append(connection)

@@ -21,6 +21,8 @@ INT_DIGITS = 100_000
 FINER_THAN_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 ALWAYS_EXACT = frozenset((str, int, bool, type(None)))
+JSON_ADVICE: dict[type, str] = dict.fromkeys((set, frozenset), "; give a sorted list")
+JSON_ADVICE[bytes] = "; encode them as text"
 
 
 def plain_text(text: object, what: str) -> str:
@@ -54,10 +56,13 @@ def spelt(cell: object) -> str:
     raise TypeError(f"a column takes str, bytes, a number, bool or datetime, not {type(cell).__name__}")
 
 
+def is_xsd_offset(offset: timedelta) -> bool:
+    return not offset % timedelta(minutes=1) and abs(offset) <= WIDEST_OFFSET
+
+
 def _datetime_text(moment: datetime) -> str:
     """An offset that the XSD cannot spell, as old local times have, gives way to UTC."""
-    offset = moment.utcoffset()
-    if offset and (offset % timedelta(minutes=1) or abs(offset) > WIDEST_OFFSET):
+    if (offset := moment.utcoffset()) and not is_xsd_offset(offset):
         moment = moment.astimezone(UTC)
     return moment.isoformat()
 
@@ -149,12 +154,7 @@ def _for_json(value: object) -> object:
         return _for_json(value.value)
     if (fields := _field_names(value)) is not None:
         return _json_record(value, fields)
-    advice: dict[type, str] = {
-        set: "; give a sorted list",
-        frozenset: "; give a sorted list",
-        bytes: "; encode them as text",
-    }
-    raise TypeError(f"JSON cannot hold {type(value).__name__}{advice.get(type(value), '')}")
+    raise TypeError(f"JSON cannot hold {type(value).__name__}{JSON_ADVICE.get(type(value), '')}")
 
 
 def _json_number(number: int | float | Decimal) -> object:

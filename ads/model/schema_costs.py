@@ -74,8 +74,7 @@ class Bound(Struct, frozen=True):
         return (cost.per_value + cost.per_pair * values) * values + cost.per_character * len(text)
 
 
-class _Unbounded(Exception):
-    pass
+class _Unbounded(Exception): ...
 
 
 def linear_validator(schema: str) -> "Validator":

@@ -7,6 +7,7 @@ from itertools import islice, permutations
 from zoneinfo import ZoneInfo
 
 from ads.cli.files.records import quoted
+from ads.client.values import is_xsd_offset
 
 OFFSET = re.compile(r"([+-])([01]\d|2[0-3])(?::?([0-5]\d))?(?::?([0-5]\d))?", re.ASCII)
 ZONE = re.compile(rf"{OFFSET.pattern}|[A-Za-z]+(?:/[A-Za-z_-]*[A-Za-z])*", re.ASCII)
@@ -17,7 +18,6 @@ ISO = re.compile(
     re.ASCII,
 )
 UNIVERSAL = ("Z", "UTC", "GMT")
-WIDEST_XSD_OFFSET = timedelta(hours=14)
 
 # A zone that is spelt out in a format counts as %Z, since strptime would match it and then drop it.
 FORMAT_PART = re.compile(r"%:z|%.|Z\b|[A-Z]{3,5}\b|[+-]\d\d(?::?\d\d)?")
@@ -106,10 +106,10 @@ def _zoned(text: str, clock: str, fraction: str, zone: str, home: tzinfo | None)
         advice = "say whose it is, such as --timezone America/New_York"
         raise ValueError(f"{quoted(text)} names its zone as {zone}, and such names are not unique; {advice}")
     assert offset is not None
-    minutes, seconds = divmod(abs(offset).seconds, 60)
-    if seconds or abs(offset) > WIDEST_XSD_OFFSET:
+    if not is_xsd_offset(offset):
         # The XSD cannot spell such an offset, which PostgreSQL gives to times from before standard time.
         return f"{_in_range(text, clock, offset).isoformat()}{fraction}Z"
+    minutes = abs(offset).seconds // 60
     return f"{clock}{fraction}{'-' if offset < timedelta() else '+'}{minutes // 60:02}:{minutes % 60:02}"
 
 

@@ -52,6 +52,9 @@ class Places(Struct):
 
     problems: list[Problem] = []
 
+    def note(self, cause: str, column: str | None = None) -> None:
+        self.problems.append(Problem(self.header.line, cause, column))
+
 
 class Matcher:
     """Matches the headers of one file to a space. JSON Lines may have many."""
@@ -96,9 +99,7 @@ class Matcher:
                 places.columns.append(Column(place, path, self._type(places, place, path)))
         places.problems += _clashes(places, names)
         if self.shape.has_one_value and not places.columns and not places.are_fields:
-            places.problems.append(
-                Problem(header.line, f"there is no column {VALUE}; name it with --map 'NAME={VALUE}'")
-            )
+            places.note(f"there is no column {VALUE}; name it with --map 'NAME={VALUE}'")
         return places
 
     def last_problems(self) -> Iterator[Problem]:
@@ -120,23 +121,15 @@ class Matcher:
         if chosen and (found := match(chosen, header.names)):
             return header.names.index(found)
         found = match(chosen or SPARE_KEY, names)
-        if (
-            not found
-            and not chosen
-            and (found := match(KEY, names))
-            and self.shape.types
-            and self.shape.key_name != KEY
-        ):
-            places.problems.append(
-                Problem(header.line, f"the table has a column of this name too; {KEY_OPTIONS}", found)
-            )
+        if not found and not chosen:
+            found = match(KEY, names)
+            if found and self.shape.types and self.shape.key_name != KEY:
+                places.note(f"the table has a column of this name too; {KEY_OPTIONS}", found)
         if found:
             return names.index(found)
         listed = ", ".join(map(quoted, header.names[:10])) + ", …" * (len(names) > 10)
         advice = KEY_OPTIONS + f". {HEADER_OPTIONS}" * (not header.is_json and not any(map(self.is_known, names)))
-        places.problems.append(
-            Problem(header.line, f"there is no column {chosen or KEY} among {listed or 'none'}; {advice}")
-        )
+        places.note(f"there is no column {chosen or KEY} among {listed or 'none'}; {advice}")
         return None
 
     def _stores_key(self, name: str, *, is_mapped: bool) -> bool:
@@ -150,7 +143,7 @@ class Matcher:
         whole = match(VALUE, names)
         if whole and len(names) > 1 and not self._choices.as_fields:
             advice = "give --fields to make it a field like the others, or leave those out with --skip-column"
-            places.problems.append(Problem(places.header.line, f"this may hold whole documents; {advice}", whole))
+            places.note(f"this may hold whole documents; {advice}", whole)
         return self._choices.as_fields or len(names) != 1 or not whole
 
     def _field(self, name: str, may_nest: bool) -> FieldPath:
@@ -182,7 +175,7 @@ class Matcher:
                 types[said] == "bytes" and places.are_fields
             ):
                 cause = f"--type cannot make it {types[said]}, since it is stored as {kind or 'JSON'}"
-                places.problems.append(Problem(places.header.line, cause, name))
+                places.note(cause, name)
             else:
                 kind = types[said]
         self.types_met.add(kind)

@@ -121,7 +121,7 @@ class Check:
         for column in places.columns:
             cell, kind = row.cells[column.place], column.type
             try:
-                if places.are_fields and type(cell) is Literal and cell == "null":
+                if places.are_fields and _is_json_null(cell):
                     fields.append((column.path, None))
                 elif (value := None if cell is None else self._value(cell, kind, places)) is None:
                     if places.are_fields or not self._shape.has_one_value:
@@ -181,7 +181,7 @@ class Check:
     def _expiry(self, cell: Scalar | None) -> datetime | None:
         if isinstance(cell, Unreadable):
             raise ValueError(cell)
-        if not cell or cell.isspace() or cell in self._spellings.nulls or (type(cell) is Literal and cell == "null"):
+        if not cell or cell.isspace() or cell in self._spellings.nulls or _is_json_null(cell):
             return None
         text = cell if isinstance(cell, str) else repr(cell)
         try:
@@ -193,6 +193,10 @@ class Check:
         if expires - datetime.now(UTC) > LONGEST_TTL:
             raise ValueError("an item can expire at most 100 years from now; leave the cell empty for no expiry")
         return expires
+
+
+def _is_json_null(cell: Scalar | None) -> bool:
+    return type(cell) is Literal and cell == "null"
 
 
 def _carried(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ads.cli import output
 from ads.cli.files import documents
 from ads.cli.files.records import DOCUMENTS, VALUE, Record, Shape
 from ads.client import AccessDenied, AdsError, AlreadyExists, DoesNotExist, Item, NewerVersion, OutcomeUnknown, Sync, op
@@ -112,7 +113,7 @@ class Loader:
 
     def _fail(self, record: Record, error: BaseException) -> None:
         if self._tally.error_line is None or record.line < self._tally.error_line:
-            described = f"{type(error).__name__}: {error}" if isinstance(error, AdsError) else "interrupted"
+            described = output.error_text(error) if isinstance(error, AdsError) else "interrupted"
             self._tally.error, self._tally.error_line = described, record.line
 
     def _steps(self, pending: list[tuple[Record, bool]]) -> list[op.Op]:

@@ -16,9 +16,8 @@ SCIENTIFIC = re.compile(r"[+-]?\d(?:\.(\d+))?([eE])([+-]?\d{1,3})", re.ASCII)
 POINT_OR_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 NOT_FINITE = re.compile("[+-]?inf(?:inity)?|nan", re.IGNORECASE)
 BYTEA = re.compile(r"\\x(?:[0-9a-fA-F]{2})*+")
-BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on"), "true") | dict.fromkeys(
-    ("false", "f", "no", "n", "off"), "false"
-)
+BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on"), "true")
+BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "off"), "false")
 
 # The first pattern that fits the whole text explains why it is refused.
 _NO_VALUE = (
