@@ -8,8 +8,8 @@ from ads.cli import backups, data, dataspaces, exports, imports, packages, queri
 from ads.cli.commands import group
 
 app = group("ADS: a database facade with the same guarantees on every backend.", add_completion=True)
-for part in (server, data, queries, exports, imports, backups):
-    app.add_typer(part.app)
+for module in (server, data, queries, exports, imports, backups):
+    app.add_typer(module.app)
 app.add_typer(dataspaces.app, name="dataspace")
 app.add_typer(services.app, name="service")
 app.add_typer(services.tokens, name="token")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ads.client.backups import Contents
 
 app = group()
-OWNER_ALONE = 0o600
+OWNER_ONLY = 0o600
 Only = Annotated[str | None, Option("--dataspace", "-d", metavar="NAME", help="Just this one, and no services.")]
 
 
@@ -27,7 +27,7 @@ def backup(
     owner: Owner = None,
 ) -> None:
     """Write the installation, or one dataspace, to a file as it is at one moment."""
-    from ads.cli.files.file_io import whole_file
+    from ads.cli.files.file_io import atomic_write
 
     is_piped = file == STANDARD_STREAM
     if is_piped and sys.stdout.isatty():
@@ -35,7 +35,7 @@ def backup(
     if not is_piped and file.is_file():
         call.confirm(f"Overwrite {file}?")
     with (
-        nullcontext(sys.stdout.buffer) if is_piped else whole_file(file, OWNER_ALONE) as sink,
+        nullcontext(sys.stdout.buffer) if is_piped else atomic_write(file, OWNER_ONLY) as sink,
         output.progress("Bytes backed up") as report,
     ):
         size = call.client.admin.backup(sink, dataspace, owner=owner, on_progress=report)

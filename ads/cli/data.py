@@ -23,7 +23,7 @@ from ads.cli.commands import (
     read_file,
     read_text,
 )
-from ads.cli.items import counted, open_space, print_items, readable, successes
+from ads.cli.items import open_space, print_items, skip_unreadable, successes, with_progress
 
 if TYPE_CHECKING:
     from ads.client import Sync
@@ -167,8 +167,8 @@ def list_items(
 ) -> None:
     """List items in the order of their keys."""
     space = open_space(call, dataspace, table, owner, private)
-    with readable(space.range(prefix, after=after, before=before, reverse=reverse, limit=limit)) as items:
-        print_items(call, counted(items, limit))
+    with skip_unreadable(space.range(prefix, after=after, before=before, reverse=reverse, limit=limit)) as items:
+        print_items(call, with_progress(items, limit))
 
 
 @command(app)
@@ -192,7 +192,7 @@ def watch(
                 output.complain("changes were lost here; read the data afresh")
             for change in event.changes:
                 if call.json:
-                    change.value = output.tagged(change.value)
+                    change.value = output.for_json(change.value)
                 else:
                     cells = change.time, change.service, change.operation, change.table, change.key, change.version
                     print(*(output.cell(each) for each in (*cells, change.value) if each is not None), sep="  ")

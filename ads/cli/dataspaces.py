@@ -94,11 +94,11 @@ def _columns(text: str) -> "dict[str, Column]":
     from ads.client import Column
 
     columns = {}
-    for part in filter(str.strip, text.split(",")):
-        name, *words = (word.strip() for word in part.split(":"))
+    for column in filter(str.strip, text.split(",")):
+        name, *words = (word.strip() for word in column.split(":"))
         types = [word.lower() for word in words if word.lower() != "indexed"]
         if name in columns or len(types) > 1:
-            fail(f"write each column once, as NAME[:TYPE][:indexed]: {part}")
+            fail(f"write each column once, as NAME[:TYPE][:indexed]: {column}")
         columns[name] = Column(types[0] if types else "string", len(types) < len(words))
     return columns
 

@@ -51,7 +51,7 @@ def export(
 ) -> None:
     """Write a table, entries or documents as CSV or JSON Lines."""
     from ads.cli.files import csv_files, json_lines
-    from ads.cli.files.file_io import whole_file
+    from ads.cli.files.file_io import atomic_write
     from ads.cli.files.records import EXPIRES, Record
 
     to_file = file != STANDARD_STREAM
@@ -81,7 +81,7 @@ def export(
         write(sys.stdout.buffer, records(), shape, key_name)
         sys.stdout.buffer.flush()
         return
-    with whole_file(file) as sink:
+    with atomic_write(file) as sink:
         if file_format is Format.CSV:
             sink.write(codecs.BOM_UTF8)  # Without it, Excel assumes a legacy code page.
         write(sink, records(), shape, key_name)

@@ -76,7 +76,7 @@ def _pairs(option: str, texts: list[str] | None, choices: tuple[str, ...] = ()) 
     """A name in a file may hold =, so the last one separates."""
     pairs: dict[str, str] = {}
     for text in texts or ():
-        name, _, value = (part.strip() for part in text.rpartition("="))
+        name, _, value = (each.strip() for each in text.rpartition("="))
         if not name or not value or (choices and value not in choices):
             wanted = f"one of {', '.join(choices)}" if choices else "the column or field"
             raise BadParameter(f"give the name in the file, = and {wanted}, not {text}", param_hint=option)
@@ -204,8 +204,8 @@ def import_file(
     with ExitStack() as stack:
         source = stack.enter_context(open_input(file))
         with output.progress("Checking") as report:
-            parts = read_parts(source, file_format, encoding, grid, documents=target.shape is DOCUMENTS)
-            portions = stack.enter_context(spooled(check.records(output.reported(parts, report))))
+            parsed = parse_file(source, file_format, encoding, grid, documents=target.shape is DOCUMENTS)
+            portions = stack.enter_context(spooled(check.records(output.reported(parsed, report))))
         may_end_in_totals = skip_footer is None and file_format not in (Format.JSONL, Format.TEXT)
         if (
             may_end_in_totals
@@ -218,17 +218,17 @@ def import_file(
             with output.progress("Comparing", check.rows) as report:
                 preview.run(portions(), report)
         if check.problems.count:
-            _refuse(call, check.problems)
-        _mention(grid)
+            _report_problems(call, check.problems)
+        _report_guesses(grid)
         if dry_run:
-            _foretell(call, preview)
+            _report_dry_run(call, preview)
             return
         with output.progress("Importing", check.rows) as report:
             Loader(target.space, target.shape, mode, allowed, tally := Tally(check.rows)).load(portions(), report)
-    _conclude(call, tally)
+    _report_result(call, tally)
 
 
-def read_parts(
+def parse_file(
     source: BinaryIO, file_format: Format | None, encoding: str, grid: "Grid", *, documents: bool
 ) -> "Iterator[Header | Row | Problem]":
     from ads.cli.files import csv_files, json_lines
@@ -244,7 +244,7 @@ def read_parts(
     return csv_files.read_copy_text(lines, grid) if file_format is Format.TEXT else csv_files.read(lines, grid)
 
 
-def _refuse(call: Call, problems: "Problems") -> NoReturn:
+def _report_problems(call: Call, problems: "Problems") -> NoReturn:
     for problem in problems.first:
         output.complain(str(problem))
     if call.json:
@@ -254,7 +254,7 @@ def _refuse(call: Call, problems: "Problems") -> NoReturn:
     fail(f"and {more:,} more; " * bool(more) + "nothing was written")
 
 
-def _mention(grid: "Grid") -> None:
+def _report_guesses(grid: "Grid") -> None:
     if grid.header_below_title:
         output.complain(f"took line {grid.header_below_title} as the header, and left out the title above it")
     if grid.decoded:
@@ -262,7 +262,7 @@ def _mention(grid: "Grid") -> None:
         output.complain(f"undid export's marks ({marks}) in {grid.decoded:,} of the cells; see --verbatim")
 
 
-def _foretell(call: Call, preview: "Preview") -> None:
+def _report_dry_run(call: Call, preview: "Preview") -> None:
     from msgspec.structs import asdict
 
     tally, unchecked = preview.tally, preview.unchecked
@@ -291,7 +291,7 @@ def _left_out(tally: "Tally", words: str) -> str:
     return "".join(f" {words} {rows(count)} as {why}." for why, count in left.items() if count)
 
 
-def _conclude(call: Call, tally: "Tally") -> None:
+def _report_result(call: Call, tally: "Tally") -> None:
     notes = _left_out(tally, "Left out")
     if call.json or not tally.error:
         call.show(tally, f"Imported {rows(tally.written)}.{notes}")

@@ -64,7 +64,7 @@ def print_items(call: Call, items: "Iterable[Item[Any]]", **more_columns: str) -
     """`more_columns` gives the heading of each further attribute to show."""
 
     def for_script(item: "Item[Any]") -> "Item[Any]":
-        item.value = output.tagged(item.value)
+        item.value = output.for_json(item.value)
         return item
 
     header = "KEY", "VERSION", "EXPIRES", *more_columns.values(), "VALUE"
@@ -80,7 +80,7 @@ def successes(results: "list[Item[Any] | AdsError]") -> "list[Item[Any]]":
 
 
 @contextmanager
-def readable(items: "Iterator[Item[Any]]") -> "Iterator[Iterator[Item[Any]]]":
+def skip_unreadable(items: "Iterator[Item[Any]]") -> "Iterator[Iterator[Item[Any]]]":
     """Goes on past the items that the service cannot read. It reports them at the end, and then fails."""
     from ads.client import AdsError
 
@@ -102,6 +102,6 @@ def readable(items: "Iterator[Item[Any]]") -> "Iterator[Iterator[Item[Any]]]":
         raise typer.Exit(1)
 
 
-def counted(items: "Iterable[Item[Any]]", total: int | None) -> "Iterator[Item[Any]]":
+def with_progress(items: "Iterable[Item[Any]]", total: int | None) -> "Iterator[Item[Any]]":
     with output.progress("Reading", total, shown=not sys.stdout.isatty()) as report:
         yield from output.reported(items, report)

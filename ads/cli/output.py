@@ -51,14 +51,14 @@ def cell(value: object) -> str:
     return str(value)
 
 
-def tagged(value: Any) -> Any:
+def for_json(value: Any) -> Any:
     """Bytes as {"base64": …}, so that a script can tell them from text, and a document as it is."""
     if type(value) is str:
         return value
     if hasattr(value, "on_one_line"):
         return value.on_one_line()
     if isinstance(value, dict):
-        return {name: tagged(each) for name, each in value.items()}
+        return {name: for_json(each) for name, each in value.items()}
     return {"base64": value} if isinstance(value, bytes) else value
 
 

@@ -40,8 +40,8 @@ def list_packages(call: Call) -> None:
 
     def row(each: "Package") -> tuple[object, ...]:
         services, deployed = [it.service for it in each.tools], [it.service for it in each.tools if it.deployed]
-        standing = "yes" if deployed == services else deployed or "no"
-        return each.label, each.uploaded, f"{each.size:,}", standing, services
+        status = "yes" if deployed == services else deployed or "no"
+        return each.label, each.uploaded, f"{each.size:,}", status, services
 
     header = "PACKAGE", "UPLOADED", "BYTES", "DEPLOYED", "SERVICES"
     output.print_list(call.json, call.client.admin.packages(), header, row)
@@ -62,7 +62,7 @@ def deployments(call: Call) -> None:
 def show(call: Call, label: Label) -> None:
     """Show a package's tools and their manifests."""
     package = call.client.admin.package(label)
-    parts = [output.facts({"package": package.label, "uploaded": package.uploaded, "digest": package.digest})]
+    sections = [output.facts({"package": package.label, "uploaded": package.uploaded, "digest": package.digest})]
     for tool in package.tools:
         facts = {
             "service": tool.service,
@@ -71,8 +71,8 @@ def show(call: Call, label: Label) -> None:
             "archives": [f"{each.name} ({each.size:,} bytes)" for each in tool.archives],
         }
         lines = (tool.manifest or "").expandtabs(4).split("\n")
-        parts += [output.facts(facts), "\n".join(f"  {output.printable(line)}".rstrip() for line in lines)]
-    call.show(package, "\n\n".join(parts))
+        sections += [output.facts(facts), "\n".join(f"  {output.printable(line)}".rstrip() for line in lines)]
+    call.show(package, "\n\n".join(sections))
 
 
 @command(app, destroys=True)
@@ -141,9 +141,9 @@ def delete(call: Call, label: Label) -> None:
 def _is_confirmed(call: Call, plan: "Plan", question: str, dry_run: bool, digest: str | None) -> bool:
     """With --json, standard output gets one plan alone: the last."""
     if dry_run or plan.blockers:
-        call.show(plan, _in_words(plan) + f"\nDigest: {plan.digest}" * (not plan.blockers))
+        call.show(plan, _plan_text(plan) + f"\nDigest: {plan.digest}" * (not plan.blockers))
     elif not (call.json and call.yes):
-        typer.echo(_in_words(plan), err=call.json)
+        typer.echo(_plan_text(plan), err=call.json)
     if plan.blockers:
         fail("the plan is blocked, and nothing was changed")
     if digest not in (None, plan.digest):
@@ -153,7 +153,7 @@ def _is_confirmed(call: Call, plan: "Plan", question: str, dry_run: bool, digest
     return not dry_run
 
 
-def _in_words(plan: "Plan") -> str:
+def _plan_text(plan: "Plan") -> str:
     by_subject = defaultdict(list)
     for effect in plan.effects:
         by_subject[effect.subject].append(f"  {'!' if effect.caution else ' '} {effect.text}")

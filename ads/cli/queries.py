@@ -9,7 +9,7 @@ from typer import Option
 
 from ads.cli import output
 from ads.cli.commands import Call, DataspaceName, Limit, Owner, Prefix, Private, TableName, command, fail, group
-from ads.cli.items import open_space, print_items, readable
+from ads.cli.items import open_space, print_items, skip_unreadable
 
 if TYPE_CHECKING:
     from ads.client import Group
@@ -54,11 +54,15 @@ def _conditions(
 
     found: list[where.Condition] = []
     for text in texts or ():
-        parts = COMPARISON.fullmatch(text)
-        if UNCLEAR.search(parts[1] + " " if parts else text.strip()):
+        comparison = COMPARISON.fullmatch(text)
+        if UNCLEAR.search(comparison[1] + " " if comparison else text.strip()):
             _refuse_unclear(text)
-        if parts:
-            found.append(where.Condition(OPERATORS[parts[2]], parts[1], _value(parts[2], parts[3], for_documents)))
+        if comparison:
+            found.append(
+                where.Condition(
+                    OPERATORS[comparison[2]], comparison[1], _value(comparison[2], comparison[3], for_documents)
+                )
+            )
         elif text.strip().endswith("?"):
             found.append(where.exists(text.strip()[:-1]))
         else:
@@ -117,31 +121,31 @@ def query(
     if not isinstance(space := open_space(call, dataspace, table, owner, private), Queryable):
         fail(f"{dataspace} is a key-value dataspace, which has no fields; `ads list` finds keys")
     conditions = _conditions(where, match, as_datetime or [], for_documents=not table)
-    figures = {"by": group_by or [], "sum": sum or [], "min": min or [], "max": max or [], "avg": avg or []}
-    if not count and not any(figures.values()):
+    aggregates = {"by": group_by or [], "sum": sum or [], "min": min or [], "max": max or [], "avg": avg or []}
+    if not count and not any(aggregates.values()):
         found = space.query(*conditions, prefix=prefix, reverse=reverse, limit=limit, wait=wait)
-        with readable(found) as items:
+        with skip_unreadable(found) as items:
             print_items(call, items)
         examined = found.examined
     elif wait:
         fail("--wait goes without groups and aggregates")
     else:
-        groups = space.aggregate(*conditions, **figures, count=count, prefix=prefix, reverse=reverse, limit=limit)
-        _print_groups(call, groups, figures, count)
+        groups = space.aggregate(*conditions, **aggregates, count=count, prefix=prefix, reverse=reverse, limit=limit)
+        _print_groups(call, groups, aggregates, count)
         examined = groups.examined
     sys.stdout.flush()
     print(f"Examined {examined:,}.", file=sys.stderr)
 
 
-def _print_groups(call: Call, groups: "list[Group]", figures: dict[str, list[str]], count: bool) -> None:
-    columns = [(name, field) for name, fields in figures.items() for field in fields]
+def _print_groups(call: Call, groups: "list[Group]", aggregates: dict[str, list[str]], count: bool) -> None:
+    columns = [(name, field) for name, fields in aggregates.items() for field in fields]
     header = [field if name == "by" else f"{name}({field})" for name, field in columns] + ["count"] * count
 
     def row(each: "Group") -> list[object]:
         return [getattr(each, name).get(field) for name, field in columns] + [each.count] * count
 
     for each in groups if call.json else ():
-        each.by, each.min, each.max = map(output.tagged, (each.by, each.min, each.max))
+        each.by, each.min, each.max = map(output.for_json, (each.by, each.min, each.max))
     output.print_list(call.json, groups, header, row)
 
 

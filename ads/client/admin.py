@@ -22,7 +22,7 @@ from ads.client.deployments import (
     write_package,
 )
 from ads.client.modes import Handle, Mode, dual
-from ads.client.session import Repeat, Session, read_all, with_query
+from ads.client.session import Retry, Session, read_all, with_query
 from ads.client.values import write_json
 from ads.protocol.markup import element
 
@@ -38,10 +38,10 @@ class Admin(Handle[Mode]):
         self._blocks = session.transport.blocks
 
     async def _call(self, function: str, content: str = "", wait: float = 0, **options: object) -> Element:
-        repeat = Repeat.HARMLESS if function.startswith("get-") or options.get("dry_run") else Repeat.NEVER
+        retry = Retry.IDEMPOTENT if function.startswith("get-") or options.get("dry_run") else Retry.NEVER
         given = {name.replace("_", "-"): value for name, value in options.items() if value is not False}
         body = element("ADS-admin", {"function": function, **given}, content)
-        return await self._session.call("/v1/admin", body, repeat, wait)
+        return await self._session.call("/v1/admin", body, retry, wait)
 
     async def _dataspace_call(self, function: str, content: str, wait: float = 0) -> Dataspace:
         return xml.read_dataspace((await self._call(function, content, wait))[0])
@@ -71,13 +71,15 @@ class Admin(Handle[Mode]):
 
         A new one's type follows from the schema, and without one is key-value.
         """
-        rules = json_schema if json_schema is None or isinstance(json_schema, str) else write_json(dict(json_schema))
+        schema_text = (
+            json_schema if json_schema is None or isinstance(json_schema, str) else write_json(dict(json_schema))
+        )
         fields = [indexes] if isinstance(indexes, str) else list(indexes)
-        for_documents = bool(fields) or rules is not None
+        for_documents = bool(fields) or schema_text is not None
         data_type = data_type or ("column" if tables is not None else "document" if for_documents else None)
         content = xml.write_rights(rights) if rights else ""
         if tables is not None or for_documents or version:
-            content += xml.write_schema(tables or {}, fields, rules, version or "1.0")
+            content += xml.write_schema(tables or {}, fields, schema_text, version or "1.0")
         content += element("listeners", {}, "".join(xml.write_listener(each, {}) for each in listeners))
         values = {
             "name": name,
@@ -102,7 +104,11 @@ class Admin(Handle[Mode]):
                 raise
             made = await create_as(None)
         # ADS passes over an older minor version, and 1.0 was only this method's guess.
-        if not version and made.version not in (None, "1.0") and not xml.serves(made, tables or {}, fields, rules):
+        if (
+            not version
+            and made.version not in (None, "1.0")
+            and not xml.includes_schema(made, tables or {}, fields, schema_text)
+        ):
             message = f"the schema stays at version {made.version}; to change it, give all of it under a newer version"
             raise errors.SchemaVersionConflict(message)
         return made
@@ -123,9 +129,9 @@ class Admin(Handle[Mode]):
     ) -> Dataspace:
         """Those that are given; 0 lifts one."""
         found = (await self._call("get-dataspace-schema", _dataspace(name, owner, private)))[0]
-        naming = {"name": name, "owner": found.get("owner")}
+        selector = {"name": name, "owner": found.get("owner")}
         quotas = {"max-bytes": max_bytes, "max-requests-per-second": max_requests_per_second}
-        return await self._dataspace_call("create", element("dataspace", naming | quotas))
+        return await self._dataspace_call("create", element("dataspace", selector | quotas))
 
     @dual
     async def move(
@@ -169,8 +175,8 @@ class Admin(Handle[Mode]):
     ) -> list[Dataspace | Service | Package | Deployment]:
         """All that the file holds, or the one dataspace named. Gives the dataspaces, and whatever else it added."""
         values = {"dataspace": name, "owner": owner, "as": new_name, "instance-id": instance_id, "replace": replace}
-        pieces = backups.pieces_of(file, on_progress)
-        reply = await self._session.upload(with_query("/v1/restore", values), pieces, LONG_WORK_SECONDS)
+        chunks = backups.read_chunks(file, on_progress)
+        reply = await self._session.upload(with_query("/v1/restore", values), chunks, LONG_WORK_SECONDS)
         return [read_restored(each) for each in reply]
 
     @dual
@@ -183,7 +189,7 @@ class Admin(Handle[Mode]):
         source = package_files.source_of(Path(path))
         route = with_query("/v1/package", {"name": package_files.name_of(source) if name is None else name})
         with package_files.zipped(source) as file:
-            reply = await self._session.upload(route, backups.pieces_of(file, on_progress), LONG_WORK_SECONDS)
+            reply = await self._session.upload(route, backups.read_chunks(file, on_progress), LONG_WORK_SECONDS)
         return read_package(reply[0])
 
     @dual
@@ -257,23 +263,23 @@ class Admin(Handle[Mode]):
         """The first time, the result has the token and signing secret. A repeat changes only what it gives."""
         schema, dataspace = ("0000" if rights == "" else rights for rights in (schema_rights, dataspace_rights))
         values = {"endpoint": endpoint, "schema_crud": schema, "dataspace_crud": dataspace, "priority": priority}
-        return await self._about("register-service", service, **values)
+        return await self._service_call("register-service", service, **values)
 
-    async def _about(self, function: str, service: str, /, **values: object) -> Service:
+    async def _service_call(self, function: str, service: str, /, **values: object) -> Service:
         return xml.read_service((await self._call(function, xml.write_service(service, **values)))[0])
 
     @dual
     async def issue_token(self, service: str) -> Service:
-        return await self._about("issue-token", service)
+        return await self._service_call("issue-token", service)
 
     @dual
     async def revoke_token(self, service: str, token_id: str | None = None, *, everything: bool = False) -> Service:
-        return await self._about("revoke-token", service, token_id=token_id, all=everything or None)
+        return await self._service_call("revoke-token", service, token_id=token_id, all=everything or None)
 
     @dual
     async def rotate_secret(self, service: str, *, overlap: float | None = None) -> Service:
         """Events carry the former secret's signature too for `overlap` seconds, by default a day."""
-        return await self._about("rotate-secret", service, overlap=overlap)
+        return await self._service_call("rotate-secret", service, overlap=overlap)
 
     @dual
     async def services(self, *names: str) -> list[Service]:
@@ -289,8 +295,8 @@ class Admin(Handle[Mode]):
     async def add_listener(
         self, name: str, listener: Listener, *, owner: str | None = None, private: bool | None = None
     ) -> Listener:
-        naming: dict[str, object] = {"dataspace": name, "owner": owner, "private": private}
-        return xml.read_listener((await self._call("add-listener", xml.write_listener(listener, naming)))[0])
+        selector: dict[str, object] = {"dataspace": name, "owner": owner, "private": private}
+        return xml.read_listener((await self._call("add-listener", xml.write_listener(listener, selector)))[0])
 
     @dual
     async def remove_listener(

@@ -23,7 +23,7 @@ from ads.client.transport import (
 )
 
 FAILURES = (aiohttp.ClientError, TimeoutError)
-PIECE_BYTES = 2**18
+CHUNK_BYTES = 2**18
 
 
 def _translated(error: Exception) -> Exception:
@@ -35,9 +35,9 @@ def _translated(error: Exception) -> Exception:
     return (NotSent if unsent else Lost)(str(error) or "no answer in time")
 
 
-async def _in_turn(pieces: Iterator[bytes | memoryview]) -> AsyncIterator[bytes | memoryview]:
-    for piece in pieces:
-        yield piece
+async def _as_async(chunks: Iterator[bytes | memoryview]) -> AsyncIterator[bytes | memoryview]:
+    for chunk in chunks:
+        yield chunk
 
 
 def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
@@ -92,14 +92,14 @@ class AsyncTransport:
         data: object = body
         unsent: deque[memoryview] = deque()
         if isinstance(body, bytes):
-            if len(body) > PIECE_BYTES:
-                unsent.extend(memoryview(body)[at : at + PIECE_BYTES] for at in range(0, len(body), PIECE_BYTES))
-                data = _in_turn(unsent.popleft() for _ in range(len(unsent)))
+            if len(body) > CHUNK_BYTES:
+                unsent.extend(memoryview(body)[at : at + CHUNK_BYTES] for at in range(0, len(body), CHUNK_BYTES))
+                data = _as_async(unsent.popleft() for _ in range(len(unsent)))
                 headers = headers | {"Content-Length": str(len(body))}
         elif body is not None:
-            data, timeout = _in_turn(body), aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=seconds)
+            data, timeout = _as_async(body), aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=seconds)
         try:
-            response = await self._begin(node, path, data, headers, timeout, check)
+            response = await self._send(node, path, data, headers, timeout, check)
         except Lost as error:
             if unsent:  # ADS acts only on a whole body.
                 raise NotSent(str(error)) from error
@@ -114,9 +114,9 @@ class AsyncTransport:
         self, node: Node, path: str, headers: dict[str, str], quiet_seconds: float, check: Action | None
     ) -> Download:
         timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=quiet_seconds)
-        return _Download(await self._begin(node, path, None, headers, timeout, check))
+        return _Download(await self._send(node, path, None, headers, timeout, check))
 
-    async def _begin(
+    async def _send(
         self,
         node: Node,
         path: str,
@@ -144,7 +144,7 @@ class AsyncTransport:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    def repeat(self, seconds: float, action: Action) -> Callable[[], Awaitable[None]]:
+    def run_every(self, seconds: float, action: Action) -> Callable[[], Awaitable[None]]:
         stopped = asyncio.get_running_loop().create_future()
 
         async def run() -> None:

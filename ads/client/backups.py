@@ -35,10 +35,10 @@ async def download(session: Session, path: str, file: BinaryIO, on_progress: OnP
     frames, size = FrameReader(), 0
     with closing(await session.download(path, session.timeout)) as stream, _as_client_errors():
         try:
-            while piece := await stream.read():
-                frames.feed(piece)
-                file.write(piece)
-                size += len(piece)
+            while chunk := await stream.read():
+                frames.feed(chunk)
+                file.write(chunk)
+                size += len(chunk)
                 if on_progress:
                     on_progress(size)
         except Lost as cause:
@@ -47,11 +47,11 @@ async def download(session: Session, path: str, file: BinaryIO, on_progress: OnP
     return size
 
 
-def pieces_of(file: BinaryIO, on_progress: OnProgress) -> Iterator[bytes]:
+def read_chunks(file: BinaryIO, on_progress: OnProgress) -> Iterator[bytes]:
     size = 0
-    while piece := file.read(MIB):
-        yield piece
-        size += len(piece)
+    while chunk := file.read(MIB):
+        yield chunk
+        size += len(chunk)
         if on_progress:
             on_progress(size)
 
@@ -81,17 +81,17 @@ def check(file: BinaryIO) -> Contents:
     """Raises InvalidRequest unless the rest of the file is a whole backup."""
     frames, contents = FrameReader(), Contents()
     with _as_client_errors():
-        for piece in pieces_of(file, None):
-            for kind, payload in frames.feed(piece):
+        for chunk in read_chunks(file, None):
+            for kind, payload in frames.feed(chunk):
                 try:
-                    _note(contents, kind, payload)
+                    _add_frame(contents, kind, payload)
                 except (msgspec.DecodeError, IndexError, ValueError, OverflowError, OSError):
                     raise kinds.damaged("a frame does not hold what its kind says") from None
         frames.close()
     return contents
 
 
-def _note(contents: Contents, kind: bytes, payload: bytes) -> None:
+def _add_frame(contents: Contents, kind: bytes, payload: bytes) -> None:
     decode = partial(msgspec.msgpack.decode, payload)
     if kind == kinds.HEADER:
         header = decode(type=kinds.Header)

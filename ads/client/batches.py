@@ -10,7 +10,7 @@ from msgspec import Struct
 from ads.client import errors
 from ads.client.items import Item, Types, read_item, write_item
 from ads.client.op import Op
-from ads.client.session import Repeat, Session
+from ads.client.session import Retry, Session
 from ads.client.values import plain_text
 from ads.model.limits import ATOMIC_ITEMS, ATOMIC_KEY_BYTES, MIB
 from ads.protocol.markup import escape
@@ -22,18 +22,18 @@ class Target(Struct, frozen=True):
     """A dataspace, and how a handle sees its items."""
 
     session: Session
-    naming: dict[str, object]
+    selector: dict[str, object]
     start: str
     tag: str
     table: str | None = None
     types: Types | None = None
 
-    async def call(self, content: str, repeat: Repeat, options: str = "", wait: float = 0) -> Element:
-        return await self.session.call("/v1/request", f"{self.start}{options}>{content}</ADS-request>", repeat, wait)
+    async def call(self, content: str, retry: Retry, options: str = "", wait: float = 0) -> Element:
+        return await self.session.call("/v1/request", f"{self.start}{options}>{content}</ADS-request>", retry, wait)
 
-    async def call_one(self, name: str, content: str, repeat: Repeat) -> Element:
+    async def call_one(self, name: str, content: str, retry: Retry) -> Element:
         """Runs one operation on one item or range, and returns its result or raises its error."""
-        return checked(checked((await self.call(self.operation(name, content), repeat))[0])[0])
+        return checked(checked((await self.call(self.operation(name, content), retry))[0])[0])
 
     def operation(self, name: str, content: str, table: str | None = None, options: str = "") -> str:
         named = f' table="{escape(plain_text(table, "a table"))}"' if (table := table or self.table) else ""
@@ -52,7 +52,7 @@ def read_result(element: Element, types: Types | None, *, written: bool = False)
 
 async def run_one(target: Target, op: Op) -> Item[Any]:
     reads = op.name == "get"
-    item = await target.call_one(op.name, write_item(op, target.tag), Repeat.HARMLESS if reads else Repeat.UNDER_A_KEY)
+    item = await target.call_one(op.name, write_item(op, target.tag), Retry.IDEMPOTENT if reads else Retry.NEEDS_KEY)
     return read_item(item, target.types, written=not reads)
 
 
@@ -81,14 +81,14 @@ async def run_batch(target: Target, ops: Iterable[Op]) -> list[Result]:
                     raise
                 error.add_note(f"The batch's first {len(results):,} steps had been done.")
                 raise
-            done = next((n for n, result in enumerate(some) if n and _may_come_again(result, steps[n][0])), len(some))
+            done = next((n for n, result in enumerate(some) if n and _should_resend(result, steps[n][0])), len(some))
             results += some[:done]
             if steps[done:]:
                 pending.append(steps[done:])
     return results
 
 
-def _may_come_again(result: Result, op: Op) -> bool:
+def _should_resend(result: Result, op: Op) -> bool:
     """It was held back by an earlier failure, or did not fit in the reply."""
     return type(result) is errors.NotExecuted or (type(result) is errors.LimitExceeded and op.name == "get")
 
@@ -112,7 +112,7 @@ async def _run(target: Target, steps: list[tuple[Op, str]], *, atomic: bool) -> 
     content = "".join(target.operation(name, "".join(texts), table) for name, table, texts in runs)
     reads = all(name == "get" for name, _, _ in runs)
     options = ' atomic="true"' if atomic else ' continue-on-failure="true"' if reads else ""
-    reply = await target.call(content, Repeat.HARMLESS if reads else Repeat.UNDER_A_KEY, options)
+    reply = await target.call(content, Retry.IDEMPOTENT if reads else Retry.NEEDS_KEY, options)
     results: list[Result] = []
     for (name, table, texts), operation in zip(runs, reply, strict=True):
         if operation.get("error"):

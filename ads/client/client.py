@@ -15,7 +15,7 @@ from ads.client.modes import Async, Closable, Mode, Sync, dual
 from ads.client.nodes import Node, checked_urls, proxy_for
 from ads.client.queries import Documents, Table
 from ads.client.replies import parse_document
-from ads.client.session import Repeat, Session
+from ads.client.session import Retry, Session
 from ads.client.spaces import Entries
 from ads.client.transport import Transport
 from ads.client.values import plain_attributes
@@ -80,20 +80,20 @@ class BaseClient(Closable[Mode]):
         table: str | None = None,
         types: Types | None = None,
     ) -> Target:
-        naming = plain_attributes({"dataspace": dataspace, "owner": owner, "private": private})
-        return Target(self._session, naming, f"<ADS-request{attributes(naming)}", tag, table, types)
+        selector = plain_attributes({"dataspace": dataspace, "owner": owner, "private": private})
+        return Target(self._session, selector, f"<ADS-request{attributes(selector)}", tag, table, types)
 
     @dual
     async def data_type(self, dataspace: str, *, owner: str | None = None, private: bool | None = None) -> str:
         """Any right on the dataspace is enough to ask."""
-        return (await self._target(dataspace, owner, private, "").call("", Repeat.HARMLESS)).attrib["data-type"]
+        return (await self._target(dataspace, owner, private, "").call("", Retry.IDEMPOTENT)).attrib["data-type"]
 
     @dual
     async def send(self, document: str | bytes) -> Element:
         """Posts an ADS-request or ADS-admin as it is. Raises only an error on the reply's root."""
         body = document.encode() if isinstance(document, str) else document
         path = "/v1/admin" if parse_document(body).tag == "ADS-admin" else "/v1/request"
-        return await self._session.send(path, body, Repeat.NEVER)
+        return await self._session.send(path, body, Retry.NEVER)
 
     async def _close(self) -> None:
         await self._session.transport.close()

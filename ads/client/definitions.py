@@ -136,7 +136,7 @@ def _columns(columns: Mapping[str, Column | str]) -> list[tuple[str, Column]]:
     return [(name, Column(each) if isinstance(each, str) else each) for name, each in columns.items()]
 
 
-def serves(stored: Dataspace, tables: Tables, indexes: Iterable[str], rules: str | None) -> bool:
+def includes_schema(stored: Dataspace, tables: Tables, indexes: Iterable[str], schema_text: str | None) -> bool:
     """Whether its schema holds all of this one."""
     return (
         tables.keys() <= stored.tables.keys()
@@ -146,11 +146,11 @@ def serves(stored: Dataspace, tables: Tables, indexes: Iterable[str], rules: str
             for name, column in _columns(columns)
         )
         and set(indexes) <= set(stored.indexes)
-        and (rules is None or decode(rules) == decode(stored.json_schema or "null"))
+        and (schema_text is None or decode(schema_text) == decode(stored.json_schema or "null"))
     )
 
 
-def write_schema(tables: Tables, indexes: Iterable[str], rules: str | None, version: str) -> str:
+def write_schema(tables: Tables, indexes: Iterable[str], schema_text: str | None, version: str) -> str:
     def write_column(name: str, column: Column) -> str:
         return element("column", {"name": name, "type": column.type, "indexed": column.indexed or None})
 
@@ -158,18 +158,18 @@ def write_schema(tables: Tables, indexes: Iterable[str], rules: str | None, vers
         element("table", {"name": table}, "".join(write_column(*column) for column in _columns(columns)))
         for table, columns in tables.items()
     )
-    content += "" if rules is None else element("json-schema", {}, escape(rules))
+    content += "" if schema_text is None else element("json-schema", {}, escape(schema_text))
     content += "".join(element("index", {"field": field}) for field in indexes)
     major, _, minor = version.partition(".")
     return element("schema", {"version-major": major, "version-minor": minor or 0}, content)
 
 
-def write_listener(listener: Listener, naming: dict[str, object]) -> str:
+def write_listener(listener: Listener, selector: dict[str, object]) -> str:
     operations = "".join(element("opType", {}, escape(name)) for name in listener.operations)
     services = "".join(map(write_service, listener.services))
     content = element("operationTypes", {}, operations) + element("services-to-contact", {}, services)
     values = {"listener-id": listener.id, "key": listener.prefix or None, "table": listener.table}
-    return element("ADS-listen", naming | values, content)
+    return element("ADS-listen", selector | values, content)
 
 
 def _letters(node: Element, level: str) -> str:

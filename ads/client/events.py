@@ -14,7 +14,7 @@ from ads.client.items import Types, read_item
 from ads.client.modes import Closable, Mode, Stream
 from ads.client.nodes import Node
 from ads.client.replies import parse
-from ads.client.session import NOTHING_HAPPENED, pauses, with_query
+from ads.client.session import NO_EFFECT_ERRORS, backoff_delays, with_query
 from ads.client.transport import Download, Lost
 from ads.client.values import plain_attributes
 
@@ -56,9 +56,9 @@ def parse_event(data: bytes, types: Types | None = None) -> Event:
     for operation in root:
         name = str(operation.tag)
         if name != "gap":
-            about = operation.get("table"), operation.get("service"), datetime.fromisoformat(operation.attrib["time"])
+            origin = operation.get("table"), operation.get("service"), datetime.fromisoformat(operation.attrib["time"])
             items = (read_item(element, types, written=name in WITHOUT_VALUES) for element in operation)
-            changes += [Change(name, item.key, item.value, item.version, item.expires, *about) for item in items]
+            changes += [Change(name, item.key, item.value, item.version, item.expires, *origin) for item in items]
     names = root.attrib["dataspace"], root.get("owner"), root.get("listener-id")
     return Event(*names, root.attrib["cursor"], changes, root.find("gap") is not None)
 
@@ -79,23 +79,23 @@ class _Connection:
 
     def __init__(self) -> None:
         self.open: tuple[Node, Download] | None = None
-        self._whole: deque[bytes] = deque()
+        self._complete: deque[bytes] = deque()
         self._partial: list[bytes] = []
 
     def begin(self, node: Node, download: Download) -> None:
-        self.open, self._whole, self._partial = (node, download), deque(), []
+        self.open, self._complete, self._partial = (node, download), deque(), []
 
     async def next_data(self, download: Download) -> bytes:
-        while not self._whole:
+        while not self._complete:
             if not (chunk := await download.read()):
                 raise Lost("the stream ended")
             *ends, rest = chunk.split(b"\n")
             for end in ends:
                 line, self._partial = b"".join([*self._partial, end]), []
                 if line.startswith(b"data: "):
-                    self._whole.append(line[6:])
+                    self._complete.append(line[6:])
             self._partial.append(rest)
-        return self._whole.popleft()
+        return self._complete.popleft()
 
     def close(self) -> None:
         if opened := self.open:
@@ -126,14 +126,14 @@ class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
             raise
 
     async def _next_change(self) -> list[Event]:
-        connection, waits = self._connection.get(), pauses(longest=5)
+        connection, delays = self._connection.get(), backoff_delays(longest=5)
         while not self._is_closed:
             try:
                 if events := await self._read(connection, retry=False):
                     return events
-            except NOTHING_HAPPENED:
+            except NO_EFFECT_ERRORS:
                 connection.close()
-                await self._target.session.transport.sleep(next(waits))
+                await self._target.session.transport.sleep(next(delays))
             except BaseException:
                 # An interrupt may have come between reading bytes and keeping them; the cursor is still right.
                 if self._blocks:
@@ -146,8 +146,8 @@ class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
         """The next event, unless it brings only a cursor."""
         session = self._target.session
         if not (opened := connection.open):
-            narrowing = {"key": self._prefix, "table": self._target.table or None, "after": self.cursor}
-            path = with_query("/v1/watch", self._target.naming | plain_attributes(narrowing))
+            filters = {"key": self._prefix, "table": self._target.table or None, "after": self.cursor}
+            path = with_query("/v1/watch", self._target.selector | plain_attributes(filters))
             quiet_seconds = FAILOVER_QUIET_SECONDS if session.nodes[1:] else QUIET_SECONDS
             connection.begin(*(opened := await session.open_stream(path, quiet_seconds, retry=retry)))
         node, download = opened

@@ -60,7 +60,7 @@ def write_item(op: Op, tag: str) -> str:
     key, value = op.key if type(op.key) is str else plain_text(op.key, "a key"), op.value
     start = f'<{tag} key="{escape(key)}"{attributes(op.options) if op.options else ""}'
     if op.name in ("get", "delete") or (op.options and "by" in op.options):
-        return f"{start}>{write_picks(op.columns)}</{tag}>" if op.columns else start + "/>"
+        return f"{start}>{write_projection(op.columns)}</{tag}>" if op.columns else start + "/>"
     if tag == "entry":
         if isinstance(value, str):
             return f'{start} value="{escape(str.__str__(value))}"/>'
@@ -77,7 +77,7 @@ def write_item(op: Op, tag: str) -> str:
     return f"{start}>{''.join(columns)}</row>"
 
 
-def write_picks(columns: Any) -> str:
+def write_projection(columns: Any) -> str:
     return "".join(f'<col cn="{escape(plain_text(name, A_COLUMN))}"/>' for name in columns)
 
 

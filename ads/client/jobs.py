@@ -8,7 +8,7 @@ from ads.client import errors, op
 from ads.client.batches import Target, run_atomic, run_one
 from ads.client.forks import this_process
 from ads.client.items import Document, Item
-from ads.client.modes import finish
+from ads.client.modes import run_blocking
 
 RENEWALS_PER_LEASE = 3
 
@@ -26,7 +26,7 @@ class Job:
         self._steps += steps
 
 
-class Taking:
+class JobContext:
     """Raises NewerVersion or DoesNotExist at the end if the lease was lost, since another may then do the job too."""
 
     def __init__(
@@ -39,10 +39,10 @@ class Taking:
     def __enter__(self) -> Job | None:
         if not self._target.session.transport.blocks:
             raise TypeError("use async with")
-        return finish(self.__aenter__())
+        return run_blocking(self.__aenter__())
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        finish(self.__aexit__(kind))
+        run_blocking(self.__aexit__(kind))
 
     async def __aenter__(self) -> Job | None:
         document = await self._take()
@@ -50,7 +50,7 @@ class Taking:
         if job:
             self._taker = this_process()
             pause = self._lease / RENEWALS_PER_LEASE
-            self._stop_renewing = self._target.session.transport.repeat(pause, lambda: self._renew(job, self._lease))
+            self._stop_renewing = self._target.session.transport.run_every(pause, lambda: self._renew(job, self._lease))
         return job
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:

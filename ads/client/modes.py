@@ -30,7 +30,7 @@ class Handle(Generic[Mode]):
     _blocks: bool
 
 
-def finish(call: Coroutine[Any, Any, T]) -> T:
+def run_blocking(call: Coroutine[Any, Any, T]) -> T:
     try:
         call.send(None)
     except StopIteration as stop:
@@ -44,7 +44,7 @@ class dual(Generic[P, T]):
 
     def __init__(self, method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> None:
         def blocking(handle: object, /, *arguments: P.args, **keywords: P.kwargs) -> T:
-            return finish(method(handle, *arguments, **keywords))
+            return run_blocking(method(handle, *arguments, **keywords))
 
         self._method, self._blocking = method, update_wrapper(blocking, method)
 
@@ -74,7 +74,7 @@ class Closable(Handle[Mode]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        finish(self._close())
+        run_blocking(self._close())
 
     async def __aenter__(self) -> Self:
         return self
@@ -119,7 +119,7 @@ class Stream(Handle[Mode], Generic[Mode, T]):
 
     def __next__(self) -> T:
         if not self._ready:
-            finish(self._fetch())
+            run_blocking(self._fetch())
         return self._next(StopIteration)
 
     def __aiter__(self: "Stream[Async, T]") -> "Stream[Async, T]":

@@ -28,8 +28,8 @@ class Proxy(Struct, frozen=True):
 class Node:
     def __init__(self, url: str, proxy: Proxy | None) -> None:
         self.url, self.proxy = url, proxy
-        self.parts = urlsplit(url)
-        self.is_tls = self.parts.scheme == "https"
+        self.split_url = urlsplit(url)
+        self.is_tls = self.split_url.scheme == "https"
         self.failed_at = self.answered_at = -math.inf
 
     def __str__(self) -> str:
@@ -52,7 +52,7 @@ class Node:
         self.failed_at = time.monotonic()
 
 
-def best_of(nodes: list[Node]) -> Node:
+def preferred_node(nodes: list[Node]) -> Node:
     """The one that failed longest ago, so a client stays with a node until that fails too."""
     return nodes[0] if len(nodes) == 1 else min(nodes, key=lambda node: node.failed_at)
 
@@ -67,21 +67,21 @@ def checked_urls(given: str | Iterable[str] | None) -> list[str]:
 
 
 def _checked_url(url: str) -> str:
-    if (parts := _http_parts(url)) and not parts.username:
-        return parts._replace(path=quote(parts.path, safe="/%:@!$&'()*+,;=")).geturl()
+    if (split_url := _split_http_url(url)) and not split_url.username:
+        return split_url._replace(path=quote(split_url.path, safe="/%:@!$&'()*+,;=")).geturl()
     raise errors.InvalidRequest(f"the URL must look like {DEFAULT_URL}")
 
 
-def _http_parts(url: str) -> SplitResult | None:
+def _split_http_url(url: str) -> SplitResult | None:
     try:
-        parts = urlsplit(url.strip().rstrip("/"))
-        return parts if parts.scheme in DEFAULT_PORTS and parts.hostname and parts.port != 0 else None
+        split_url = urlsplit(url.strip().rstrip("/"))
+        return split_url if split_url.scheme in DEFAULT_PORTS and split_url.hostname and split_url.port != 0 else None
     except ValueError:
         return None
 
 
-def address_of(parts: SplitResult) -> tuple[str, int]:
-    return parts.hostname or "", parts.port or DEFAULT_PORTS[parts.scheme]
+def address_of(split_url: SplitResult) -> tuple[str, int]:
+    return split_url.hostname or "", split_url.port or DEFAULT_PORTS[split_url.scheme]
 
 
 def is_loopback(url: str) -> bool:
@@ -108,11 +108,11 @@ def proxy_for(url: str) -> Proxy | None:
     if any(_is_within(node.hostname or "", entry) for entry in settings.get("no", "").split(",")):
         return None
     setting = setting if "://" in setting else f"http://{setting}"
-    parts = _http_parts(setting)
-    if is_loopback(url) and not (parts and is_loopback(setting)):  # A proxy elsewhere would reach its own machine.
+    split_url = _split_http_url(setting)
+    if is_loopback(url) and not (split_url and is_loopback(setting)):  # A proxy elsewhere would reach its own machine.
         return None
-    if not parts:
+    if not split_url:
         raise errors.InvalidRequest(f"${node.scheme.upper()}_PROXY must look like http://proxy.example.com:3128")
-    credentials = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
-    headers = {"Proxy-Authorization": f"Basic {credentials}"} if parts.username else {}
-    return Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", headers)
+    credentials = base64.b64encode(unquote(f"{split_url.username}:{split_url.password or ''}").encode()).decode()
+    headers = {"Proxy-Authorization": f"Basic {credentials}"} if split_url.username else {}
+    return Proxy(f"{split_url.scheme}://{split_url.netloc.rpartition('@')[2]}", headers)

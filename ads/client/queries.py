@@ -8,10 +8,10 @@ from lxml.etree import _Element as Element
 from msgspec import Struct
 
 from ads.client.batches import checked
-from ads.client.items import Document, Item, V, read_column, read_item, read_json, write_picks
-from ads.client.jobs import Taking
+from ads.client.items import Document, Item, V, read_column, read_item, read_json, write_projection
+from ads.client.jobs import JobContext
 from ads.client.modes import Mode, Stream, dual
-from ads.client.session import Repeat
+from ads.client.session import Retry
 from ads.client.spaces import Space
 from ads.client.values import plain_attributes, plain_text, read_number, spelt, write_json
 from ads.client.where import Pattern, write_where
@@ -48,14 +48,14 @@ class Queryable(Space[Mode, V], Generic[Mode, V]):
     def _where(self, conditions: Iterable[Pattern]) -> str:
         raise NotImplementedError
 
-    def _read_figure(self, figure: Element) -> Any:
+    def _read_aggregate(self, result: Element) -> Any:
         raise NotImplementedError
 
-    async def _ask(self, name: str, content: str, values: Mapping[str, Any]) -> Element:
+    async def _call(self, name: str, content: str, values: Mapping[str, Any]) -> Element:
         request = self._target.operation(name, content, options=attributes(plain_attributes(values)))
         wait = (values.get("wait") or 0) + SCAN_SECONDS * (name == "query")
-        repeat = Repeat.BETTER_UNDER_A_KEY if name == "take" else Repeat.HARMLESS
-        return checked((await self._target.call(request, repeat, wait=wait))[0])
+        retry = Retry.PREFERS_KEY if name == "take" else Retry.IDEMPOTENT
+        return checked((await self._target.call(request, retry, wait=wait))[0])
 
     def query(
         self,
@@ -69,11 +69,11 @@ class Queryable(Space[Mode, V], Generic[Mode, V]):
         wait: float | None = None,
     ) -> Found[Mode, V]:
         """The items that meet every condition, in the order of their keys. `wait` holds on for the first."""
-        content = self._where(conditions) + write_picks(columns)
+        content = self._where(conditions) + write_projection(columns)
         bounds = {"key": prefix, "after": after, "before": before, "reverse": reverse or None, "wait": wait}
 
         async def fetch(values: dict[str, Any]) -> Element:
-            page = await self._ask("query", content, values)
+            page = await self._call("query", content, values)
             found.examined, bounds["wait"] = found.examined + int(page.attrib["examined"]), None
             return page
 
@@ -99,20 +99,20 @@ class Queryable(Space[Mode, V], Generic[Mode, V]):
         for tag, fields in {"group-by": by, "sum": sum, "min": min, "max": max, "avg": avg}.items():
             for field in [fields] if isinstance(fields, str) else fields:
                 content += element(tag, {"field": plain_text(field, "a field")})
-        reply = await self._ask("query", content, {"key": prefix, "reverse": reverse or None, "limit": limit})
+        reply = await self._call("query", content, {"key": prefix, "reverse": reverse or None, "limit": limit})
         groups = Groups(map(self._read_group, reply.iterchildren("group")))
         groups.examined = int(reply.attrib["examined"])
         return groups
 
     def _read_group(self, node: Element) -> Group:
         group = Group()
-        for figure in node:
-            if figure.tag == "count":
-                group.count = int(figure.text or 0)
-            elif not figure.get("missing"):
-                is_total = figure.tag in ("sum", "avg")
-                value = read_number(figure.text or "") if is_total else self._read_figure(figure)
-                getattr(group, str(figure.tag))[figure.attrib["field"]] = value
+        for result in node:
+            if result.tag == "count":
+                group.count = int(result.text or 0)
+            elif not result.get("missing"):
+                is_total = result.tag in ("sum", "avg")
+                value = read_number(result.text or "") if is_total else self._read_aggregate(result)
+                getattr(group, str(result.tag))[result.attrib["field"]] = value
         return group
 
 
@@ -120,10 +120,10 @@ class Table(Queryable[Mode, Row], Generic[Mode]):
     def _where(self, conditions: Iterable[Pattern]) -> str:
         return write_where(conditions, spelt, for_documents=False)
 
-    def _read_figure(self, figure: Element) -> Any:
-        return read_column(figure, figure.attrib["field"], self._target.types)
+    def _read_aggregate(self, result: Element) -> Any:
+        return read_column(result, result.attrib["field"], self._target.types)
 
-    def _parts(self, value: Row) -> Any:
+    def _snapshot(self, value: Row) -> Any:
         return dict(value)
 
     def _patch(self, before: Any, value: Row) -> Any:
@@ -138,14 +138,14 @@ class Documents(Queryable[Mode, Any], Generic[Mode]):
     def _where(self, conditions: Iterable[Pattern]) -> str:
         return write_where(conditions, write_json, for_documents=True)
 
-    def _read_figure(self, figure: Element) -> Any:
-        return read_json(figure.text or "", self._target.types)
+    def _read_aggregate(self, result: Element) -> Any:
+        return read_json(result.text or "", self._target.types)
 
-    def _parts(self, value: Any) -> Any:
+    def _snapshot(self, value: Any) -> Any:
         return _decoded(value)
 
     def _patch(self, before: Any, value: Any) -> Any:
-        return _difference(before, _decoded(value))
+        return _merge_patch(before, _decoded(value))
 
     @dual
     async def lease(
@@ -163,7 +163,7 @@ class Documents(Queryable[Mode, Any], Generic[Mode]):
         self, conditions: Iterable[Pattern], prefix: str, wait: float | None, lease: float, max_attempts: int | None
     ) -> Document | None:
         values = {"key": prefix or None, "wait": wait, "lease": lease, "max-attempts": max_attempts}
-        reply = await self._ask("take", self._where(conditions), values)
+        reply = await self._call("take", self._where(conditions), values)
         return cast(Document, read_item(checked(reply[0]), self._target.types)) if len(reply) else None
 
     def take(
@@ -174,9 +174,9 @@ class Documents(Queryable[Mode, Any], Generic[Mode]):
         lease: float = 60,
         max_attempts: int | None = None,
         retry_after: float = 0,
-    ) -> Taking:
+    ) -> JobContext:
         """For `with`: gives a Job or None, and keeps its lease alive. The job is finished unless the block raises."""
-        return Taking(
+        return JobContext(
             self._target, lambda: self._lease(conditions, prefix, wait, lease, max_attempts), lease, retry_after
         )
 
@@ -185,14 +185,14 @@ def _decoded(document: Any) -> Any:
     return json_values.decode(document if isinstance(document, str) else write_json(document))
 
 
-def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def _merge_patch(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """As a merge patch."""
     patch: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
     for name, value in new.items():
         if name in old and json_values.encode(old[name]) == json_values.encode(value):
             continue  # It keeps its spelling.
         if isinstance(value, dict):
-            patch[name] = _difference(old[name] if isinstance(old.get(name), dict) else {}, value)
+            patch[name] = _merge_patch(old[name] if isinstance(old.get(name), dict) else {}, value)
         elif value is not None:
             patch[name] = value
         else:

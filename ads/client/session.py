@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 from lxml.etree import _Element as Element
 
 from ads.client import errors
-from ads.client.nodes import Node, best_of
+from ads.client.nodes import Node, preferred_node
 from ads.client.replies import WrongUrl, proxy_refusal, read_reply, retry_after
 from ads.client.transport import (
     CHECK_SECONDS,
@@ -30,21 +30,21 @@ from ads.protocol.markup import NOT_XML
 
 T = TypeVar("T")
 
-NOTHING_HAPPENED = (errors.Unavailable, errors.RateLimited)
+NO_EFFECT_ERRORS = (errors.Unavailable, errors.RateLimited)
 HEALTH_SECONDS = 3
 """A node that leaves /healthz unanswered for this long counts as hung."""
 KEY_SECONDS = 100
 """A write in doubt is repeated only this long after it was sent, since the service may forget its key after 120 s."""
 
 
-class Repeat(Enum):
+class Retry(Enum):
     """Whether a request may be sent again when its reply is lost."""
 
-    HARMLESS = 1
-    UNDER_A_KEY = 2
+    IDEMPOTENT = 1
+    NEEDS_KEY = 2
     NEVER = 3
 
-    BETTER_UNDER_A_KEY = 4
+    PREFERS_KEY = 4
     """Repeating a take loses nothing, but without its key uses up one of a job's attempts."""
 
 
@@ -54,7 +54,7 @@ def with_query(path: str, parameters: Mapping[str, object]) -> str:
     return f"{path}?{urlencode(given)}"
 
 
-def pauses(longest: float = 1) -> Iterator[float]:
+def backoff_delays(longest: float = 1) -> Iterator[float]:
     pause = 0.02
     while True:
         yield random.uniform(pause / 2, pause)
@@ -64,16 +64,16 @@ def pauses(longest: float = 1) -> Iterator[float]:
 class _Attempts:
     """What the attempts at one request have shown, and what follows from that for the next."""
 
-    def __init__(self, nodes: list[Node], repeat: Repeat, retry_seconds: float) -> None:
-        self._nodes, self._repeat, self._retry_seconds = nodes, repeat, retry_seconds
+    def __init__(self, nodes: list[Node], policy: Retry, retry_seconds: float) -> None:
+        self._nodes, self._policy, self._retry_seconds = nodes, policy, retry_seconds
         self._failures: dict[Node, errors.AdsError] = {}
-        self._give_up, self._waits = 0.0, pauses()
+        self._deadline, self._delays = 0.0, backoff_delays()
         # The monotonic clock stands still while a machine sleeps, and the service's clock does not.
         self._first_doubtful_send = time.time()
         self.reply_headers: Mapping[str, str] = {}
         self.in_doubt = False
         """Whether one of them may have written."""
-        self.is_spent = False
+        self.is_body_consumed = False
         """Whether the body has been read and cannot be had again."""
 
     def next_after(self, node: Node, error: errors.AdsError) -> tuple[Node, float]:
@@ -82,32 +82,32 @@ class _Attempts:
         Each node is tried at once, and then the attempts go on with pauses until `retry_seconds` have passed.
         """
         self.in_doubt |= isinstance(error, errors.OutcomeUnknown)
-        self._give_up = self._give_up or time.monotonic() + self._retry_seconds
-        pause, self.reply_headers = max(next(self._waits), retry_after(self.reply_headers)), {}
+        self._deadline = self._deadline or time.monotonic() + self._retry_seconds
+        pause, self.reply_headers = max(next(self._delays), retry_after(self.reply_headers)), {}
         untried = []
         if isinstance(error, errors.OutcomeUnknown | errors.Unavailable | WrongUrl):
             node.note_failure()
             self._failures[node] = error
             untried = [each for each in self._nodes if each not in self._failures]
             # One node's wrong URL or certificate is no reason to give up on the others.
-            error = next(filter(_may_pass, (error, *self._failures.values())), error)
+            error = next(filter(_is_transient, (error, *self._failures.values())), error)
         pause = 0 if untried else pause
-        may_go_on = untried or (_may_pass(error) and time.monotonic() + pause <= self._give_up)
-        if may_go_on and self._is_safe_after(pause):
+        may_retry = untried or (_is_transient(error) and time.monotonic() + pause <= self._deadline)
+        if may_retry and self._is_safe_after(pause):
             if not self.in_doubt:
                 self._first_doubtful_send = time.time() + pause
-            return best_of(untried or self._nodes), pause
+            return preferred_node(untried or self._nodes), pause
         if self.in_doubt and not isinstance(error, errors.OutcomeUnknown):
             raise errors.OutcomeUnknown(f"a reply was lost, and then: {error}") from error
         raise error
 
     def _is_safe_after(self, pause: float) -> bool:
-        has_key = self._repeat is not Repeat.NEVER and time.time() + pause < self._first_doubtful_send + KEY_SECONDS
-        return not self.is_spent and (has_key or not self.in_doubt)
+        has_key = self._policy is not Retry.NEVER and time.time() + pause < self._first_doubtful_send + KEY_SECONDS
+        return not self.is_body_consumed and (has_key or not self.in_doubt)
 
 
-def _may_pass(error: errors.AdsError) -> bool:
-    return isinstance(error, (errors.OutcomeUnknown, *NOTHING_HAPPENED)) and not isinstance(error.__cause__, Untrusted)
+def _is_transient(error: errors.AdsError) -> bool:
+    return isinstance(error, (errors.OutcomeUnknown, *NO_EFFECT_ERRORS)) and not isinstance(error.__cause__, Untrusted)
 
 
 class Session:
@@ -120,10 +120,10 @@ class Session:
         self._retry_seconds = retry_seconds
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/xml"}
 
-    async def call(self, path: str, text: str, repeat: Repeat, wait: float = 0) -> Element:
+    async def call(self, path: str, text: str, policy: Retry, wait: float = 0) -> Element:
         """`wait` is how long the service may hold the request, beyond the usual timeout."""
         try:
-            return await self.send(path, text.encode(errors="surrogatepass"), repeat, wait)
+            return await self.send(path, text.encode(errors="surrogatepass"), policy, wait)
         except errors.InvalidRequest as error:
             if found := NOT_XML.search(text):
                 message = f"text cannot hold U+{ord(found[0]):04X}; a value that needs it must be bytes"
@@ -131,25 +131,25 @@ class Session:
                 message = re.sub(r"^line \d+: ", "", error.message)  # The caller has written no XML.
             raise errors.InvalidRequest(message) from None
 
-    async def send(self, path: str, body: bytes, repeat: Repeat, wait: float = 0) -> Element:
+    async def send(self, path: str, body: bytes, policy: Retry, wait: float = 0) -> Element:
         headers = self._headers
-        if repeat in (Repeat.UNDER_A_KEY, Repeat.BETTER_UNDER_A_KEY) and self._retry_seconds:
+        if policy in (Retry.NEEDS_KEY, Retry.PREFERS_KEY) and self._retry_seconds:
             headers = headers | {"Idempotency-Key": os.urandom(16).hex()}
-        elif repeat is Repeat.UNDER_A_KEY:
-            repeat = Repeat.NEVER
+        elif policy is Retry.NEEDS_KEY:
+            policy = Retry.NEVER
         post = partial(self._post, path, body, headers, self.timeout + wait)
-        return await self._persist(post, repeat, self._retry_seconds)
+        return await self._with_retries(post, policy, self._retry_seconds)
 
-    async def upload(self, path: str, pieces: Iterator[bytes], quiet_seconds: float) -> Element:
+    async def upload(self, path: str, chunks: Iterator[bytes], quiet_seconds: float) -> Element:
         async def post(node: Node, check: Action | None, attempts: _Attempts) -> Element:
-            def spending() -> Iterator[bytes]:
-                attempts.is_spent = True
-                yield from pieces
+            def consuming() -> Iterator[bytes]:
+                attempts.is_body_consumed = True
+                yield from chunks
 
             headers = self._headers | {"Content-Type": "application/octet-stream"}
-            return await self._post(path, spending(), headers, quiet_seconds, node, check, attempts)
+            return await self._post(path, consuming(), headers, quiet_seconds, node, check, attempts)
 
-        return await self._persist(post, Repeat.NEVER, self._retry_seconds)
+        return await self._with_retries(post, Retry.NEVER, self._retry_seconds)
 
     async def download(self, path: str, quiet_seconds: float) -> Download:
         """Raises what the service answers, unless that is a 200."""
@@ -165,7 +165,7 @@ class Session:
                 raise Lost(f"HTTP status {download.status}")
             return node, download
 
-        return await self._persist(get, Repeat.HARMLESS, self._retry_seconds * retry)
+        return await self._with_retries(get, Retry.IDEMPOTENT, self._retry_seconds * retry)
 
     async def _post(
         self,
@@ -185,34 +185,34 @@ class Session:
             raise errors.error_of(root[0])
         return root
 
-    async def _persist(
+    async def _with_retries(
         self,
         attempt: Callable[[Node, Action | None, _Attempts], Awaitable[T]],
-        repeat: Repeat,
+        policy: Retry,
         retry_seconds: float,
     ) -> T:
-        attempts, node = _Attempts(self.nodes, repeat, retry_seconds), best_of(self.nodes)
+        attempts, node = _Attempts(self.nodes, policy, retry_seconds), preferred_node(self.nodes)
         while True:
             try:
-                result = await attempt(node, await self._check_for(node, repeat), attempts)
+                result = await attempt(node, await self._health_check_for(node, policy), attempts)
                 node.answered_at = time.monotonic()
                 return result
             except errors.AdsError as refusal:
                 error = refusal
             except (NotSent, Lost) as cause:
-                unknown = isinstance(cause, Lost) and repeat in (Repeat.UNDER_A_KEY, Repeat.NEVER)
+                unknown = isinstance(cause, Lost) and policy in (Retry.NEEDS_KEY, Retry.NEVER)
                 error = self.unreachable(cause, errors.OutcomeUnknown if unknown else errors.Unavailable, node)
             node, pause = attempts.next_after(node, error)
             await self.transport.sleep(pause)
 
-    async def _check_for(self, node: Node, repeat: Repeat) -> Action | None:
+    async def _health_check_for(self, node: Node, policy: Retry) -> Action | None:
         """Where another node could serve, one that hangs is given up long before the timeout.
 
         A request that cannot be repeated is not given up once it has left, so its node is checked beforehand.
         """
         if len(self.nodes) == 1:
             return None
-        if repeat is not Repeat.NEVER:
+        if policy is not Retry.NEVER:
             return partial(self._check_health, node, Lost)
         await self._check_health(node, NotSent)
         return None
@@ -235,7 +235,7 @@ class Session:
     def unreachable(
         self, cause: Exception, kind: type[errors.AdsError] = errors.Unavailable, node: Node | None = None
     ) -> errors.AdsError:
-        node = node or best_of(self.nodes)
+        node = node or preferred_node(self.nodes)
         refusal = proxy_refusal(node, cause.status) if isinstance(cause, TunnelRefused) else None
         error = refusal or kind(f"no answer from ADS at {node}: {cause}")
         error.__cause__ = cause

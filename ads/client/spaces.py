@@ -10,9 +10,9 @@ from lxml.etree import _Element as Element
 from ads.client import errors, op
 from ads.client.batches import Result, Target, read_result, run_atomic, run_batch, run_one
 from ads.client.events import Watch
-from ads.client.items import Item, V, write_picks
+from ads.client.items import Item, V, write_projection
 from ads.client.modes import Handle, Mode, Stream, dual
-from ads.client.session import Repeat, pauses
+from ads.client.session import Retry, backoff_delays
 from ads.client.values import plain_attributes
 from ads.protocol.markup import element
 
@@ -78,11 +78,11 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
         An absent item starts from `default`, or without one raises DoesNotExist.
         """
-        waits = pauses(longest=0.2)
+        delays = backoff_delays(longest=0.2)
         while True:
             old = await self._find(key)
             if old:
-                before = self._parts(old.value)
+                before = self._snapshot(old.value)
                 value = change(old.value)
                 step = op.set(key, self._patch(before, value), version=old.version)
             elif default is None:
@@ -92,9 +92,9 @@ class Space(Handle[Mode], Generic[Mode, V]):
             try:
                 return Item(key, value, (await run_one(self._target, step)).version, old.expires if old else None)
             except (errors.NewerVersion, errors.AlreadyExists, errors.DoesNotExist):
-                await self._target.session.transport.sleep(next(waits) / 4)
+                await self._target.session.transport.sleep(next(delays) / 4)
 
-    def _parts(self, value: V) -> Any:
+    def _snapshot(self, value: V) -> Any:
         """What `_patch` must know of the old value, which the caller's function may change in place."""
 
     def _patch(self, before: Any, value: V) -> Any:
@@ -104,20 +104,20 @@ class Space(Handle[Mode], Generic[Mode, V]):
     @dual
     async def get_many(self, keys: Iterable[str]) -> dict[str, Item[V]]:
         """Those that exist."""
-        return {item.key: item for item in await self._all([op.Op("get", key) for key in _listed(keys)])}
+        return {item.key: item for item in await self._run_many([op.Op("get", key) for key in _checked_keys(keys)])}
 
     @dual
     async def put_many(self, values: Mapping[str, V], *, ttl: float | None = None) -> list[Item[None]]:
         """Not atomic. Raises the first item's error once all have been tried."""
         options: dict[str, object] | None = None if ttl is None else {"ttl": ttl}
-        return await self._all([op.Op("put", key, value, None, options) for key, value in values.items()])
+        return await self._run_many([op.Op("put", key, value, None, options) for key, value in values.items()])
 
     @dual
     async def delete_many(self, keys: Iterable[str]) -> list[Item[None]]:
         """Gives those that existed."""
-        return await self._all([op.Op("delete", key) for key in _listed(keys)])
+        return await self._run_many([op.Op("delete", key) for key in _checked_keys(keys)])
 
-    async def _all(self, ops: list[op.Op]) -> list[Item[Any]]:
+    async def _run_many(self, ops: list[op.Op]) -> list[Item[Any]]:
         items = []
         for result in await run_batch(self._target, ops):
             if isinstance(result, Item):
@@ -148,11 +148,11 @@ class Space(Handle[Mode], Generic[Mode, V]):
     ) -> Stream[Mode, Item[V]]:
         """Fetches a page at a time, as it is iterated."""
         bounds = {"key": prefix, "after": after, "before": before, "reverse": reverse or None}
-        return self._range(f"{self._target.tag}-range", write_picks(columns), bounds, limit)
+        return self._range(f"{self._target.tag}-range", write_projection(columns), bounds, limit)
 
     def _range(self, tag: str, content: str, bounds: dict[str, Any], limit: int | None) -> Stream[Mode, Item[V]]:
         async def fetch(attributes: dict[str, Any]) -> Element:
-            return await self._target.call_one("get", element(tag, attributes, content), Repeat.HARMLESS)
+            return await self._target.call_one("get", element(tag, attributes, content), Retry.IDEMPOTENT)
 
         return Stream(self._blocks, self._pager(fetch, bounds, limit))
 
@@ -189,7 +189,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
         content = element(f"{self._target.tag}-range", plain_attributes(bounds))
         count = 0
         while True:
-            page = await self._target.call_one("delete", content, Repeat.NEVER)
+            page = await self._target.call_one("delete", content, Retry.NEVER)
             count += int(page.attrib["count"])
             if on_progress:
                 on_progress(count)
@@ -219,7 +219,7 @@ class Entries(Space[Mode, Any], Generic[Mode]):
         return self._range("entry-key-range", "", {"key": prefix, "reverse": None}, limit)
 
 
-def _listed(keys: Iterable[str]) -> Iterable[str]:
+def _checked_keys(keys: Iterable[str]) -> Iterable[str]:
     if isinstance(keys, str):
         raise TypeError("this takes several keys, not one str")
     return keys

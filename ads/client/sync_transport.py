@@ -19,7 +19,7 @@ from urllib3.exceptions import HTTPError
 from urllib3.util import parse_url, wait_for_read
 
 from ads.client.forks import PerProcess, keep_from_children
-from ads.client.modes import finish
+from ads.client.modes import run_blocking
 from ads.client.nodes import Node, address_of
 from ads.client.transport import (
     CHECK_SECONDS,
@@ -102,7 +102,7 @@ class SyncTransport:
         idle = self._idle.get()[node.url]
         connect = self._connect_for_checks if check and node.is_tls else self._connect
         connection = idle.take() or connect(node, seconds)
-        response = _exchange(connection, node, path, body, headers, seconds, check, whole=True)
+        response = _exchange(connection, node, path, body, headers, seconds, check, preload=True)
         if len(idle) < IDLE_CONNECTIONS:
             idle.append(connection)
         else:
@@ -113,20 +113,20 @@ class SyncTransport:
         self, node: Node, path: str, headers: dict[str, str], quiet_seconds: float, check: Action | None
     ) -> Download:
         connection = self._connect(node, quiet_seconds)
-        response = _exchange(connection, node, path, None, headers, quiet_seconds, check, whole=False)
+        response = _exchange(connection, node, path, None, headers, quiet_seconds, check, preload=False)
         return _Download(connection, response)
 
     def _connect_for_checks(self, node: Node, seconds: float) -> HTTPConnection:
         """TLS sends tickets after its handshake. Unless a first reply clears them, they look like the awaited one."""
         connection = self._connect(node, seconds)
         try:
-            _exchange(connection, node, "/healthz", None, {}, min(seconds, CONNECT_SECONDS), None, whole=True)
+            _exchange(connection, node, "/healthz", None, {}, min(seconds, CONNECT_SECONDS), None, preload=True)
         except Lost as error:
             raise NotSent(str(error)) from error
         return self._connect(node, seconds) if connection.is_closed else connection
 
     def _connect(self, node: Node, seconds: float) -> HTTPConnection:
-        first_hop = urlsplit(node.proxy.url) if node.proxy else node.parts
+        first_hop = urlsplit(node.proxy.url) if node.proxy else node.split_url
         host, port = address_of(first_hop)
         connection: HTTPConnection
         if node.is_tls or first_hop.scheme == "https":
@@ -135,7 +135,7 @@ class SyncTransport:
             connection = HTTPConnection(host, port)
         if node.proxy and node.is_tls:
             connection.proxy, connection.proxy_config = parse_url(node.proxy.url), ProxyConfig(None, False, None, None)
-            connection.set_tunnel(*address_of(node.parts), node.proxy.headers, first_hop.scheme)
+            connection.set_tunnel(*address_of(node.split_url), node.proxy.headers, first_hop.scheme)
         connection.timeout = min(seconds, CONNECT_SECONDS)
         try:
             connection.connect()
@@ -152,12 +152,12 @@ class SyncTransport:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def repeat(self, seconds: float, action: Action) -> Callable[[], Awaitable[None]]:
+    def run_every(self, seconds: float, action: Action) -> Callable[[], Awaitable[None]]:
         stopped = threading.Event()
 
         def run() -> None:
             while not stopped.wait(seconds):
-                finish(action())
+                run_blocking(action())
 
         async def stop() -> None:
             stopped.set()
@@ -180,16 +180,16 @@ def _exchange(
     seconds: float,
     check: Action | None,
     *,
-    whole: bool,
+    preload: bool,
 ) -> BaseHTTPResponse:
     """Whatever interrupts it closes the connection, since the rest of the reply may still come."""
-    target = (node.url if node.proxy and not node.is_tls else node.parts.path) + path
+    target = (node.url if node.proxy and not node.is_tls else node.split_url.path) + path
     is_sent = False
     try:
         # A node that hangs stops reading, so where another could serve, sending gets little time.
         connection.timeout = min(seconds, CONNECT_SECONDS) if check else seconds
         with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):  # A refusal may have come early.
-            connection.request("GET" if body is None else "POST", target, body, headers, preload_content=whole)
+            connection.request("GET" if body is None else "POST", target, body, headers, preload_content=preload)
             is_sent = True
         if check and is_sent:
             _wait_for_reply(connection, seconds, check)
@@ -201,14 +201,14 @@ def _exchange(
             # ADS acts only on a whole request, though it reads an upload as that comes.
             raise (Lost if is_sent or isinstance(body, Iterator) else NotSent)(str(error)) from error
         raise
-    if whole and not is_sent:
+    if preload and not is_sent:
         connection.close()
     return response
 
 
 def _wait_for_reply(connection: HTTPConnection, seconds: float, check: Action) -> None:
-    give_up = time.monotonic() + seconds
-    while not wait_for_read(connection.sock, max(0, min(CHECK_SECONDS, give_up - time.monotonic()))):
-        if time.monotonic() >= give_up:
+    deadline = time.monotonic() + seconds
+    while not wait_for_read(connection.sock, max(0, min(CHECK_SECONDS, deadline - time.monotonic()))):
+        if time.monotonic() >= deadline:
             raise Lost("timed out")
-        finish(check())
+        run_blocking(check())

@@ -59,7 +59,7 @@ class Transport(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
-    def repeat(self, seconds: float, action: Action) -> Callable[[], Awaitable[None]]:
+    def run_every(self, seconds: float, action: Action) -> Callable[[], Awaitable[None]]:
         """In the background. Gives a call that ends this, after any turn that is under way."""
 
     async def close(self) -> None: ...

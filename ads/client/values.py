@@ -166,8 +166,8 @@ def _json_number(number: int | float | Decimal) -> object:
         return float(number)
     if len(text := str(number)) > NUMBER_DIGITS:  # It may have been stored in a shorter spelling.
         sign, digits, exponent = number.as_tuple()
-        whole = "-" * sign + "".join(map(str, digits))
-        text = min(text, text.replace("E+", "e"), f"{whole}e{exponent}", f"{number:e}".replace("+", ""), key=len)
+        coefficient = "-" * sign + "".join(map(str, digits))
+        text = min(text, text.replace("E+", "e"), f"{coefficient}e{exponent}", f"{number:e}".replace("+", ""), key=len)
     return msgspec.Raw(text)
 
 

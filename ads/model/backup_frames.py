@@ -12,7 +12,7 @@ from ads.model.limits import MIB
 VERSION = 1
 MAGIC = b"ADS backup "
 FIRST_LINE_BYTES = 20
-HEAD = struct.Struct(">cII")
+FRAME_PREFIX = struct.Struct(">cII")
 """The kind, and the payload's length and CRC-32."""
 PAYLOAD_BYTES = 32 * MIB
 NUMBER_BYTES = 4
@@ -37,14 +37,14 @@ def damaged(cause: str) -> Refusal:
 
 class FrameWriter:
     def __init__(self) -> None:
-        self._lead = MAGIC + b"%d\n" % VERSION
-        self._digest = hashlib.sha256(self._lead)
+        self._first_line = MAGIC + b"%d\n" % VERSION
+        self._digest = hashlib.sha256(self._first_line)
 
     def frame(self, kind: bytes, payload: bytes) -> bytes:
-        data = HEAD.pack(kind, len(payload), zlib.crc32(payload)) + payload
+        data = FRAME_PREFIX.pack(kind, len(payload), zlib.crc32(payload)) + payload
         self._digest.update(data)
-        lead, self._lead = self._lead, b""
-        return lead + data
+        first_line, self._first_line = self._first_line, b""
+        return first_line + data
 
     def end(self) -> bytes:
         return self.frame(END, self._digest.digest())
@@ -87,12 +87,12 @@ class FrameReader:
     def _next_frame(self) -> Frame | None:
         if self._has_ended:
             raise damaged(f"something follows its end, at byte {self._offset:,}")
-        if len(self._buffer) < HEAD.size:
+        if len(self._buffer) < FRAME_PREFIX.size:
             return None
-        kind, length, checksum = HEAD.unpack_from(self._buffer)
-        if len(self._buffer) < HEAD.size + length <= HEAD.size + PAYLOAD_BYTES:
+        kind, length, checksum = FRAME_PREFIX.unpack_from(self._buffer)
+        if len(self._buffer) < FRAME_PREFIX.size + length <= FRAME_PREFIX.size + PAYLOAD_BYTES:
             return None
-        payload = bytes(self._buffer[HEAD.size : HEAD.size + length])
+        payload = bytes(self._buffer[FRAME_PREFIX.size : FRAME_PREFIX.size + length])
         if length > PAYLOAD_BYTES or zlib.crc32(payload) != checksum:
             raise damaged(f"the frame at byte {self._offset:,} is damaged")
         if kind == FAILURE:
@@ -100,7 +100,7 @@ class FrameReader:
         if kind == END and payload != self._digest.digest():
             raise damaged("its digest does not match its content")
         self._has_ended = kind == END
-        self._consume(HEAD.size + length)
+        self._consume(FRAME_PREFIX.size + length)
         return kind, payload
 
     def _consume(self, length: int) -> None:

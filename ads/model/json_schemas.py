@@ -89,10 +89,12 @@ class _Search:
 
     def _find(self, pointer: str, value: Any) -> Fault:
         if type(node := subschema_at(self._root, pointer)) is dict:
-            failing = ((steps, at, part) for steps, at, part in _parts(pointer, node, value) if self._fails(at, part))
+            failing = (
+                (steps, at, child) for steps, at, child in _children(pointer, node, value) if self._fails(at, child)
+            )
             faults = []
-            for steps, at, part in failing:
-                path, message = self.fault(at, part)
+            for steps, at, child in failing:
+                path, message = self.fault(at, child)
                 faults.append((steps + path, message))
                 if type(value) is list or len(faults) > len(node.get("properties", ())):
                     break
@@ -109,7 +111,7 @@ class _Search:
         return validator is not None and not validator.is_valid(value)
 
 
-def _parts(pointer: str, node: dict[str, Any], value: Any) -> Iterator[tuple[Path, str, Any]]:
+def _children(pointer: str, node: dict[str, Any], value: Any) -> Iterator[tuple[Path, str, Any]]:
     """The steps to each part of the value, a subschema that must hold for that part, and the part."""
     if type(node.get("$ref")) is str:
         yield (), unquote(node["$ref"]), value
@@ -117,15 +119,15 @@ def _parts(pointer: str, node: dict[str, Any], value: Any) -> Iterator[tuple[Pat
         yield (), f"{pointer}/allOf/{n}", value
     if type(value) is dict:
         has_rest = type(node.get("additionalProperties")) is dict and "patternProperties" not in node
-        for name, part in value.items():
+        for name, child in value.items():
             if name in node.get("properties", ()):
-                yield (name,), f"{pointer}/properties/{name.replace('~', '~0').replace('/', '~1')}", part
+                yield (name,), f"{pointer}/properties/{name.replace('~', '~0').replace('/', '~1')}", child
             elif has_rest:
-                yield (name,), f"{pointer}/additionalProperties", part
+                yield (name,), f"{pointer}/additionalProperties", child
     elif type(value) is list:
         first = len(node.get("prefixItems", ()))
-        for n, part in enumerate(value):
-            yield (n,), f"{pointer}/prefixItems/{n}" if n < first else f"{pointer}/items", part
+        for n, child in enumerate(value):
+            yield (n,), f"{pointer}/prefixItems/{n}" if n < first else f"{pointer}/items", child
 
 
 def _likeliest(keyword: str, faults: list[Fault]) -> Fault:
@@ -134,8 +136,8 @@ def _likeliest(keyword: str, faults: list[Fault]) -> Fault:
     rivals = {fault for fault in faults if _depth(fault) == len(path)}
     if len(rivals) == 1:
         return deepest
-    place = path if all(other == path for other, _ in rivals) else ()
-    return place, f"the value is not valid under any of the schemas listed in the '{keyword}' keyword"
+    location = path if all(other == path for other, _ in rivals) else ()
+    return location, f"the value is not valid under any of the schemas listed in the '{keyword}' keyword"
 
 
 def _depth(fault: Fault) -> int:
@@ -157,5 +159,5 @@ def _fault_of(error: "ValidationError") -> Fault:
 
 
 def _described(fault: Fault) -> str:
-    place = ".".join(map(str, fault[0]))[-MESSAGE_CHARACTERS:]
-    return f"at {place}, {fault[1]}" if place else fault[1]
+    location = ".".join(map(str, fault[0]))[-MESSAGE_CHARACTERS:]
+    return f"at {location}, {fault[1]}" if location else fault[1]

@@ -8,7 +8,7 @@ from ads.cli.files.headers import Choices, Matcher
 from ads.cli.files.import_check import Check
 from ads.cli.files.records import DOCUMENTS, Record, Shape
 from ads.cli.files.spellings import Spellings, null_markers
-from ads.cli.imports import Format, read_parts
+from ads.cli.imports import Format, parse_file
 
 TABLE = Shape({"note": "string", "ms": "integer", "cost": "decimal", "ok": "boolean", "at": "datetime"})
 
@@ -24,6 +24,6 @@ def read(data, shape=TABLE, file_format=None, *, encoding="utf-8", json_schema=N
     matcher = Matcher(shape, Choices(**options), json_schema)
     grid, check = Grid(Layout(is_csv=file_format == "csv", **layout), matcher.is_known), Check(matcher, spellings)
     source = io.BytesIO(data.encode() if isinstance(data, str) else data)
-    parts = read_parts(source, file_format and Format(file_format), encoding, grid, documents=shape is DOCUMENTS)
-    records = [Record(each.key, each.cells, each.expires) for each in check.records(parts)]
+    parsed = parse_file(source, file_format and Format(file_format), encoding, grid, documents=shape is DOCUMENTS)
+    records = [Record(each.key, each.cells, each.expires) for each in check.records(parsed)]
     return "\n".join(map(str, check.problems.first)) or records

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ads.cli.files import csv_files, json_lines
-from ads.cli.files.file_io import portions, whole_file
+from ads.cli.files.file_io import atomic_write, portions
 from ads.cli.files.records import ENTRIES, Record, Shape
 from ads.client import op
 from ads.client.batches import _portions
@@ -214,10 +214,10 @@ def test_a_portion_is_one_request(record):
 def test_a_file_appears_whole_or_not_at_all(tmp_path):
     (path := tmp_path / "a.csv").write_text("old")
     path.chmod(0o600)
-    with pytest.raises(KeyboardInterrupt), whole_file(path) as file:
+    with pytest.raises(KeyboardInterrupt), atomic_write(path) as file:
         file.write(b"half")
         raise KeyboardInterrupt
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
-    with whole_file(path) as file:
+    with atomic_write(path) as file:
         file.write(b"new")
     assert path.read_text() == "new" and path.stat().st_mode & 0o777 == 0o600

@@ -90,7 +90,7 @@ def test_a_job_may_note_its_progress(docs):
 
 
 def test_a_job_that_outlasts_its_lease_is_finished_unless_another_took_it(service, client, docs):
-    name, token = docs._target.naming["dataspace"], client.admin.register("Cannot.Renew").token
+    name, token = docs._target.selector["dataspace"], client.admin.register("Cannot.Renew").token
     client.admin.authorize(name, {"Cannot.Renew": "RD"})
     docs.put_many({key: {"kind": key} for key in "ab"})
     with Client(service.url, token) as worker:
@@ -105,7 +105,7 @@ async def test_a_take_whose_reply_is_lost_uses_no_attempt(new_client, service, d
     docs.put_many({key: {"kind": key} for key in "ab"})
     with HttpProxy(service.url) as proxy:
         proxy.script = [Answer(502, after_forwarding=True)] * 2
-        taken = await settled(new_client(proxy.url).documents(docs._target.naming["dataspace"]).lease())
+        taken = await settled(new_client(proxy.url).documents(docs._target.selector["dataspace"]).lease())
     assert (taken.key, taken.attempts, docs.get("b").attempts) == ("a", 1, 0)
 
 

@@ -166,7 +166,7 @@ def test_clients_handles_and_errors_can_be_pickled(client, service, entries, job
             pool.apply(entries.delete, ["k0"], {"version": 9})
     assert (newer.value.key, newer.value.version) == ("k0", 1)
     jobs.put("j", {"a": 1})
-    as_text = client.documents(jobs._target.naming["dataspace"], as_text=True)
+    as_text = client.documents(jobs._target.selector["dataspace"], as_text=True)
     assert pickle.loads(pickle.dumps(as_text)).get("j").value == '{"a":1}'
     assert pickle.loads(pickle.dumps(AsyncClient(service.url, "t"))).urls == [service.url]
 

@@ -63,14 +63,14 @@ def write(file: BinaryIO, records: Iterable[Record], shape: Shape, key_name: str
 def read(lines: Iterator[str], grid: Grid) -> Iterator[Header | Row | Problem]:
     layout = grid.layout
     csv.field_size_limit(LONGEST_LINE)
-    head, delimiter = list(islice(lines, layout.header_row or HEADER_SEARCH_LINES)), layout.delimiter
-    if head and (declared := SEP_LINE.fullmatch(head[0].rstrip("\r\n"))):
-        head[0], delimiter = "\n", delimiter or declared[1]
-    if head and head[0].startswith(('{"', "[{", '{ "')):
+    first_lines, delimiter = list(islice(lines, layout.header_row or HEADER_SEARCH_LINES)), layout.delimiter
+    if first_lines and (declared := SEP_LINE.fullmatch(first_lines[0].rstrip("\r\n"))):
+        first_lines[0], delimiter = "\n", delimiter or declared[1]
+    if first_lines and first_lines[0].startswith(('{"', "[{", '{ "')):
         raise Problem(1, "this looks like JSON; for JSON Lines, give --format jsonl")
-    delimiter = delimiter or _delimiter(head, grid)
-    (first, names), _ = grid.split(_leniently(head, delimiter))
-    header_text = head[first - 1] if head else ""
+    delimiter = delimiter or _delimiter(first_lines, grid)
+    (first, names), _ = grid.split(_split_leniently(first_lines, delimiter))
+    header_text = first_lines[first - 1] if first_lines else ""
 
     # Export ends its lines with CRLF, as Excel does. PostgreSQL and LibreOffice end theirs with LF, except on Windows.
     verbatim = False if layout.verbatim is None and header_text.endswith("\r\n") else layout.verbatim
@@ -78,28 +78,28 @@ def read(lines: Iterator[str], grid: Grid) -> Iterator[Header | Row | Problem]:
     if layout.columns and delimiter == "\t" and may_be_postgresql and not layout.is_csv:
         raise Problem(1, f"the file has tabs and no header; {WHICH_FORMAT}")
     splitter = _Splitter(delimiter, layout, may_be_postgresql)
-    rows = splitter.rows(chain(head[first - 1 :], lines), first, [] if layout.columns else names)
+    rows = splitter.rows(chain(first_lines[first - 1 :], lines), first, [] if layout.columns else names)
     if not layout.columns:
         _, names = next(rows)
-    form = Header(0, (), may_group_with_points=delimiter != ",", may_hold_bytea=may_be_postgresql)
-    yield from grid.rows((first, names), rows, form, verbatim=verbatim)
+    template = Header(0, (), may_group_with_points=delimiter != ",", may_hold_bytea=may_be_postgresql)
+    yield from grid.rows((first, names), rows, template, verbatim=verbatim)
 
 
-def _leniently(head: list[str], delimiter: str) -> Iterator[Line]:
+def _split_leniently(first_lines: list[str], delimiter: str) -> Iterator[Line]:
     """Splits the lines among which the header is sought, since a title need not be proper CSV."""
-    reader, number = csv.reader(head, delimiter=delimiter), 1
+    reader, number = csv.reader(first_lines, delimiter=delimiter), 1
     for cells in reader:
         yield number, cells
         number = reader.line_num + 1
 
 
-def _delimiter(head: list[str], grid: Grid) -> str:
+def _delimiter(first_lines: list[str], grid: Grid) -> str:
     """The one with which the header names the most known columns."""
     wanted = len(grid.layout.columns)
     fits: dict[str, tuple[int, bool]] = {}
     number = 1
     for delimiter in DELIMITERS:
-        lines = _leniently(head, delimiter)
+        lines = _split_leniently(first_lines, delimiter)
         if line := next((each for each in lines if each[1]), None) if wanted else grid.header_among(lines):
             number, cells = line
             fits[delimiter] = (len(cells) == wanted if wanted else grid.known_names(line)), len(cells) > 1
@@ -127,8 +127,8 @@ class _Splitter:
 
     def rows(self, lines: Iterable[str], number: int, header: list[str]) -> Iterator[Line]:
         """`header` is the first row as the csv module splits it, or empty if that row holds data."""
-        self._padded_left = {place for place, name in enumerate(header) if name.startswith(" ") and name.strip()}
-        self._padded_right = {place for place, name in enumerate(header) if name.endswith(" ") and name.strip()}
+        self._padded_left = {index for index, name in enumerate(header) if name.startswith(" ") and name.strip()}
+        self._padded_right = {index for index, name in enumerate(header) if name.endswith(" ") and name.strip()}
         always = self._nulls != {""} or bool(self._padded_left or self._padded_right)
         signs = re.compile(r'["\\]' if self._may_be_copy_text else r'""|\\N')
         raw: list[str] = []
@@ -147,7 +147,7 @@ class _Splitter:
                     self._may_be_copy_text &= '"' not in text
                     yield number, cells
                 elif always or (('"' in text or "\\" in text) and signs.search(text)):
-                    yield number, list(self._exactly(cells, text))
+                    yield number, list(self._exact_cells(cells, text))
                 else:
                     yield number, [cell or None for cell in cells]
                 number += len(raw)
@@ -156,18 +156,18 @@ class _Splitter:
             cause = next((CAUSES[each] for each in CAUSES if each in str(error)), str(error))
             raise Problem(number, cause + f"; {WHICH_FORMAT}" * self._may_be_copy_text) from None
 
-    def _exactly(self, cells: list[str], text: str) -> Iterator[Any]:
+    def _exact_cells(self, cells: list[str], text: str) -> Iterator[Any]:
         """Follows the cells through the text that they were read from."""
         at = 0
-        for place, cell in enumerate(cells):
+        for index, cell in enumerate(cells):
             start = at
             while self._padded_left and text.startswith(" ", at):
                 at += 1
             spaces, is_quoted = text[start:at], text.startswith('"', at)
             at += len(cell) + (2 + cell.count('"') if is_quoted else 0) + 1
             if not is_quoted:
-                cell = cell if place in self._padded_left else spaces + cell
-                cell = cell.rstrip(" ") if place in self._padded_right else cell
+                cell = cell if index in self._padded_left else spaces + cell
+                cell = cell.rstrip(" ") if index in self._padded_right else cell
             if not is_quoted and cell in self._nulls:
                 yield None
             elif self._may_be_copy_text and (
@@ -182,8 +182,8 @@ class _Splitter:
 
 def read_copy_text(lines: Iterable[str], grid: Grid) -> Iterator[Header | Row | Problem]:
     header, rows = grid.split(_split_copy_text(lines, grid.layout.delimiter or "\t", {COPY_NULL, *grid.layout.nulls}))
-    form = Header(0, (), has_nulls=True, may_hold_bytea=not grid.layout.verbatim)
-    yield from grid.rows(header, rows, form, verbatim=True)
+    template = Header(0, (), has_nulls=True, may_hold_bytea=not grid.layout.verbatim)
+    yield from grid.rows(header, rows, template, verbatim=True)
 
 
 def _split_copy_text(lines: Iterable[str], delimiter: str, nulls: Collection[str]) -> Iterator[Line]:

@@ -20,9 +20,9 @@ ISO = re.compile(
 UNIVERSAL = ("Z", "UTC", "GMT")
 
 # A zone that is spelt out in a format counts as %Z, since strptime would match it and then drop it.
-FORMAT_PART = re.compile(r"%:z|%.|Z\b|[A-Z]{3,5}\b|[+-]\d\d(?::?\d\d)?")
+FORMAT_TOKEN = re.compile(r"%:z|%.|Z\b|[A-Z]{3,5}\b|[+-]\d\d(?::?\d\d)?")
 ZONE_DIRECTIVES = ("%z", "%Z", "%:z")
-MOST_WORDS = 12
+MAX_ZONE_CANDIDATES = 12
 
 
 @lru_cache(1000)
@@ -45,8 +45,8 @@ class DateFormat:
     def __init__(self, text: str) -> None:
         """Raises ValueError for a format with which strptime would make up a part of the time."""
         self.text = text
-        self._zones = sum(map(_is_zone, parts := FORMAT_PART.findall(text)))
-        letters = {part[1] for part in parts if part.startswith("%")}
+        self._zones = sum(map(_is_zone, tokens := FORMAT_TOKEN.findall(text)))
+        letters = {token[1] for token in tokens if token.startswith("%")}
         if not letters & set("YyGcx"):
             raise ValueError("it has no year, such as %Y")
         if ("I" in letters) != ("p" in letters):
@@ -56,52 +56,52 @@ class DateFormat:
 
     def read(self, text: str) -> tuple[datetime, str]:
         """The time on the clock, and the zone as the text names it."""
-        words = [match[0] for match in islice(ZONE.finditer(text), MOST_WORDS)] if self._zones else []
-        for zones in permutations(reversed(words), self._zones):
+        candidates = [match[0] for match in islice(ZONE.finditer(text), MAX_ZONE_CANDIDATES)] if self._zones else []
+        for zones in permutations(reversed(candidates), self._zones):
             try:
-                clock = datetime.strptime(text, self._with(list(zones)))
+                clock = datetime.strptime(text, self._with_zones(list(zones)))
             except (ValueError, re.error):
                 continue
             return clock, next(filter(OFFSET.fullmatch, zones), "".join(zones[:1]))
         raise ValueError(f"{quoted(text)} does not fit --date-format '{self.text}'")
 
-    def _with(self, zones: list[str]) -> str:
+    def _with_zones(self, zones: list[str]) -> str:
         if not zones:
             return self.text
-        return FORMAT_PART.sub(lambda part: zones.pop() if _is_zone(part[0]) else part[0], self.text)
+        return FORMAT_TOKEN.sub(lambda token: zones.pop() if _is_zone(token[0]) else token[0], self.text)
 
 
-def _is_zone(format_part: str) -> bool:
-    return format_part in ZONE_DIRECTIVES or not format_part.startswith("%")
+def _is_zone(token: str) -> bool:
+    return token in ZONE_DIRECTIVES or not token.startswith("%")
 
 
-def read_datetime(text: str, date_format: DateFormat | None, home: tzinfo | None) -> str:
+def read_datetime(text: str, date_format: DateFormat | None, default_zone: tzinfo | None) -> str:
     """In the XSD's spelling, or unchanged if it is no date. `home` is the zone of times that name none."""
     if date_format:
         clock, zone = date_format.read(text)
         seconds, point, fraction = clock.isoformat().partition(".")
-        return _zoned(text, seconds, point + fraction, zone, home)
+        return _with_zone(text, seconds, point + fraction, zone, default_zone)
     if not (match := ISO.fullmatch(text)):
         return text
-    part = match.groupdict("")
-    date = "-" * bool(part["era"]) + part["date"].replace("/", "-")
-    seconds = f"{date}T{part['hours']:0>2}:{part['minutes']:0>2}{part['seconds'] or ':00'}"
-    return _zoned(text, seconds, part["fraction"], part["zone"], home)
+    found = match.groupdict("")
+    date = "-" * bool(found["era"]) + found["date"].replace("/", "-")
+    seconds = f"{date}T{found['hours']:0>2}:{found['minutes']:0>2}{found['seconds'] or ':00'}"
+    return _with_zone(text, seconds, found["fraction"], found["zone"], default_zone)
 
 
-def _zoned(text: str, clock: str, fraction: str, zone: str, home: tzinfo | None) -> str:
+def _with_zone(text: str, clock: str, fraction: str, zone: str, default_zone: tzinfo | None) -> str:
     if zone.upper() in UNIVERSAL:
         return f"{clock}{fraction}Z"
     if zone.upper() in ("AM", "PM"):
         raise ValueError(f"{quoted(text)} has a 12-hour clock; give --date-format, with %I and %p")
-    if not zone and not home:
+    if not zone and not default_zone:
         return clock + fraction
     if OFFSET.fullmatch(zone):
         offset = zone_named(zone).utcoffset(None)
     elif "/" in zone:
         offset = _offset_in(zone_named(zone), text, clock, "")
-    elif home:
-        offset = _offset_in(home, text, clock, zone)
+    elif default_zone:
+        offset = _offset_in(default_zone, text, clock, zone)
     else:
         advice = "say whose it is, such as --timezone America/New_York"
         raise ValueError(f"{quoted(text)} names its zone as {zone}, and such names are not unique; {advice}")

@@ -59,7 +59,7 @@ def merged(stored: str, new: str, cleared: Iterable[FieldPath] = ()) -> str:
     """Like a merge patch, except that a null is a value. Whatever is not changed keeps its spelling."""
     fields = _overlaid(decode_fields(stored), decode_fields(new))
     for *parents, name in cleared:
-        if (parent := _opened(fields, parents)) is not None:
+        if (parent := _object_at(fields, parents)) is not None:
             parent.pop(name, None)
     return encode(fields)
 
@@ -70,7 +70,7 @@ def as_patch(new: str, cleared: Iterable[FieldPath]) -> str:
 
 
 def has_field(document: str, path: FieldPath) -> bool:
-    return path[-1] in (_opened(decode_fields(document), path[:-1]) or ())
+    return path[-1] in (_object_at(decode_fields(document), path[:-1]) or ())
 
 
 def fields_lost(stored: str, new: str) -> Iterator[str]:
@@ -93,14 +93,14 @@ def _holds_null(value: Any) -> bool:
 
 def _overlaid(fields: dict[str, Any], new: dict[str, msgspec.Raw]) -> dict[str, Any]:
     for name, value in new.items():
-        if _is_object(value) and (old := _opened(fields, [name])) is not None:
+        if _is_object(value) and (old := _object_at(fields, [name])) is not None:
             _overlaid(old, decode_fields(value))
         else:
             fields[name] = value
     return fields
 
 
-def _opened(fields: dict[str, Any], path: Iterable[str]) -> dict[str, Any] | None:
+def _object_at(fields: dict[str, Any], path: Iterable[str]) -> dict[str, Any] | None:
     """The object at a path, decoded in place so that it can be changed."""
     for name in path:
         if _is_object(value := fields.get(name)):

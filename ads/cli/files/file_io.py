@@ -77,7 +77,7 @@ def spooled(records: Iterable[Record]) -> Iterator[Callable[[], Iterator[list[Re
 
 
 @contextmanager
-def whole_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """It takes its name only once all of it is on disk. A pipe or a device is written directly."""
     if path.exists() and not path.is_file():
         with path.open("wb") as device:

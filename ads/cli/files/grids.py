@@ -21,9 +21,9 @@ BYTES = "$base64:"
 _SKIPPED = r"""(?:[^\S\t\r\n]|['"\u200b\ufeff])*+"""
 _SIGNS = r"=+\-@\t\uff1d\uff0b\uff0d\uff20"
 _AT_START = rf"{_SKIPPED}[{_SIGNS}\r]|'*+(?:\Z|{re.escape(BYTES)})"
-_PLACE = rf"\A{{0}}(?={_AT_START})|(?<=[,;\t\r\n]){{0}}(?={_SKIPPED}[{_SIGNS}])"
-UNGUARDED = re.compile(_PLACE.format(""))
-GUARD = re.compile(_PLACE.format("'"))
+_GUARD_POSITION = rf"\A{{0}}(?={_AT_START})|(?<=[,;\t\r\n]){{0}}(?={_SKIPPED}[{_SIGNS}])"
+UNGUARDED = re.compile(_GUARD_POSITION.format(""))
+GUARD = re.compile(_GUARD_POSITION.format("'"))
 
 Line = tuple[int, list[Any]]
 """A row's first line in the file, and its cells. A cell is text, or None if it is null."""
@@ -83,24 +83,24 @@ class Grid:
 
     def _below(self, header: Line, first_lines: list[Line]) -> list[Line]:
         """Leaves out the title, unless it looks like a row of data."""
-        place = first_lines.index(header)
-        if not self.layout.header_row and any(map(_filled, first_lines[:place])):
+        index = first_lines.index(header)
+        if not self.layout.header_row and any(map(_filled, first_lines[:index])):
             self.header_below_title = header[0]
-            for above in takewhile(_filled, reversed(first_lines[:place])):
+            for above in takewhile(_filled, reversed(first_lines[:index])):
                 if _filled(above) >= max(2, _filled(header)):
                     advice = "give --header-row with the line of the header"
                     raise Problem(above[0], f"this looks like a row, but line {header[0]} like the header; {advice}")
-        return first_lines[place + 1 :]
+        return first_lines[index + 1 :]
 
     def rows(
-        self, names: Line, lines: Iterable[Line], form: Header, *, verbatim: bool | None
+        self, names: Line, lines: Iterable[Line], template: Header, *, verbatim: bool | None
     ) -> Iterator[Header | Row | Problem]:
         """`form` is a header without names, which says what the format is like."""
         header_line, all_names = names
-        named = [place for place, name in enumerate(all_names) if name and name.strip()]
-        nameless = [place for place in range(len(all_names)) if place not in named]
-        header = tuple(str(all_names[place]) if verbatim else unguarded(all_names[place]) for place in named)
-        yield replace(form, line=header_line, names=header)
+        named = [index for index, name in enumerate(all_names) if name and name.strip()]
+        nameless = [index for index in range(len(all_names)) if index not in named]
+        header = tuple(str(all_names[index]) if verbatim else unguarded(all_names[index]) for index in named)
+        yield replace(template, line=header_line, names=header)
         self.may_be_exported = verbatim is False
         if self.layout.skip_footer:
             lines = _without_footer(lines, self.layout.skip_footer)
@@ -117,8 +117,8 @@ class Grid:
                     number, f"{quoted(cells[stray[0]])} has no name in the header; {advice}", str(stray[0] + 1)
                 )
             else:
-                cells = [cells[place] for place in named] if nameless else cells
-                if not verbatim and ("'" in (whole := "".join(filter(None, cells))) or BYTES in whole):
+                cells = [cells[index] for index in named] if nameless else cells
+                if not verbatim and ("'" in (joined := "".join(filter(None, cells))) or BYTES in joined):
                     cells = [cell and self._unmarked(cell, is_sure=verbatim is False) for cell in cells]
                 yield Row(number, cells)
 

@@ -32,14 +32,14 @@ class Choices(Struct, frozen=True, kw_only=True):
 
 
 class Column(Struct, frozen=True, gc=False):
-    place: int
+    index: int
     path: FieldPath
 
     type: str | None
     """None leaves a cell as it is."""
 
 
-class Places(Struct):
+class ColumnMap(Struct):
     """Where the key, the expiry and the values stand in the rows below a header."""
 
     header: Header
@@ -65,7 +65,7 @@ class Matcher:
         self._unused = {f"--map {name}" for name in choices.mapped} | {f"--type {name}" for name in choices.types}
         self._unknown: dict[str, int] = {}
         self.knows_types = shape.types is not None and shape is not DOCUMENTS
-        self.types_met: set[str | None] = set()
+        self.types_seen: set[str | None] = set()
         names = [KEY, SPARE_KEY, EXPIRES, choices.key_column or KEY, *(shape.types or ()), *self._fields]
         self._known = {_loose(name) for name in (*names, *choices.mapped, *choices.types, *choices.skipped)}
 
@@ -73,36 +73,36 @@ class Matcher:
         """Whether a header is expected to hold this name."""
         return len(name) < 300 and _loose(name) in self._known
 
-    def locate(self, header: Header) -> Places:
-        places, choices = Places(header), self._choices
+    def map_header(self, header: Header) -> ColumnMap:
+        column_map, choices = ColumnMap(header), self._choices
         skipped = {match(name, header.names) for name in choices.skipped}
         mapped = {found: name for name in choices.mapped if (found := match(name, header.names))}
         self._unused -= {f"--map {name}" for name in mapped.values()}
         names = [choices.mapped[mapped[name]] if name in mapped else name for name in header.names]
         if not choices.auto_key:
-            places.key = self._key_place(places, names)
+            column_map.key = self._key_index(column_map, names)
 
         values = []
-        for place, name in enumerate(names):
-            if header.names[place] in skipped:
+        for index, name in enumerate(names):
+            if header.names[index] in skipped:
                 continue
             if _folded(name) == EXPIRES:
-                places.expires = place
-                self.types_met.add("datetime")
-            elif place != places.key or self._stores_key(name, is_mapped=header.names[place] in mapped):
-                values.append((place, name))
+                column_map.expires = index
+                self.types_seen.add("datetime")
+            elif index != column_map.key or self._stores_key(name, is_mapped=header.names[index] in mapped):
+                values.append((index, name))
         if self.shape is DOCUMENTS:
-            places.are_fields = self._are_fields(places, [name for _, name in values])
-        for place, name in values:
-            may_nest = not header.is_json or header.names[place] in mapped
-            if path := self._field(name, may_nest) if places.are_fields else self._column(header, place, name):
-                places.columns.append(Column(place, path, self._type(places, place, path)))
-        places.problems += _clashes(places, names)
-        if self.shape.has_one_value and not places.columns and not places.are_fields:
-            places.note(f"there is no column {VALUE}; name it with --map 'NAME={VALUE}'")
-        return places
+            column_map.are_fields = self._are_fields(column_map, [name for _, name in values])
+        for index, name in values:
+            may_nest = not header.is_json or header.names[index] in mapped
+            if path := self._field(name, may_nest) if column_map.are_fields else self._column(header, index, name):
+                column_map.columns.append(Column(index, path, self._type(column_map, index, path)))
+        column_map.problems += _clashes(column_map, names)
+        if self.shape.has_one_value and not column_map.columns and not column_map.are_fields:
+            column_map.note(f"there is no column {VALUE}; name it with --map 'NAME={VALUE}'")
+        return column_map
 
-    def last_problems(self) -> Iterator[Problem]:
+    def final_problems(self) -> Iterator[Problem]:
         """What can be said only once every header has been seen."""
         if self._unknown:
             names = ", ".join(map(quoted, self._unknown))
@@ -116,20 +116,20 @@ class Matcher:
         for option in sorted(self._unused):
             yield Problem(1, f"{option} names none of the columns that are imported")
 
-    def _key_place(self, places: Places, names: list[str]) -> int | None:
-        header, chosen = places.header, self._choices.key_column
+    def _key_index(self, column_map: ColumnMap, names: list[str]) -> int | None:
+        header, chosen = column_map.header, self._choices.key_column
         if chosen and (found := match(chosen, header.names)):
             return header.names.index(found)
         found = match(chosen or SPARE_KEY, names)
         if not found and not chosen:
             found = match(KEY, names)
             if found and self.shape.types and self.shape.key_name != KEY:
-                places.note(f"the table has a column of this name too; {KEY_OPTIONS}", found)
+                column_map.note(f"the table has a column of this name too; {KEY_OPTIONS}", found)
         if found:
             return names.index(found)
         listed = ", ".join(map(quoted, header.names[:10])) + ", …" * (len(names) > 10)
         advice = KEY_OPTIONS + f". {HEADER_OPTIONS}" * (not header.is_json and not any(map(self.is_known, names)))
-        places.note(f"there is no column {chosen or KEY} among {listed or 'none'}; {advice}")
+        column_map.note(f"there is no column {chosen or KEY} among {listed or 'none'}; {advice}")
         return None
 
     def _stores_key(self, name: str, *, is_mapped: bool) -> bool:
@@ -138,13 +138,13 @@ class Matcher:
             return False
         return (is_mapped and name != KEY) or bool(match(name, [*(self.shape.types or ()), *self._fields]))
 
-    def _are_fields(self, places: Places, names: list[str]) -> bool:
+    def _are_fields(self, column_map: ColumnMap, names: list[str]) -> bool:
         """A column called `value` holds whole documents, as export writes them."""
-        whole = match(VALUE, names)
-        if whole and len(names) > 1 and not self._choices.as_fields:
+        value_name = match(VALUE, names)
+        if value_name and len(names) > 1 and not self._choices.as_fields:
             advice = "give --fields to make it a field like the others, or leave those out with --skip-column"
-            places.note(f"this may hold whole documents; {advice}", whole)
-        return self._choices.as_fields or len(names) != 1 or not whole
+            column_map.note(f"this may hold whole documents; {advice}", value_name)
+        return self._choices.as_fields or len(names) != 1 or not value_name
 
     def _field(self, name: str, may_nest: bool) -> FieldPath:
         if not may_nest:
@@ -154,48 +154,48 @@ class Matcher:
             return tuple(name.split("."))
         return (match(name, self._fields) or name,)
 
-    def _column(self, header: Header, place: int, name: str) -> FieldPath:
+    def _column(self, header: Header, index: int, name: str) -> FieldPath:
         if self.shape.types is None and NAME.fullmatch(name.strip()):
             return (name.strip(),)
         if column := match(name, self.shape.types or ()):
             return (column,)
         if len(self._unknown) < 1000:
-            self._unknown.setdefault(header.names[place] + f"={name}" * (name != header.names[place]), header.line)
+            self._unknown.setdefault(header.names[index] + f"={name}" * (name != header.names[index]), header.line)
         return ()
 
-    def _type(self, places: Places, place: int, path: FieldPath) -> str | None:
-        name, types = places.header.names[place], self._choices.types
-        if places.are_fields:
-            kind = None if places.header.is_json else declared_type(self._json_schema, path)
+    def _type(self, column_map: ColumnMap, index: int, path: FieldPath) -> str | None:
+        name, types = column_map.header.names[index], self._choices.types
+        if column_map.are_fields:
+            kind = None if column_map.header.is_json else declared_type(self._json_schema, path)
         elif (kind := (self.shape.types or {}).get(path[0])) == "string":
             kind = None
-        if said := match(name, types) or match(".".join(path), types):
-            self._unused.discard(f"--type {said}")
-            if (kind not in (None, types[said]) and not places.are_fields) or (
-                types[said] == "bytes" and places.are_fields
+        if typed_name := match(name, types) or match(".".join(path), types):
+            self._unused.discard(f"--type {typed_name}")
+            if (kind not in (None, types[typed_name]) and not column_map.are_fields) or (
+                types[typed_name] == "bytes" and column_map.are_fields
             ):
-                cause = f"--type cannot make it {types[said]}, since it is stored as {kind or 'JSON'}"
-                places.note(cause, name)
+                cause = f"--type cannot make it {types[typed_name]}, since it is stored as {kind or 'JSON'}"
+                column_map.note(cause, name)
             else:
-                kind = types[said]
-        self.types_met.add(kind)
+                kind = types[typed_name]
+        self.types_seen.add(kind)
         return kind
 
 
-def _clashes(places: Places, names: list[str]) -> Iterator[Problem]:
+def _clashes(column_map: ColumnMap, names: list[str]) -> Iterator[Problem]:
     """Two columns for one target, or a field that is also the parent of another."""
-    header, advice = places.header, "give one another name with --map, or leave it out with --skip-column"
+    header, advice = column_map.header, "give one another name with --map, or leave it out with --skip-column"
     taken: dict[FieldPath, int] = {}
-    for column in places.columns:
-        taken.setdefault(column.path, column.place)
-    for column in places.columns:
+    for column in column_map.columns:
+        taken.setdefault(column.path, column.index)
+    for column in column_map.columns:
         others = (taken.get(column.path[:length]) for length in range(1, len(column.path) + 1))
-        if (other := next((each for each in others if each not in (None, column.place)), None)) is not None:
+        if (other := next((each for each in others if each not in (None, column.index)), None)) is not None:
             cause = f"{'.'.join(column.path)} is named twice, also by {quoted(header.names[other])}; {advice}"
-            yield Problem(header.line, cause, header.names[column.place])
-    for place in (places.key, places.expires):
-        if place is not None and names.count(names[place]) > 1:
-            yield Problem(header.line, "this column is named twice; remove one", header.names[place])
+            yield Problem(header.line, cause, header.names[column.index])
+    for index in (column_map.key, column_map.expires):
+        if index is not None and names.count(names[index]) > 1:
+            yield Problem(header.line, "this column is named twice; remove one", header.names[index])
 
 
 def match(name: str, candidates: Collection[str]) -> str | None:

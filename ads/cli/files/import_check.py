@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ads.cli.files import documents
-from ads.cli.files.headers import Matcher, Places
+from ads.cli.files.headers import ColumnMap, Matcher
 from ads.cli.files.records import (
     DOCUMENTS,
     VALUE,
@@ -48,15 +48,15 @@ class Check:
         self.last: Record | None = None
         self.problems = Problems()
 
-    def records(self, parts: Iterable[Header | Row | Problem]) -> Iterator[Record]:
+    def records(self, parsed: Iterable[Header | Row | Problem]) -> Iterator[Record]:
         """They are fit to write only if there is no problem once the last one has come."""
         # A nameless database spills to disk, where a set of a million keys would fill memory.
         with closing(sqlite3.connect("")) as keys:
             keys.execute("CREATE TABLE seen (key PRIMARY KEY, line) WITHOUT ROWID")
             try:
-                for row, places in self._placed(parts):
+                for row, column_map in self._mapped_rows(parsed):
                     self.rows += 1
-                    self.last = record = self._record(row, places, keys)
+                    self.last = record = self._record(row, column_map, keys)
                     if not self.problems.count:
                         yield record
             except Problem as problem:
@@ -65,72 +65,72 @@ class Check:
             except sqlite3.OperationalError as error:
                 raise OSError(f"the temporary list of keys cannot be kept: {error}") from None
         # These come first, because a wrong column explains many wrong rows.
-        about_columns = [*self._matcher.last_problems(), *self._idle_options()]
+        about_columns = [*self._matcher.final_problems(), *self._unused_options()]
         self.problems.first[:0] = about_columns
         self.problems.count += len(about_columns)
 
-    def _idle_options(self) -> Iterator[Problem]:
+    def _unused_options(self) -> Iterator[Problem]:
         """Where no schema gives the types, an option about spelling could be passed over without a word."""
-        spellings, met = self._spellings, self._matcher.types_met
+        spellings, seen_types = self._spellings, self._matcher.types_seen
         if self._matcher.knows_types or not self.rows:
             return
-        if (spellings.date_format or spellings.timezone) and "datetime" not in met:
+        if (spellings.date_format or spellings.timezone) and "datetime" not in seen_types:
             yield Problem(1, "--date-format and --timezone apply to no column; name one with --type NAME=datetime")
-        if spellings.decimal_mark == "," and not met & {"decimal", "integer"}:
+        if spellings.decimal_mark == "," and not seen_types & {"decimal", "integer"}:
             yield Problem(1, "--decimal-mark applies to no column; name one with --type NAME=decimal")
 
-    def _placed(self, parts: Iterable[Header | Row | Problem]) -> Iterator[tuple[Row, Places]]:
-        known: dict[tuple[str, ...], Places] = {}
-        places = Places(Header(0, ()))
-        for part in parts:
-            if isinstance(part, Row):
-                if not places.problems:
-                    yield part, places
-            elif isinstance(part, Problem):
-                self.problems.note(part)
-            elif part.names in known:
-                places = known[part.names]
+    def _mapped_rows(self, parsed: Iterable[Header | Row | Problem]) -> Iterator[tuple[Row, ColumnMap]]:
+        known: dict[tuple[str, ...], ColumnMap] = {}
+        column_map = ColumnMap(Header(0, ()))
+        for each in parsed:
+            if isinstance(each, Row):
+                if not column_map.problems:
+                    yield each, column_map
+            elif isinstance(each, Problem):
+                self.problems.note(each)
+            elif each.names in known:
+                column_map = known[each.names]
             else:
                 if len(known) == HEADERS_KEPT:
                     known.clear()
-                places = known[part.names] = self._matcher.locate(part)
-                for problem in places.problems:
+                column_map = known[each.names] = self._matcher.map_header(each)
+                for problem in column_map.problems:
                     self.problems.note(problem)
 
-    def _record(self, row: Row, places: Places, keys: sqlite3.Connection) -> Record:
-        record, names = Record("", {}, None, row.line), places.header.names
-        if places.key is not None:
+    def _record(self, row: Row, column_map: ColumnMap, keys: sqlite3.Connection) -> Record:
+        record, names = Record("", {}, None, row.line), column_map.header.names
+        if column_map.key is not None:
             try:
-                record.key = _key(row.cells[places.key], row.line, keys)
+                record.key = _key(row.cells[column_map.key], row.line, keys)
             except ValueError as error:
-                self.problems.note(Problem(row.line, str(error), names[places.key]))
-        self._fill(record, row, places)
+                self.problems.note(Problem(row.line, str(error), names[column_map.key]))
+        self._fill(record, row, column_map)
         if (size := size_in_bytes(record.cells)) > VALUE_BYTES:
             largest = max(record.cells, key=lambda name: size_of(record.cells[name]))
             self.problems.note(Problem(row.line, f"the row has {size:,} bytes, and the limit is 4 MiB", largest))
-        if places.expires is not None:
+        if column_map.expires is not None:
             try:
-                record.expires = self._expiry(row.cells[places.expires])
+                record.expires = self._expiry(row.cells[column_map.expires])
             except ValueError as error:
-                self.problems.note(Problem(row.line, str(error), names[places.expires]))
+                self.problems.note(Problem(row.line, str(error), names[column_map.expires]))
         return record
 
-    def _fill(self, record: Record, row: Row, places: Places) -> None:
+    def _fill(self, record: Record, row: Row, column_map: ColumnMap) -> None:
         fields: list[tuple[FieldPath, object]] = []
         cleared = []
-        for column in places.columns:
-            cell, kind = row.cells[column.place], column.type
+        for column in column_map.columns:
+            cell, kind = row.cells[column.index], column.type
             try:
-                if places.are_fields and _is_json_null(cell):
+                if column_map.are_fields and _is_json_null(cell):
                     fields.append((column.path, None))
-                elif (value := None if cell is None else self._value(cell, kind, places)) is None:
-                    if places.are_fields or not self._shape.has_one_value:
+                elif (value := None if cell is None else self._value(cell, kind, column_map)) is None:
+                    if column_map.are_fields or not self._shape.has_one_value:
                         cleared.append(column.path)
-                    elif places.header.has_nulls or self._shape is DOCUMENTS:
+                    elif column_map.header.has_nulls or self._shape is DOCUMENTS:
                         raise ValueError("it cannot be null; give it a value, or remove the row")
                     else:
                         record.cells[VALUE] = ""
-                elif not places.are_fields:
+                elif not column_map.are_fields:
                     # The spool would keep a subclass of str as an object, which is much slower.
                     record.cells[column.path[0]] = str(value) if type(value) is Literal else value
                 elif isinstance(value, bytes):
@@ -138,16 +138,16 @@ class Check:
                 else:
                     fields.append((column.path, documents.as_field(kind, value)))
             except (ValueError, Refusal) as error:
-                self.problems.note(Problem(row.line, str(error), places.header.names[column.place]))
+                self.problems.note(Problem(row.line, str(error), column_map.header.names[column.index]))
         if cleared:
             record.cleared = tuple(cleared)
-        if places.are_fields:
+        if column_map.are_fields:
             try:
-                record.cells[VALUE] = _carried(checked_object(documents.assembled(fields), DEPTH))
+                record.cells[VALUE] = _checked_xml_text(checked_object(documents.assembled(fields), DEPTH))
             except (ValueError, Refusal) as error:
                 self.problems.note(Problem(row.line, str(error)))
 
-    def _value(self, cell: Scalar, kind: str | None, places: Places) -> Scalar | None:
+    def _value(self, cell: Scalar, kind: str | None, column_map: ColumnMap) -> Scalar | None:
         """Raises ValueError or Refusal with the cause."""
         if type(cell) is Unreadable:
             raise ValueError(cell)
@@ -156,27 +156,27 @@ class Check:
                 raise ValueError(f"a column of the type {kind} cannot hold bytes")
             return cell
         if kind is None or kind == "string":
-            if places.are_fields:
+            if column_map.are_fields:
                 return cell
-            if not kind and places.header.may_hold_bytea and cell.startswith("\\x") and BYTEA.fullmatch(cell):
+            if not kind and column_map.header.may_hold_bytea and cell.startswith("\\x") and BYTEA.fullmatch(cell):
                 advice = "give --type 'NAME=bytes' for this column, or --type 'NAME=string' to keep the text"
                 raise ValueError(f"{quoted(cell)} may be PostgreSQL's spelling of bytes; {advice}")
-            return _carried(cell)
+            return _checked_xml_text(cell)
         if not cell or cell.isspace() or cell in self._spellings.nulls:
             return None
         if kind == "bytes":
             return read_bytea(cell)
         if kind != "json":
-            return self._spellings.read(kind, cell, places.header.may_group_with_points)
-        if self._shape is DOCUMENTS and not places.are_fields:
+            return self._spellings.read(kind, cell, column_map.header.may_group_with_points)
+        if self._shape is DOCUMENTS and not column_map.are_fields:
             if not cell.lstrip().startswith("{"):
                 raise ValueError(f"{quoted(cell)} is not a JSON object; to make the column a field, give --fields")
-            return _carried(checked_object(cell, DEPTH))
+            return _checked_xml_text(checked_object(cell, DEPTH))
         try:
             decode_new(str(cell))
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"{quoted(cell)} is not JSON: {error}") from None
-        return _carried(cell.strip())
+        return _checked_xml_text(cell.strip())
 
     def _expiry(self, cell: Scalar | None) -> datetime | None:
         if isinstance(cell, Unreadable):
@@ -199,7 +199,7 @@ def _is_json_null(cell: Scalar | None) -> bool:
     return type(cell) is Literal and cell == "null"
 
 
-def _carried(text: str) -> str:
+def _checked_xml_text(text: str) -> str:
     if not text.isprintable() and (found := NOT_XML.search(text)):
         advice = "remove it" + ", or give --encoding utf-16-le if the file is that" * (found[0] == "\0")
         raise ValueError(f"text cannot hold U+{ord(found[0]):04X}, which XML cannot carry; {advice}")
@@ -211,7 +211,7 @@ def _key(key: Scalar | None, line: int, keys: sqlite3.Connection) -> str:
         key = _plain_key(key)
     if not key or isinstance(key, bytes):
         raise ValueError("a key must be text, and cannot be empty")
-    if size_of(_carried(key)) > KEY_BYTES:
+    if size_of(_checked_xml_text(key)) > KEY_BYTES:
         raise ValueError(f"the key has {size_of(key):,} bytes, and the limit is {KEY_BYTES:,}")
     if not keys.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (key, line)).rowcount:
         (first,) = keys.execute("SELECT line FROM seen WHERE key = ?", (key,)).fetchone()

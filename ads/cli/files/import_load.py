@@ -13,7 +13,7 @@ from ads.cli.files.records import DOCUMENTS, VALUE, Record, Shape
 from ads.client import AccessDenied, AdsError, AlreadyExists, DoesNotExist, Item, NewerVersion, OutcomeUnknown, Sync, op
 from ads.client.spaces import Space
 
-ROUNDS = 20
+MAX_ATTEMPTS = 20
 """How often a row is sent before import gives way to a writer who keeps adding and deleting its item."""
 
 
@@ -83,7 +83,7 @@ class Loader:
     def _write(self, records: list[Record]) -> None:
         tally = self._tally
         pending = [(record, self._expects_items and bool(record.key)) for record in records]
-        for _ in range(ROUNDS):
+        for _ in range(MAX_ATTEMPTS):
             if not pending:
                 return
             sent = 0

@@ -34,9 +34,9 @@ class Preview:
         self._space, self._shape, definition = target.space, target.shape, target.definition
         self._mode, self._allowed, self._problems = mode, allowed, problems
         self._json_schema = definition.json_schema if definition else None
-        self._room = None
+        self._free_bytes = None
         if definition and definition.max_bytes and definition.used_bytes is not None:
-            self._room = definition.max_bytes - definition.used_bytes
+            self._free_bytes = definition.max_bytes - definition.used_bytes
         self.can_read = "get" in allowed
         hides_schema = self._shape.types is None or (self._shape is DOCUMENTS and not definition)
         self.unchecked = ["the schema"] * hides_schema + ["the stored items"] * (not self.can_read)
@@ -49,7 +49,7 @@ class Preview:
     def may_find_problems(self) -> bool:
         """Whether it is worth reading the items before an import that does write."""
         lacks_a_right = self._mode is Mode.UPDATE and "put" not in self._allowed
-        return bool(self._json_schema) or (self.can_read and (lacks_a_right or self._room is not None))
+        return bool(self._json_schema) or (self.can_read and (lacks_a_right or self._free_bytes is not None))
 
     def run(self, portions: Iterable[list[Record]], report: Callable[[int], object]) -> None:
         done = 0
@@ -80,8 +80,8 @@ class Preview:
         growth = size_in_bytes(new) - size_in_bytes(old) + (0 if item else size_of(record.key) or AUTO_KEY_SUFFIX_BYTES)
         if cause := self._refusal(record, operation, new, growth):
             self._problems.note(Problem(record.line, cause))
-        elif self._room is not None:
-            self._room -= growth
+        elif self._free_bytes is not None:
+            self._free_bytes -= growth
 
     def _merged(self, old: Cells, record: Record) -> Cells:
         if self._shape is DOCUMENTS:
@@ -104,6 +104,6 @@ class Preview:
             return f"with what is stored the item would have {size:,} bytes, and the limit is 4 MiB"
         if self._json_schema and not is_valid(self._json_schema, text := str(new[VALUE])):
             return f"the document breaks the JSON Schema: {explanation(self._json_schema, text)}"
-        if self._room is not None and self.can_read and growth > max(self._room, 0):
+        if self._free_bytes is not None and self.can_read and growth > max(self._free_bytes, 0):
             return "this row would take the dataspace past its max-bytes; raise that with ads dataspace quota"
         return None

@@ -52,7 +52,7 @@ class Literal(str):
     """A number, boolean or other value in JSON's spelling, from a file that says which type each cell has."""
 
 
-class Moment(str):
+class DateCell(str):
     """A date that a workbook stores as such, in ISO 8601."""
 
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from msgspec import Struct
 
 from ads.cli.files.datetimes import DateFormat, read_datetime
-from ads.cli.files.records import Literal, Moment, quoted
+from ads.cli.files.records import DateCell, Literal, quoted
 from ads.model.spellings import EXAMPLES, IS_VALID
 
 WHOLE_WITH_ZEROS = re.compile(r"([+-]?\d+)\.0+", re.ASCII)
@@ -62,7 +62,7 @@ class Spellings(Struct, frozen=True):
                 return text
             if NOT_FINITE.fullmatch(text):
                 raise _refusal(kind, text)
-            is_standard = type(cell) is Moment or (self.date_format and IS_VALID[kind](text))
+            is_standard = type(cell) is DateCell or (self.date_format and IS_VALID[kind](text))
             spelt = read_datetime(text, None if is_standard else self.date_format, self.timezone)
         elif kind == "boolean":
             spelt = BOOLEANS.get(text.lower(), text)
@@ -92,7 +92,7 @@ def _number(kind: str, text: str) -> str:
     if IS_VALID[kind](text):
         return text
     # PostgreSQL writes a float exactly, with a small e. A spreadsheet writes a capital E, and may round whole digits.
-    if (parts := SCIENTIFIC.fullmatch(text)) and (parts[2] == "e" or int(parts[3]) <= len(parts[1] or "")):
+    if (match := SCIENTIFIC.fullmatch(text)) and (match[2] == "e" or int(match[3]) <= len(match[1] or "")):
         text = f"{Decimal(text):f}"
     return whole[1] if kind == "integer" and (whole := WHOLE_WITH_ZEROS.fullmatch(text)) else text
 

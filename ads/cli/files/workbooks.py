@@ -19,7 +19,7 @@ from python_calamine import (
 )
 
 from ads.cli.files.grids import Grid, Line
-from ads.cli.files.records import Header, Literal, Moment, Problem, Row, Unreadable, quoted
+from ads.cli.files.records import DateCell, Header, Literal, Problem, Row, Unreadable, quoted
 
 DIGITS = 15
 """A spreadsheet shows and keeps this many digits of a number. The rest is the noise of binary fractions."""
@@ -79,8 +79,8 @@ def _with_merges(lines: Iterator[Line], sheet: CalamineSheet) -> Iterator[Line]:
             begun.append(merges.pop())
         begun = [merge for merge in begun if number - 1 <= merge[1][0]]
         for (top, left), (_, right) in begun if any(cells) else ():
-            for place in range(left + (top == number - 1), min(right + 1, len(cells))):
-                cells[place] = MERGED
+            for index in range(left + (top == number - 1), min(right + 1, len(cells))):
+                cells[index] = MERGED
         yield number, cells
 
 
@@ -97,7 +97,7 @@ def _cell(value: object, nulls: Collection[str]) -> str | None:
                 f"{value} may have lost all but {DIGITS} digits; format the column as text, and enter it again"
             )
         case date():
-            return Moment(value.isoformat())
+            return DateCell(value.isoformat())
         case timedelta():
             hours, rest = divmod(abs(value), timedelta(hours=1))
             return f"{'-' * (value < timedelta())}{hours:02}{str(rest)[1:]}"
