@@ -1,4 +1,4 @@
-"""pytest fixtures that give a test an ADS of its own. Installing ADS makes them available."""
+"""These pytest fixtures give a test an ADS of its own. Installing ADS makes them available."""
 
 import os
 import secrets
@@ -20,7 +20,7 @@ class Server(NamedTuple):
 
 @pytest.fixture
 def ads_server(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Iterator[Server]:
-    """An empty ADS and its admin token. $ADS_URL and $ADS_TOKEN point to it."""
+    """Start an empty ADS, yield its URL and admin token, and set $ADS_URL and $ADS_TOKEN to them."""
     token = secrets.token_urlsafe()
     command = [sys.executable, "-m", "ads", "serve", "--port", "0", "--data-dir", str(tmp_path_factory.mktemp("ads"))]
     environment = os.environ | {"ADS_ADMIN_TOKEN": token}
@@ -39,8 +39,8 @@ def ads_server(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.Mon
 
 @pytest.fixture
 def ads_client(ads_server: Server) -> "Iterator[Client]":
-    """The admin's client of an empty ADS."""
-    from ads.client import Client  # Here, because every run of pytest loads this module.
+    """Yield an admin client of an empty ADS."""
+    from ads.client import Client  # The import is deferred because every run of pytest loads this module.
 
     with Client(*ads_server, use_proxy=False) as client:
         yield client

@@ -1,4 +1,4 @@
-"""The `ads` command. What a subcommand needs is imported when it runs, so that --help is quick."""
+"""Assemble the `ads` command. A subcommand imports what it needs when it runs, so that --help is quick."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The commands that back up and restore."""
+"""These commands back up and restore."""
 
 import sys
 from contextlib import nullcontext

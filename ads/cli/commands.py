@@ -1,4 +1,4 @@
-"""What the commands that call a service share: their options, the connection, and how they fail."""
+"""The commands that call a service share these options, this connection and this error handling."""
 
 import inspect
 import os
@@ -71,7 +71,7 @@ class Call:
 
 
 def local_admin_token(*urls: str) -> str:
-    """It must never go to another machine, and so to no proxy either."""
+    """Find a local service's admin token. It must never go to another machine, and so to no proxy either."""
     from ads.client.nodes import is_loopback
 
     if is_local := all(map(is_loopback, urls)):
@@ -85,7 +85,7 @@ def local_admin_token(*urls: str) -> str:
 
 
 def command(app: typer.Typer, name: str | None = None, *, destroys: bool = False) -> Callable[[Any], Any]:
-    """The function's first parameter is a Call, whose fields become options."""
+    """Register a function as a command. Its first parameter is a Call, whose fields become options."""
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
         shared = [each for each in inspect.signature(Call).parameters.values() if destroys or each.name != "yes"]

@@ -1,4 +1,4 @@
-"""The commands that read and write items."""
+"""These commands read and write items."""
 
 import sys
 from pathlib import Path
@@ -92,7 +92,7 @@ def put(
     if lease is not None and not values and not file:
         values = ["{}"]
     if not table and len(values or ()) + bool(file) + (by is not None) != 1:
-        open_space(call, dataspace, table, owner, private)
+        open_space(call, dataspace, table, owner, private)  # A missing --table is the likelier mistake.
         fail("give one value (in quotes if it has spaces), or --file, or --by")
     if binary and not file:
         fail("--binary goes with --file")
@@ -183,7 +183,7 @@ def watch(
 ) -> None:
     """Print changes as they happen, until Ctrl-C. With --json, one event to a line."""
     space: Space[Sync, Any] = call.client.documents(dataspace, owner=owner, private=private, as_text=True)
-    if table:  # Otherwise any handle will do, and this one leaves documents as they are.
+    if table:  # Without a table any handle will do, and the one above leaves documents as text.
         space = call.client.table(dataspace, table, owner=owner, private=private)
     with space.watch(prefix, after=after) as events:
         print(f"Watching {dataspace} after {events.cursor}", file=sys.stderr)

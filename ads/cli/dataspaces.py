@@ -1,4 +1,4 @@
-"""The commands about dataspaces."""
+"""These commands manage dataspaces and their listeners."""
 
 import time
 from pathlib import Path
@@ -195,7 +195,7 @@ def move(
 @command(app, destroys=True)
 def remove(call: Call, name: DataspaceName, owner: Owner = None, private: Private = None) -> None:
     """Remove a dataspace with all its data."""
-    call.client.data_type(name, owner=owner, private=private)
+    call.client.data_type(name, owner=owner, private=private)  # Fail before asking if there is no such dataspace.
     call.confirm(f"Remove {name} and all its data?")
     with output.progress("Removing"):
         call.client.admin.remove(name, owner=owner, private=private)

@@ -1,4 +1,4 @@
-"""The command that writes a table, entries or documents to a file."""
+"""This command writes a table, entries or documents to a file."""
 
 import codecs
 import sys

@@ -1,4 +1,4 @@
-"""The command that reads a table, entries or documents from a file."""
+"""This command reads a table, entries or documents from a file."""
 
 import csv
 import io
@@ -73,7 +73,7 @@ def _checked_delimiter(text: str | None) -> str | None:
 
 
 def _pairs(option: str, texts: list[str] | None, choices: tuple[str, ...] = ()) -> dict[str, str]:
-    """A name in a file may hold =, so the last one separates."""
+    """Parse NAME=VALUE options at the last =, since a name in a file may hold one."""
     pairs: dict[str, str] = {}
     for text in texts or ():
         name, _, value = (each.strip() for each in text.rpartition("="))

@@ -1,4 +1,4 @@
-"""What the commands about items share: finding their space, and printing them."""
+"""Open the handle that a command's options name, and print its items."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -38,7 +38,7 @@ class OpenSpace:
     shape: "Shape"
 
     definition: "Dataspace | None"
-    """It holds only what the caller may read, and is None if that is nothing."""
+    """The definition holds only what the caller may read, and is None if access to it is denied."""
 
 
 def open_with_schema(call: Call, name: str, table: str | None, owner: str | None, private: bool | None) -> OpenSpace:
@@ -61,7 +61,7 @@ def open_with_schema(call: Call, name: str, table: str | None, owner: str | None
 
 
 def print_items(call: Call, items: "Iterable[Item[Any]]", **more_columns: str) -> None:
-    """`more_columns` gives the heading of each further attribute to show."""
+    """Print items as a table or JSON. `more_columns` maps each further attribute to its heading."""
 
     def for_script(item: "Item[Any]") -> "Item[Any]":
         item.value = output.for_json(item.value)
@@ -73,7 +73,7 @@ def print_items(call: Call, items: "Iterable[Item[Any]]", **more_columns: str) -
 
 
 def successes(results: "list[Item[Any] | AdsError]") -> "list[Item[Any]]":
-    """Reports the failures."""
+    """Print the errors among the results, and return the items."""
     for error in dict.fromkeys(each for each in results if isinstance(each, Exception)):
         output.complain(output.error_text(error))
     return [each for each in results if not isinstance(each, Exception)]
@@ -81,7 +81,7 @@ def successes(results: "list[Item[Any] | AdsError]") -> "list[Item[Any]]":
 
 @contextmanager
 def skip_unreadable(items: "Iterator[Item[Any]]") -> "Iterator[Iterator[Item[Any]]]":
-    """Goes on past the items that the service cannot read. It reports them at the end, and then fails."""
+    """Skip the items that the service cannot read, then report them at the end and fail."""
     from ads.client import AdsError
 
     failures: list[Item[Any] | AdsError] = []

@@ -1,4 +1,4 @@
-"""Tables for people and JSON for scripts. Stored text is shown as text, whatever it holds."""
+"""Print tables for people and JSON for scripts. Stored text is never passed to the terminal as control codes."""
 
 import base64
 import sys
@@ -17,7 +17,7 @@ WIDEST = 48
 
 
 def printable(text: str) -> str:
-    """With escapes for whatever a terminal would act on."""
+    """Escape whatever a terminal would act on."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
@@ -52,7 +52,7 @@ def cell(value: object) -> str:
 
 
 def for_json(value: Any) -> Any:
-    """Bytes as {"base64": …}, so that a script can tell them from text, and a document as it is."""
+    """Wrap bytes as {"base64": …}, so that a script can tell them from text, and embed a document as JSON."""
     if type(value) is str:
         return value
     if hasattr(value, "on_one_line"):
@@ -115,7 +115,7 @@ def _print_table(first: list[list[str]], rest: Iterable[list[list[str]]]) -> Non
 
 @contextmanager
 def progress(what: str, total: int | None = None, *, shown: bool = True) -> Iterator[Callable[[int], object]]:
-    """Gives a function to call with how much is done. The bar shows only on a terminal."""
+    """Yield a function to call with the amount done. The bar shows only on a terminal."""
     if not (shown and sys.stderr.isatty()):
         yield lambda done: None
         return
@@ -129,7 +129,7 @@ def progress(what: str, total: int | None = None, *, shown: bool = True) -> Iter
 
 
 def reported(values: Iterable[T], report: Callable[[int], object]) -> Iterator[T]:
-    """Tells a progress bar now and then how many have passed."""
+    """Yield the values, and report their count to a progress bar at intervals."""
     for count, value in enumerate(values):
         if not count % 1000:
             report(count)
@@ -137,7 +137,7 @@ def reported(values: Iterable[T], report: Callable[[int], object]) -> Iterator[T
 
 
 def facts(values: Mapping[str, object]) -> str:
-    """One to a line, leaving out those that are empty."""
+    """Format one name and value to a line, leaving out the empty values."""
     shown = {printable(name): cell(value) for name, value in values.items() if value}
     width = max(map(len, shown), default=0) + 2
     return "\n".join(f"{name + ':':{width}}{text}".rstrip() for name, text in shown.items())

@@ -1,4 +1,4 @@
-"""The commands about packages and deployments."""
+"""These commands manage packages and deployments."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -99,7 +99,7 @@ def deploy(
             uploaded = None
     finally:
         if uploaded and uploaded.action == "created":
-            with suppress(AdsError):  # Such as that it is deployed after all.
+            with suppress(AdsError):  # The removal fails if the package was deployed after all.
                 admin.remove_package(uploaded.label)
 
 
@@ -132,14 +132,14 @@ def undeploy(
 @command(app, destroys=True)
 def delete(call: Call, label: Label) -> None:
     """Delete one upload of a package, or without a number all. None of them may be deployed."""
-    call.client.admin.package(label)
+    call.client.admin.package(label)  # Fail before asking if there is no such package.
     call.confirm(f"Delete {label}?" if "@" in label else f"Delete every upload of {label}?")
     removed = [each.label for each in call.client.admin.remove_package(label)]
     call.show({"removed": removed}, f"{output.cell(removed)}: deleted.")
 
 
 def _is_confirmed(call: Call, plan: "Plan", question: str, dry_run: bool, digest: str | None) -> bool:
-    """With --json, standard output gets one plan alone: the last."""
+    """Show the plan and ask to go on. With --json, only the last plan goes to standard output."""
     if dry_run or plan.blockers:
         call.show(plan, _plan_text(plan) + f"\nDigest: {plan.digest}" * (not plan.blockers))
     elif not (call.json and call.yes):

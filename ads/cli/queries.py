@@ -1,4 +1,4 @@
-"""The commands that find items by their content."""
+"""These commands find items by their content."""
 
 import re
 import sys
@@ -82,7 +82,7 @@ def _refuse_unclear(text: str) -> NoReturn:
 
 
 def _value(operator: str, text: str, for_documents: bool) -> Any:
-    """In a document, 20 is a number and "20" a string. Quotes around any other string may be left out."""
+    """Parse a condition's value. In a document, 20 is a number and "20" a string; other strings need no quotes."""
     from ads.model.json_values import decode_new
 
     try:

@@ -1,4 +1,4 @@
-"""The commands about services and their tokens."""
+"""These commands manage services, their tokens and their rights on dataspaces."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,7 +69,7 @@ def rotate_secret(
 @command(app, destroys=True)
 def remove(call: Call, service: ServiceName) -> None:
     """Remove a service with its tokens, rights and listeners."""
-    call.client.admin.services(service)
+    call.client.admin.services(service)  # Fail before asking if there is no such service.
     call.confirm(f"Remove {service} with its tokens, rights and listeners?")
     call.client.admin.remove_service(service)
     call.show({"removed": service}, f"{service}: removed.")

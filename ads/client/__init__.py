@@ -1,4 +1,4 @@
-"""The Python client. Of the server's code, it loads only plain values and the writing of XML."""
+"""This is the Python client. Of the server's code, it loads only the value types and the XML writer."""
 
 from ads.client import op, where
 from ads.client.client import AsyncClient, Client

@@ -1,4 +1,4 @@
-"""Admin calls. A service may make those about dataspaces and listeners, within its rights."""
+"""These are the admin calls. A service may make those about dataspaces and listeners, within its rights."""
 
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -27,11 +27,11 @@ from ads.client.values import write_json
 from ads.protocol.markup import element
 
 LONG_WORK_SECONDS = 3600
-"""Removing a dataspace, or dropping a table, returns once the data is gone."""
+"""The wait is long because a call that removes a dataspace or drops a table returns only once the data is gone."""
 
 
 class Admin(Handle[Mode]):
-    """`owner` and `private` pick among dataspaces of one name. For tokens, "metrics" stands in for a service."""
+    """`owner` and `private` choose among dataspaces of one name. Token calls accept "metrics" as a service."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -67,9 +67,9 @@ class Admin(Handle[Mode]):
         max_requests_per_second: int | None = None,
         drop_data: bool = False,
     ) -> Dataspace:
-        """Or updates what is given; a schema is given whole. Letters are data rights.
+        """Create a dataspace, or update the given settings of an existing one. A schema must be given whole.
 
-        A new one's type follows from the schema, and without one is key-value.
+        A string in `rights` holds data rights. A new dataspace's type follows from its schema, or else is key-value.
         """
         schema_text = (
             json_schema if json_schema is None or isinstance(json_schema, str) else write_json(dict(json_schema))
@@ -103,7 +103,7 @@ class Admin(Handle[Mode]):
             if data_type:
                 raise
             made = await create_as(None)
-        # ADS passes over an older minor version, and 1.0 was only this method's guess.
+        # ADS silently ignores an older minor version, and 1.0 was only this method's default, so tell the caller.
         if (
             not version
             and made.version not in (None, "1.0")
@@ -127,7 +127,7 @@ class Admin(Handle[Mode]):
         owner: str | None = None,
         private: bool | None = None,
     ) -> Dataspace:
-        """Those that are given; 0 lifts one."""
+        """Set the quotas that are given. A quota of 0 means no limit."""
         found = (await self._call("get-dataspace-schema", _dataspace(name, owner, private)))[0]
         selector = {"name": name, "owner": found.get("owner")}
         quotas = {"max-bytes": max_bytes, "max-requests-per-second": max_requests_per_second}
@@ -137,19 +137,19 @@ class Admin(Handle[Mode]):
     async def move(
         self, name: str, instance_id: str, *, owner: str | None = None, private: bool | None = None
     ) -> Dataspace:
-        """Returns once it has begun. It is done when `dataspace` shows no `moving_to`."""
+        """Start moving a dataspace to another instance. The move is done when `dataspace` shows no `moving_to`."""
         values = {"name": name, "owner": owner, "private": private, "instance-id": instance_id}
         return await self._dataspace_call("move", element("dataspace", values))
 
     @dual
     async def move_system(self, instance_id: str) -> bool:
-        """Returns once the services, tokens, claims and packages are there. False if they already were."""
+        """Move the services, tokens, claims and packages to an instance. Return False if they were already there."""
         reply = await self._call("move-system", element("database-instance", {"id": instance_id}), LONG_WORK_SECONDS)
         return reply[0].get("action") == "updated"
 
     @dual
     async def resume(self, name: str | None = None, *, owner: str | None = None) -> list[Dataspace]:
-        """Starts the listeners that a restore left paused, of one dataspace or of all. Gives their dataspaces."""
+        """Start the listeners that a restore left paused, in one dataspace or all, and return their dataspaces."""
         reply = await self._call("resume", _dataspace(name, owner, None) if name else "", LONG_WORK_SECONDS)
         return [xml.read_dataspace(each) for each in reply]
 
@@ -157,7 +157,7 @@ class Admin(Handle[Mode]):
     async def backup(
         self, file: BinaryIO, name: str | None = None, *, owner: str | None = None, on_progress: OnProgress = None
     ) -> int:
-        """Of one dataspace, or of the installation. Gives the size, and raises unless the backup is whole."""
+        """Back up one dataspace or the installation, and return the size. Raise if the backup is incomplete."""
         path = with_query("/v1/backup", {"dataspace": name, "owner": owner})
         return await backups.download(self._session, path, file, on_progress)
 
@@ -173,7 +173,7 @@ class Admin(Handle[Mode]):
         replace: bool = False,
         on_progress: OnProgress = None,
     ) -> list[Dataspace | Service | Package | Deployment]:
-        """All that the file holds, or the one dataspace named. Gives the dataspaces, and whatever else it added."""
+        """Restore the whole file or the named dataspace. Return the dataspaces and whatever else was added."""
         values = {"dataspace": name, "owner": owner, "as": new_name, "instance-id": instance_id, "replace": replace}
         chunks = backups.read_chunks(file, on_progress)
         reply = await self._session.upload(with_query("/v1/restore", values), chunks, LONG_WORK_SECONDS)
@@ -183,7 +183,7 @@ class Admin(Handle[Mode]):
     async def upload_package(
         self, path: str | PathLike[str], name: str | None = None, *, on_progress: OnProgress = None
     ) -> Package:
-        """A zip or a folder, by default under its own name."""
+        """Upload a zip or a folder. By default, the package is named after it."""
         from ads.client import package_files  # zipfile is slow to import.
 
         source = package_files.source_of(Path(path))
@@ -198,17 +198,17 @@ class Admin(Handle[Mode]):
 
     @dual
     async def package(self, label: str) -> Package:
-        """NAME@NUMBER, or NAME for its newest upload."""
+        """Return the upload NAME@NUMBER, or the newest upload of NAME."""
         return read_package((await self._call("get-packages", write_package(label)))[0])
 
     @dual
     async def remove_package(self, label: str) -> list[Package]:
-        """NAME@NUMBER, or NAME for all its uploads."""
+        """Remove the upload NAME@NUMBER, or every upload of NAME."""
         return [read_package(each) for each in await self._call("remove-package", write_package(label))]
 
     @dual
     async def deploy(self, label: str, *, dry_run: bool = False, digest: str | None = None) -> Plan:
-        """With the digest of a dry run, it applies that very plan or nothing."""
+        """Deploy a package. Given the digest of a dry run, apply exactly that plan or nothing."""
         content = write_package(label)
         return read_plan(await self._call("deploy", content, LONG_WORK_SECONDS, dry_run=dry_run, digest=digest))
 
@@ -222,7 +222,7 @@ class Admin(Handle[Mode]):
         dry_run: bool = False,
         digest: str | None = None,
     ) -> Plan:
-        """A package's services, or one service."""
+        """Undeploy a package's services, or one service."""
         content = (write_package(label) if label else "") + (xml.write_service(service) if service else "")
         options = {"delete_data": delete_data, "dry_run": dry_run, "digest": digest}
         return read_plan(await self._call("undeploy", content, LONG_WORK_SECONDS, **options))
@@ -233,12 +233,12 @@ class Admin(Handle[Mode]):
 
     @dual
     async def authorize(self, name: str, rights: Mapping[str, Rights | str]) -> Dataspace:
-        """Replaces the rights of the services listed; "" takes all away."""
+        """Replace the rights of the listed services. An empty string revokes them all."""
         return await self._dataspace_call("authorize", _dataspace(name, None, False, xml.write_rights(rights)))
 
     @dual
     async def dataspaces(self) -> list[Dataspace]:
-        """Without their schemas."""
+        """List the dataspaces, without their schemas."""
         found = map(xml.read_dataspace, (await self._call("get-dataspaces")).iter("dataspace"))
         return sorted(found, key=lambda each: (each.name, each.owner or ""))
 
@@ -260,7 +260,7 @@ class Admin(Handle[Mode]):
         dataspace_rights: str | None = None,
         priority: int | None = None,
     ) -> Service:
-        """The first time, the result has the token and signing secret. A repeat changes only what it gives."""
+        """Register a service, or update the given settings. Only the first call returns the token and secret."""
         schema, dataspace = ("0000" if rights == "" else rights for rights in (schema_rights, dataspace_rights))
         values = {"endpoint": endpoint, "schema_crud": schema, "dataspace_crud": dataspace, "priority": priority}
         return await self._service_call("register-service", service, **values)
@@ -278,12 +278,12 @@ class Admin(Handle[Mode]):
 
     @dual
     async def rotate_secret(self, service: str, *, overlap: float | None = None) -> Service:
-        """Events carry the former secret's signature too for `overlap` seconds, by default a day."""
+        """Replace the signing secret. The old one also signs events for `overlap` seconds, by default a day."""
         return await self._service_call("rotate-secret", service, overlap=overlap)
 
     @dual
     async def services(self, *names: str) -> list[Service]:
-        """Those named, or all."""
+        """Return the named services, or all of them."""
         reply = await self._call("get-services", "".join(map(xml.write_service, names)))
         return [xml.read_service(each) for each in reply]
 
@@ -307,7 +307,7 @@ class Admin(Handle[Mode]):
 
     @dual
     async def listeners(self, name: str, *, owner: str | None = None, private: bool | None = None) -> list[Listener]:
-        """With how their deliveries stand."""
+        """List a dataspace's listeners, with the status of their deliveries."""
         return [xml.read_listener(each) for each in await self._call("get-listeners", _dataspace(name, owner, private))]
 
     @dual

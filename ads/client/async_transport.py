@@ -1,4 +1,4 @@
-"""HTTP through aiohttp."""
+"""This transport sends HTTP requests through aiohttp."""
 
 import asyncio
 import socket
@@ -70,7 +70,7 @@ class AsyncTransport:
         self._sessions: PerProcess[dict[asyncio.AbstractEventLoop, aiohttp.ClientSession]] = PerProcess(dict)
 
     async def _session(self) -> aiohttp.ClientSession:
-        """Each event loop has its own. It is unlimited, or watches could use up the connections."""
+        """Return this event loop's session. It has no connection limit, since watches could use one up."""
         sessions, loop = self._sessions.get(), asyncio.get_running_loop()
         if not (session := sessions.get(loop)):
             tls = ssl.create_default_context(cafile=self._ca_file) if self._ca_file else True
@@ -125,7 +125,7 @@ class AsyncTransport:
         timeout: aiohttp.ClientTimeout,
         check: Action | None,
     ) -> aiohttp.ClientResponse:
-        """Returns once the reply's head has come."""
+        """Send the request, and return once the reply's headers have arrived."""
         request = (await self._session()).request(
             "GET" if data is None else "POST",
             node.url + path,
@@ -164,7 +164,7 @@ class AsyncTransport:
 
 
 async def _while_checking(request: Awaitable[aiohttp.ClientResponse], check: Action) -> aiohttp.ClientResponse:
-    """The checks run beside the request, and a reply that comes in time starts none."""
+    """Await the request while health checks run beside it. A prompt reply starts no check."""
     loop, checks = asyncio.get_running_loop(), []
 
     async def keep_checking() -> None:

@@ -1,4 +1,4 @@
-"""Streams a backup to and from a file, checking it on the way."""
+"""Stream a backup to and from a file, checking it on the way."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -20,7 +20,7 @@ from ads.model.limits import MIB
 from ads.model.services import Service
 
 OnProgress = Callable[[int], object] | None
-"""Is told the bytes so far."""
+"""The callback receives the number of bytes transferred so far."""
 
 
 @contextmanager
@@ -65,7 +65,7 @@ class BackedUp(msgspec.Struct):
     listeners: list[str]
 
     size: int = 0
-    """The bytes that its items take in the file."""
+    """Its items take this many bytes in the file."""
 
 
 class Contents(msgspec.Struct):
@@ -78,7 +78,7 @@ class Contents(msgspec.Struct):
 
 
 def check(file: BinaryIO) -> Contents:
-    """Raises InvalidRequest unless the rest of the file is a whole backup."""
+    """List a backup's contents. Raise InvalidRequest unless the rest of the file is a complete backup."""
     frames, contents = FrameReader(), Contents()
     with _as_client_errors():
         for chunk in read_chunks(file, None):

@@ -1,4 +1,4 @@
-"""Turns steps into requests, and replies into one result for each step."""
+"""Turn steps into requests, and replies into one result for each step."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -19,7 +19,7 @@ Result = Item[Any] | errors.AdsError
 
 
 class Target(Struct, frozen=True):
-    """A dataspace, and how a handle sees its items."""
+    """A target names a dataspace, and says how a handle reads and writes its items."""
 
     session: Session
     selector: dict[str, object]
@@ -32,7 +32,7 @@ class Target(Struct, frozen=True):
         return await self.session.call("/v1/request", f"{self.start}{options}>{content}</ADS-request>", retry, wait)
 
     async def call_one(self, name: str, content: str, retry: Retry) -> Element:
-        """Runs one operation on one item or range, and returns its result or raises its error."""
+        """Run one operation on one item or range, and return its result or raise its error."""
         return checked(checked((await self.call(self.operation(name, content), retry))[0])[0])
 
     def operation(self, name: str, content: str, table: str | None = None, options: str = "") -> str:
@@ -65,7 +65,7 @@ async def run_atomic(target: Target, ops: list[Op]) -> list[Item[Any]]:
 
 
 async def run_batch(target: Target, ops: Iterable[Op]) -> list[Result]:
-    """In as many requests as it takes for each to be safe to retry."""
+    """Run the steps, split into requests that are each small enough to be retried safely."""
     results: list[Result] = []
     for steps in _portions([(op, write_item(op, target.tag)) for op in ops]):
         pending = [steps]
@@ -75,7 +75,7 @@ async def run_batch(target: Target, ops: Iterable[Op]) -> list[Result]:
                 some = await _run(target, steps, atomic=False)
             except errors.AdsError as error:
                 if isinstance(error, errors.LimitExceeded) and len(steps) > 1:
-                    pending += steps[len(steps) // 2 :], steps[: len(steps) // 2]  # Stored values count too.
+                    pending += steps[len(steps) // 2 :], steps[: len(steps) // 2]  # The limit covers stored values.
                     continue
                 if not results:
                     raise
@@ -89,7 +89,7 @@ async def run_batch(target: Target, ops: Iterable[Op]) -> list[Result]:
 
 
 def _should_resend(result: Result, op: Op) -> bool:
-    """It was held back by an earlier failure, or did not fit in the reply."""
+    """Tell whether the step was skipped after an earlier failure, or its item did not fit in the reply."""
     return type(result) is errors.NotExecuted or (type(result) is errors.LimitExceeded and op.name == "get")
 
 

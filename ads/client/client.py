@@ -1,4 +1,4 @@
-"""The two clients, which differ only in their transport."""
+"""The blocking client and the asyncio client differ only in their transport."""
 
 import os
 import re
@@ -33,7 +33,7 @@ class BaseClient(Closable[Mode]):
         ca_file: str | None = None,
         use_proxy: bool = True,
     ) -> None:
-        """`url` may name several nodes. What is not given comes from $ADS_URL, $ADS_TOKEN and $ADS_CA_FILE."""
+        """`url` may name several nodes. The defaults come from $ADS_URL, $ADS_TOKEN and $ADS_CA_FILE."""
         self.urls = checked_urls(url)
         self.url = self.urls[0]
         if token is None:  # Acting under $ADS_TOKEN instead could make a service the admin.
@@ -62,13 +62,13 @@ class BaseClient(Closable[Mode]):
         owner: str | None = None,
         private: bool | None = None,
     ) -> Table[Mode]:
-        """Columns come back as text, except those in `types`, such as {"ms": int}."""
+        """Return a handle on a table. Columns are read as text, except those in `types`, such as {"ms": int}."""
         return Table(self._target(dataspace, owner, private, "row", table, types))
 
     def documents(
         self, dataspace: str, *, owner: str | None = None, private: bool | None = None, as_text: bool = False
     ) -> Documents[Mode]:
-        """With `as_text`, values come as their JSON text."""
+        """Return a handle on documents. With `as_text`, values are read as JSON text."""
         return Documents(self._target(dataspace, owner, private, "document", types=AS_TEXT if as_text else None))
 
     def _target(
@@ -85,12 +85,12 @@ class BaseClient(Closable[Mode]):
 
     @dual
     async def data_type(self, dataspace: str, *, owner: str | None = None, private: bool | None = None) -> str:
-        """Any right on the dataspace is enough to ask."""
+        """Return a dataspace's type. Any right on the dataspace is enough to ask."""
         return (await self._target(dataspace, owner, private, "").call("", Retry.IDEMPOTENT)).attrib["data-type"]
 
     @dual
     async def send(self, document: str | bytes) -> Element:
-        """Posts an ADS-request or ADS-admin as it is. Raises only an error on the reply's root."""
+        """Post an ADS-request or ADS-admin document unchanged. Only an error on the reply's root is raised."""
         body = document.encode() if isinstance(document, str) else document
         path = "/v1/admin" if parse_document(body).tag == "ADS-admin" else "/v1/request"
         return await self._session.send(path, body, Retry.NEVER)
@@ -100,7 +100,7 @@ class BaseClient(Closable[Mode]):
 
 
 class Client(BaseClient[Sync]):
-    """Its calls block. Threads and forked processes may share one."""
+    """This client's calls block. Threads and forked processes may share one client."""
 
     def _transport(self, ca_file: str | None) -> Transport:
         from ads.client.sync_transport import SyncTransport
@@ -109,7 +109,7 @@ class Client(BaseClient[Sync]):
 
 
 class AsyncClient(BaseClient[Async]):
-    """For asyncio. Its calls are awaited."""
+    """This client is for asyncio, and its calls are awaited."""
 
     def _transport(self, ca_file: str | None) -> Transport:
         from ads.client.async_transport import AsyncTransport

@@ -1,4 +1,4 @@
-"""What admin calls take and give, and its XML."""
+"""Define the values that admin calls take and return, and convert them to and from XML."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -15,7 +15,7 @@ LEVELS = ("data", "schema", "dataspace")
 
 
 class Rights(Struct, frozen=True):
-    """Each is some of the letters CRUD."""
+    """Each field holds some of the letters CRUD."""
 
     data: str = ""
     schema: str = ""
@@ -44,11 +44,11 @@ class Listener(Struct):
     last_error_time: datetime | None = None
 
     paused: bool = False
-    """It was restored from another installation's backup, and waits for `resume`."""
+    """A listener that was restored from another installation's backup is paused until `resume` is called."""
 
 
 class Dataspace(Struct):
-    """As much of a definition as the caller may see."""
+    """This holds as much of a dataspace's definition as the caller may see."""
 
     name: str
     data_type: str
@@ -62,7 +62,7 @@ class Dataspace(Struct):
     listeners: list[Listener]
 
     action: str | None
-    """After a change: created, updated or unchanged."""
+    """After a change, this is "created", "updated" or "unchanged"."""
 
     encrypted: bool
     max_bytes: int | None
@@ -72,14 +72,14 @@ class Dataspace(Struct):
     json_schema: str | None
 
     building: list[str]
-    """The indexes that are not whole yet, as TABLE.COLUMN or a field."""
+    """These indexes are still being built. Each is named as TABLE.COLUMN or by its field."""
 
     moving_to: str | None
     progress: int | None
     move_error: str | None
 
     note: str | None = None
-    """After `create`: why the stored schema stands, if an older one was given."""
+    """If `create` was given an older schema, this says why the stored one was kept."""
 
 
 class Service(Struct):
@@ -91,13 +91,13 @@ class Service(Struct):
     token_ids: list[str]
 
     token: str | None
-    """This and the secret are shown only by the call that makes them."""
+    """The token and the signing secret are returned only by the call that creates them."""
 
     token_id: str | None
     signing_secret: str | None
 
     overlap_ends: datetime | None = None
-    """Until when its events are also signed with a former secret."""
+    """Until this time, the service's events are also signed with its previous secret."""
 
 
 class Backend(Struct):
@@ -137,7 +137,7 @@ def _columns(columns: Mapping[str, Column | str]) -> list[tuple[str, Column]]:
 
 
 def includes_schema(stored: Dataspace, tables: Tables, indexes: Iterable[str], schema_text: str | None) -> bool:
-    """Whether its schema holds all of this one."""
+    """Tell whether the stored schema includes all the given tables, columns, indexes and JSON Schema."""
     return (
         tables.keys() <= stored.tables.keys()
         and all(

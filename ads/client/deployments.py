@@ -1,4 +1,4 @@
-"""What the calls about packages and deployments give, and its XML."""
+"""Define the values that package and deployment calls return, and convert them to and from XML."""
 
 from datetime import datetime
 
@@ -17,13 +17,13 @@ class Archive(Struct):
 
 
 class Tool(Struct):
-    """Only `admin.package` gives more than the first two."""
+    """Only `admin.package` fills in the fields after `service` and `deployed`."""
 
     service: str
     deployed: bool
 
     dataspaces: dict[str, str | None]
-    """With the schema version that it asks for."""
+    """This maps each dataspace that the tool uses to the schema version that it asks for."""
 
     archives: list[Archive]
     manifest: str | None
@@ -31,7 +31,7 @@ class Tool(Struct):
 
 class Package(Struct):
     label: str
-    """NAME@NUMBER, where the number counts the uploads under the name."""
+    """A label is NAME@NUMBER, where the number counts the uploads under that name."""
 
     name: str
     digest: str
@@ -40,7 +40,7 @@ class Package(Struct):
     tools: list[Tool]
 
     action: str | None
-    """After an upload: created, or unchanged if the newest under the name has the same content."""
+    """After an upload, this is "created", or "unchanged" if the name's newest upload has the same content."""
 
 
 class Deployment(Struct):
@@ -65,7 +65,7 @@ class Blocker(Struct):
 
 
 class Plan(Struct):
-    """What a deploy or an undeploy did, or would do."""
+    """A plan lists what a deploy or an undeploy did, or would do."""
 
     dry_run: bool
     digest: str

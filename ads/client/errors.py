@@ -1,4 +1,4 @@
-"""The protocol's errors, as exceptions."""
+"""Each of the protocol's errors is an exception of the same name."""
 
 from lxml.etree import _Element as Element
 
@@ -9,9 +9,9 @@ class AdsError(Exception):
         super().__init__(text if key is None else f"{key!r}: {text}")
         self.message = message
         self.key = key
-        """Of the item that failed, if one did."""
+        """This is the key of the item that failed, if one did."""
         self.version = version
-        """With NewerVersion, the current one."""
+        """For NewerVersion, this is the item's current version."""
 
 
 class DoesNotExist(AdsError): ...

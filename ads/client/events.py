@@ -1,4 +1,4 @@
-"""Events, from a webhook's body or a watch."""
+"""Read events from a webhook's body or from a watch."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -19,9 +19,9 @@ from ads.client.transport import Download, Lost
 from ads.client.values import plain_attributes
 
 QUIET_SECONDS = 45
-"""Three missed heartbeats."""
+"""A watch reconnects after three missed heartbeats."""
 FAILOVER_QUIET_SECONDS = 18
-"""One missed heartbeat is enough where there is another node to turn to."""
+"""One missed heartbeat is enough if there is another node to fail over to."""
 WITHOUT_VALUES = ("delete", "expire", "get")
 
 
@@ -30,7 +30,7 @@ class Change(Struct, gc=False):
     key: str
 
     value: Any
-    """None for delete, expire and get."""
+    """The value is None for delete, expire and get."""
 
     version: int
     expires: datetime | None
@@ -47,7 +47,7 @@ class Event(Struct):
     changes: list[Change]
 
     gap: bool
-    """Events before this one were lost, so read the data afresh."""
+    """If this is true, earlier events were lost, so read the data afresh."""
 
 
 def parse_event(data: bytes, types: Types | None = None) -> Event:
@@ -64,7 +64,7 @@ def parse_event(data: bytes, types: Types | None = None) -> Event:
 
 
 def parse_webhook(body: bytes, headers: Mapping[str, str], secret: str) -> Event:
-    """Raises Unauthenticated unless ADS signed this very body with the secret in the last five minutes."""
+    """Return the event. Raise Unauthenticated unless ADS signed this body with the secret in the last five minutes."""
     from standardwebhooks import Webhook, WebhookVerificationError
 
     try:
@@ -75,7 +75,7 @@ def parse_webhook(body: bytes, headers: Mapping[str, str], secret: str) -> Event
 
 
 class _Connection:
-    """One process's stream of events, if it has one open."""
+    """This holds one process's stream of events, while one is open."""
 
     def __init__(self) -> None:
         self.open: tuple[Node, Download] | None = None
@@ -104,7 +104,7 @@ class _Connection:
 
 
 class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
-    """Gives an event for each request that changed something, and reconnects by itself until it is closed."""
+    """A watch yields an event for each request that changed something, and reconnects until it is closed."""
 
     def __init__(self, target: Target, prefix: str, after: str | None) -> None:
         super().__init__(target.session.transport.blocks, self._next_change)
@@ -114,10 +114,10 @@ class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
         self._is_closed = False
 
         self.cursor = after
-        """A later watch that starts after this misses nothing that this one has not given out."""
+        """A new watch that starts after this cursor gets every event that this one has not yielded yet."""
 
     async def _start(self) -> None:
-        """Returns once the service has said that it is ready."""
+        """Return once the service has said that it is ready."""
         connection = self._connection.get()
         try:
             self._ready.extend(await self._read(connection, retry=True))
@@ -143,7 +143,7 @@ class Watch(Stream[Mode, Event], Closable[Mode], Generic[Mode]):
         return []
 
     async def _read(self, connection: _Connection, *, retry: bool) -> list[Event]:
-        """The next event, unless it brings only a cursor."""
+        """Read the next event. Return an empty list if it only advances the cursor."""
         session = self._target.session
         if not (opened := connection.open):
             filters = {"key": self._prefix, "table": self._target.table or None, "after": self.cursor}

@@ -1,4 +1,4 @@
-"""Keeps a forked process away from its parent's connections, and from locks that the parent's threads held."""
+"""Keep a forked process away from its parent's connections, and from locks that the parent's threads held."""
 
 import os
 import stat
@@ -13,12 +13,12 @@ _inode_by_socket: dict[int, int] = {}
 
 
 def this_process() -> tuple[int, int]:
-    """The count of forks tells a process from an ancestor that had the same id."""
+    """Identify this process. The count of forks tells it from an ancestor that had the same id."""
     return os.getpid(), _forks
 
 
 class PerProcess(Generic[T]):
-    """A value that each process makes for itself. One that was inherited is kept, but never touched."""
+    """Each process makes its own value. An inherited value is kept alive, but never used."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
@@ -35,13 +35,13 @@ class PerProcess(Generic[T]):
 
 
 def keep_from_children(socket_descriptor: int) -> None:
-    """A child's copy would hold the connection open, so ADS would go on serving a watch or take that has left."""
+    """Keep a socket from forked children, whose copies would make ADS go on serving an abandoned watch or take."""
     if hasattr(os, "fork") and (inode := os.fstat(socket_descriptor).st_ino):
         _inode_by_socket[socket_descriptor] = inode
 
 
 def _after_fork() -> None:
-    """Points the inherited sockets at the null device. Closing them would free numbers that objects still hold."""
+    """Point the inherited sockets at the null device. Closing them would free numbers that objects still hold."""
     global _forks
     _forks += 1
     null = os.open(os.devnull, os.O_RDWR)
@@ -54,7 +54,7 @@ def _after_fork() -> None:
 
 
 def _is_socket(descriptor: int, inode: int) -> bool:
-    """The socket may have been closed since, and its number given to something else."""
+    """Tell whether the descriptor is still that socket, since its number is reused once it is closed."""
     status = os.fstat(descriptor)
     return stat.S_ISSOCK(status.st_mode) and status.st_ino == inode
 

@@ -1,4 +1,4 @@
-"""Items: from Python's values to XML, and back."""
+"""Convert items between Python values and XML."""
 
 import base64
 from collections.abc import Mapping
@@ -19,24 +19,24 @@ V = TypeVar("V")
 A_COLUMN = "the name of a column"
 
 Types = Mapping[str, type]
-"""By column: int, Decimal, float, bool or datetime."""
+"""This maps a column's name to the type to read it as: int, Decimal, float, bool or datetime."""
 
 
 class _AsText(dict[str, type]):
     def __reduce__(self) -> str:
-        """It is told by its identity, which pickling must keep."""
+        """Pickle by name, since AS_TEXT is compared by identity."""
         return "AS_TEXT"
 
 
 AS_TEXT: Types = _AsText()
-"""In place of types: documents come as their JSON text."""
+"""Pass this as the types to read documents as JSON text."""
 
 
 class Item(Struct, Generic[V], gc=False):
     key: str
 
     value: V
-    """None in what a write returns, except for a counter."""
+    """The value is None in the result of a write, except for a counter."""
 
     version: int
     expires: datetime | None = None
@@ -44,12 +44,12 @@ class Item(Struct, Generic[V], gc=False):
 
 class Document(Item[Any], gc=False):
     attempts: int = 0
-    """How often it has been taken."""
+    """The document has been taken this many times."""
 
     leased_until: datetime | None = None
 
     lease_id: str | None = None
-    """Only the taker is told it. `set` and `delete` take it in place of a version."""
+    """Only the taker gets the lease id. `set` and `delete` accept it instead of a version."""
 
 
 def read_json(text: str, types: Types | None) -> Any:
@@ -92,7 +92,7 @@ def _write_column(name: str, cell: object) -> str:
 
 def read_item(element: Element, types: Types | None = None, *, written: bool = False) -> Item[Any]:
     pairs = element.items()
-    if len(pairs) == 3:  # The usual entry, or the usual answer to a write.
+    if len(pairs) == 3:  # This fast path covers the usual entry and the usual result of a write.
         (_, key), (name, text), (_, version) = pairs
         if name == "value" or name == "success":
             return Item(key, text if name == "value" else None, int(version))

@@ -1,4 +1,4 @@
-"""A taken document as a job, whose lease is renewed until it is finished or given back."""
+"""A job is a taken document whose lease is renewed until the job is finished or given back."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -18,16 +18,16 @@ class Job:
         self.key, self.value, self.attempts = document.key, document.value, document.attempts
         self.version, self.lease_id = document.version, document.lease_id
         self.is_lost = False
-        """Whether a renewal has found that the lease is gone. Long work can look at this and stop."""
+        """This turns true when a renewal finds that the lease is gone. Long work can check it and stop."""
         self._steps: list[op.Op] = []
 
     def on_finish(self, *steps: op.Op) -> None:
-        """These happen atomically with the finishing, and so exactly once."""
+        """Add steps that commit atomically with finishing the job, and so happen exactly once."""
         self._steps += steps
 
 
 class JobContext:
-    """Raises NewerVersion or DoesNotExist at the end if the lease was lost, since another may then do the job too."""
+    """On exit, this raises NewerVersion or DoesNotExist if the lease was lost, since another may do the job too."""
 
     def __init__(
         self, target: Target, take: Callable[[], Awaitable[Document | None]], lease: float, retry_after: float
@@ -64,7 +64,7 @@ class JobContext:
             await self._as_holder(job, op.delete, *job._steps)
 
     async def _renew(self, job: Job, seconds: float) -> None:
-        """If this fails, the lease runs out by itself."""
+        """Renew the lease. A failure is not raised, since the lease then simply runs out."""
         try:
             job.version = (await self._as_holder(job, partial(op.set, value="{}", lease=seconds))).version
         except errors.AdsError as error:

@@ -1,4 +1,4 @@
-"""Lets logic that is written once, as coroutines, be called both ways.
+"""Let logic that is written once, as coroutines, serve both the blocking and the asyncio client.
 
 The blocking transport's coroutines never suspend, so one step runs a whole call, with no event loop.
 """
@@ -25,7 +25,7 @@ Mode = TypeVar("Mode", Sync, Async)
 
 
 class Handle(Generic[Mode]):
-    """Something whose calls block or must be awaited, like those of the client that it came from."""
+    """A handle's calls block or must be awaited, like those of the client that it came from."""
 
     _blocks: bool
 
@@ -40,7 +40,7 @@ def run_blocking(call: Coroutine[Any, Any, T]) -> T:
 
 
 class dual(Generic[P, T]):
-    """Makes a coroutine method a plain one on a blocking handle."""
+    """This decorator turns a coroutine method into a plain method when the handle is a blocking one."""
 
     def __init__(self, method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> None:
         def blocking(handle: object, /, *arguments: P.args, **keywords: P.kwargs) -> T:
@@ -84,17 +84,17 @@ class Closable(Handle[Mode]):
 
 
 class Stream(Handle[Mode], Generic[Mode, T]):
-    """For `for`, or with an async client for `async for`."""
+    """Iterate over a stream with `for`, or with `async for` if its client is async."""
 
     def __init__(self, blocks: bool, more: Callable[[], Coroutine[Any, Any, Sequence[T | Exception]]]) -> None:
-        """`more` gives nothing at the end. An exception among what it gives is raised in its turn."""
+        """`more` returns the next items, or none at the end. An exception among them is raised when it is reached."""
         self._blocks = blocks
         self._more = more
         self._ready: deque[T | Exception] = deque()
         self._fetchers: dict[tuple[int, int], object] = {}
 
     async def _fetch(self) -> None:
-        """Two at once would get the same page twice, or each a part of one event."""
+        """Fetch for one reader at a time, since two would get the same page twice or split an event between them."""
         process, fetcher = this_process(), object()
         try:
             if self._fetchers.setdefault(process, fetcher) is not fetcher:

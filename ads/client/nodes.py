@@ -1,4 +1,4 @@
-"""The nodes that a client may call: their URLs, the proxy on the way to each, and which to call next."""
+"""Check the URLs of a client's nodes, find the proxy for each, and choose which node to call next."""
 
 import base64
 import ipaddress
@@ -15,12 +15,12 @@ from ads.client import errors
 DEFAULT_URL = "http://127.0.0.1:8642"
 DEFAULT_PORTS = {"http": 80, "https": 443}
 SUSPECT_SECONDS = 30
-"""For this long after it failed, a node is no reason to give up on a slow one."""
+"""For this long after a node fails, the client does not abandon a slow node in its favour."""
 
 
 class Proxy(Struct, frozen=True):
     url: str
-    """Without the user and password, so that a message may show it."""
+    """The URL has no user or password, so that a message may show it."""
 
     headers: dict[str, str]
 
@@ -36,12 +36,12 @@ class Node:
         return f"{self.url} (through the proxy {self.proxy.url})" if self.proxy else self.url
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Readings of the monotonic clock mean nothing on another machine."""
+        """Leave out the times, since the monotonic clock means nothing on another machine."""
         return Node, (self.url, self.proxy)
 
     @property
     def proxy_headers(self) -> dict[str, str]:
-        """For each request. With TLS they go on the tunnel instead, or the node would see them."""
+        """Return the proxy's headers for a request. With TLS they go on the tunnel, or the node would see them."""
         return self.proxy.headers if self.proxy and not self.is_tls else {}
 
     @property
@@ -53,12 +53,12 @@ class Node:
 
 
 def preferred_node(nodes: list[Node]) -> Node:
-    """The one that failed longest ago, so a client stays with a node until that fails too."""
+    """Return the node that failed longest ago, so that a client stays with a node until it fails too."""
     return nodes[0] if len(nodes) == 1 else min(nodes, key=lambda node: node.failed_at)
 
 
 def checked_urls(given: str | Iterable[str] | None) -> list[str]:
-    """A text may hold several, with commas between. The default is $ADS_URL."""
+    """Validate the nodes' URLs. A string may hold several, separated by commas. The default is $ADS_URL."""
     if given is None or isinstance(given, str):
         given = filter(str.strip, (given or os.environ.get("ADS_URL") or DEFAULT_URL).split(","))
     if not (urls := list(dict.fromkeys(map(_checked_url, given)))):
@@ -97,10 +97,10 @@ def _is_within(host: str, network: str) -> bool:
 
 
 def proxy_for(url: str) -> Proxy | None:
-    """As $HTTP_PROXY, $HTTPS_PROXY and $NO_PROXY say, in either letter case."""
+    """Choose a URL's proxy from $HTTP_PROXY, $HTTPS_PROXY and $NO_PROXY, in either letter case."""
     if not any(name.lower().endswith("_proxy") for name in os.environ):
         return None
-    from urllib.request import getproxies, proxy_bypass  # It is slow to import.
+    from urllib.request import getproxies, proxy_bypass  # urllib.request is slow to import.
 
     node, settings = urlsplit(url), getproxies()
     if not (setting := settings.get(node.scheme)) or proxy_bypass(node.netloc):

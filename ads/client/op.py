@@ -1,4 +1,4 @@
-"""The steps of a batch or an atomic request: `op.put("theme", "dark")`. `table` overrides the handle's own."""
+"""Build the steps of a batch or an atomic request, as in `op.put("theme", "dark")`. `table` overrides the handle's."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -39,19 +39,19 @@ def set(
     lease_id: str | None = None,
     table: str | None = None,
 ) -> Op:
-    """For a document, `lease` renews its lease, or with 0 ends it, and `lease_id` stands in for a version."""
+    """Change an item. `lease` renews a document's lease, or with 0 ends it, and `lease_id` replaces a version."""
     return Op("set", key, value, table, _options(version=version, ttl=ttl, lease=lease, lease_id=lease_id))
 
 
 def count(
     key: str, by: int = 1, *, minimum: int | None = None, maximum: int | None = None, ttl: float | None = None
 ) -> Op:
-    """Adds to an entry's integer; an absent one counts as 0."""
+    """Add to an entry's integer. An absent entry counts as 0."""
     return Op("put", key, None, None, _options(by=by, min=minimum, max=maximum, ttl=ttl))
 
 
 def get(key: str, *, version: int | None = None, columns: Iterable[str] = (), table: str | None = None) -> Op:
-    """With a version, this is an atomic request's condition."""
+    """Read an item. With a version, this step serves as an atomic request's condition."""
     return Op("get", key, None, table, _options(version=version), tuple(columns))
 
 

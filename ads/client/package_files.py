@@ -1,4 +1,4 @@
-"""Opens a package's zip, or makes one of its folder."""
+"""Open a package's zip, or make one of its folder."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from ads.model.deployments import MANIFEST
 
 
 def source_of(path: Path) -> Path:
-    """A manifest stands for its folder."""
+    """Return the package's absolute path. The path of a manifest stands for its folder."""
     path = Path(os.path.normpath(path.absolute()))
     return path.parent if path.name.casefold() == MANIFEST and path.is_file() else path
 
@@ -27,7 +27,7 @@ def name_of(source: Path) -> str:
 
 @contextmanager
 def zipped(source: Path) -> Iterator[BinaryIO]:
-    """What is too large is refused here, before it is sent in vain."""
+    """Open the zip, or zip the folder. Refuse a package that is too large before it is sent in vain."""
     with tempfile.TemporaryFile() if source.is_dir() else source.open("rb") as file:
         if source.is_dir():
             _write_zip(source, file)
@@ -52,7 +52,7 @@ def _write_zip(folder: Path, file: BinaryIO) -> None:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    """Links are followed. Hidden files and folders, such as .git, are left out."""
+    """Yield a folder's files, following links and leaving out hidden files and folders such as .git."""
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue

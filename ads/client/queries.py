@@ -1,4 +1,4 @@
-"""Handles on items that have fields, and so can be queried: rows and documents."""
+"""Rows and documents have fields, so their handles can also query and aggregate."""
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -21,16 +21,16 @@ from ads.protocol.markup import attributes, element
 Row = Mapping[str, Any]
 Fields = str | Iterable[str]
 SCAN_SECONDS = 3600
-"""A query without an index takes as long as the table is large."""
+"""The wait is long because a query without an index scans the whole table."""
 
 
 class Found(Stream[Mode, Item[V]], Generic[Mode, V]):
     examined = 0
-    """How many items the service has looked at so far. Far more than were found points to a missing index."""
+    """The service has examined this many items so far. Far more than were found suggests a missing index."""
 
 
 class Group(Struct):
-    """Each mapping is by field. One that the group's items lack is left out."""
+    """Each mapping is keyed by field, and leaves out a field that the group's items lack."""
 
     by: dict[str, Any] = {}
     count: int | None = None
@@ -68,7 +68,7 @@ class Queryable(Space[Mode, V], Generic[Mode, V]):
         columns: Iterable[str] = (),
         wait: float | None = None,
     ) -> Found[Mode, V]:
-        """The items that meet every condition, in the order of their keys. `wait` holds on for the first."""
+        """Iterate in key order over the items that meet every condition. `wait` waits that long for the first."""
         content = self._where(conditions) + write_projection(columns)
         bounds = {"key": prefix, "after": after, "before": before, "reverse": reverse or None, "wait": wait}
 
@@ -94,7 +94,7 @@ class Queryable(Space[Mode, V], Generic[Mode, V]):
         reverse: bool = False,
         limit: int | None = None,
     ) -> Groups:
-        """One group for each value of the `by` fields, in their order; without any, just one."""
+        """Return one group for each value of the `by` fields, in their order, or a single group without `by`."""
         content = self._where(conditions) + "<count/>" * count
         for tag, fields in {"group-by": by, "sum": sum, "min": min, "max": max, "avg": avg}.items():
             for field in [fields] if isinstance(fields, str) else fields:
@@ -127,7 +127,7 @@ class Table(Queryable[Mode, Row], Generic[Mode]):
         return dict(value)
 
     def _patch(self, before: Any, value: Row) -> Any:
-        """A column that the function left alone is not written, and so keeps its spelling."""
+        """Leave out the columns that the caller's function did not change, so that they keep their spelling."""
         changed = {name: cell for name, cell in value.items() if cell is not before.get(name)}
         return dict.fromkeys(before.keys() - value.keys()) | changed
 
@@ -156,7 +156,7 @@ class Documents(Queryable[Mode, Any], Generic[Mode]):
         lease: float = 60,
         max_attempts: int | None = None,
     ) -> Document | None:
-        """The protocol's bare `take`: renewing the lease and deleting the document are left to the caller."""
+        """Lease one document with a bare `take`. The caller must renew the lease and delete the document."""
         return await self._lease(conditions, prefix, wait, lease, max_attempts)
 
     async def _lease(
@@ -175,7 +175,7 @@ class Documents(Queryable[Mode, Any], Generic[Mode]):
         max_attempts: int | None = None,
         retry_after: float = 0,
     ) -> JobContext:
-        """For `with`: gives a Job or None, and keeps its lease alive. The job is finished unless the block raises."""
+        """Use this in `with` to get a Job or None, and keep its lease. The job is finished unless the block raises."""
         return JobContext(
             self._target, lambda: self._lease(conditions, prefix, wait, lease, max_attempts), lease, retry_after
         )
@@ -186,11 +186,11 @@ def _decoded(document: Any) -> Any:
 
 
 def _merge_patch(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """As a merge patch."""
+    """Return the JSON merge patch that turns `old` into `new`."""
     patch: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
     for name, value in new.items():
         if name in old and json_values.encode(old[name]) == json_values.encode(value):
-            continue  # It keeps its spelling.
+            continue  # An unchanged field is not written, so it keeps its spelling.
         if isinstance(value, dict):
             patch[name] = _merge_patch(old[name] if isinstance(old.get(name), dict) else {}, value)
         elif value is not None:

@@ -1,4 +1,4 @@
-"""Tells ADS's own reply from what a proxy, or a server that is not ADS, answers in its place."""
+"""Parse and print replies, and tell ADS's own from the answer of a proxy or of some other server."""
 
 import math
 import threading
@@ -29,7 +29,7 @@ PROXY_REFUSALS: dict[int, type[errors.AdsError]] = {
     HTTPStatus.TOO_MANY_REQUESTS: errors.RateLimited,
     HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE: errors.LimitExceeded,
 }
-"""With these, the request was not passed on. A 5xx proves nothing: some proxies say 503 for a node that has died."""
+"""These statuses prove that ADS never got the request. A 5xx does not: some proxies say 503 for a node that died."""
 
 
 class WrongUrl(errors.AdsError):
@@ -49,7 +49,7 @@ def parse(data: bytes) -> Element:
 
 
 def parse_document(body: bytes) -> Element:
-    """Parses XML that the caller wrote, so a syntax error is raised as InvalidRequest."""
+    """Parse XML that the caller wrote, so a syntax error is raised as InvalidRequest."""
     try:
         return parse(body)
     except etree.XMLSyntaxError as error:
@@ -57,7 +57,7 @@ def parse_document(body: bytes) -> Element:
 
 
 def read_reply(node: Node, status: int, data: bytes) -> Element:
-    """Raises the error on the reply's root, and Lost where the answer leaves open what ADS did."""
+    """Return the reply's root, or raise its error. Raise Lost if the answer leaves open what ADS did."""
     try:
         root = parse(data)
     except etree.XMLSyntaxError:
@@ -90,7 +90,7 @@ def _named(status: int) -> str:
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
-    """In seconds. The header holds those or a date, and counts for nothing if it holds neither."""
+    """Return the seconds to wait. The header holds seconds or a date, and anything else counts as 0."""
     text = headers.get("Retry-After", "0")
     try:
         seconds = parsedate_to_datetime(text).timestamp() - time.time() if "," in text else float(text)
@@ -100,7 +100,7 @@ def retry_after(headers: Mapping[str, str]) -> float:
 
 
 def pretty(root: Element) -> str:
-    """Indented, with character references for whatever a terminal would act on."""
+    """Return indented XML, with character references for whatever a terminal would act on."""
     text = etree.tostring(root, encoding="unicode", pretty_print=True).rstrip()
     return "\n".join(
         line if line.isprintable() else "".join(each if each.isprintable() else f"&#{ord(each)};" for each in line)
@@ -109,6 +109,6 @@ def pretty(root: Element) -> str:
 
 
 def describe(element: Element) -> dict[str, Any]:
-    """As plain values: `element` is its name, beside its attributes, `text` and `children`."""
+    """Convert an element to a dict of its name (`element`), its attributes, its `text` and its `children`."""
     content = {"text": element.text, "children": [describe(child) for child in element]}
     return {"element": element.tag, **element.attrib, **{name: value for name, value in content.items() if value}}

@@ -1,4 +1,4 @@
-"""Sends a request, and sends it again, to the same node or another, where that is safe."""
+"""Send a request, and retry it on the same node or another where that is safe."""
 
 import os
 import random
@@ -34,22 +34,22 @@ NO_EFFECT_ERRORS = (errors.Unavailable, errors.RateLimited)
 HEALTH_SECONDS = 3
 """A node that leaves /healthz unanswered for this long counts as hung."""
 KEY_SECONDS = 100
-"""A write in doubt is repeated only this long after it was sent, since the service may forget its key after 120 s."""
+"""A write in doubt is retried only this long, since the service may forget its idempotency key after 120 s."""
 
 
 class Retry(Enum):
-    """Whether a request may be sent again when its reply is lost."""
+    """This says whether a request may be sent again after a lost reply. A key is an Idempotency-Key."""
 
     IDEMPOTENT = 1
     NEEDS_KEY = 2
     NEVER = 3
 
     PREFERS_KEY = 4
-    """Repeating a take loses nothing, but without its key uses up one of a job's attempts."""
+    """Retrying a take loses nothing, but without a key it uses up one of the job's attempts."""
 
 
 def with_query(path: str, parameters: Mapping[str, object]) -> str:
-    """Those that are None are left out."""
+    """Append a query string to the path, leaving out the parameters that are None."""
     given = {name: int(it) if isinstance(it, bool) else it for name, it in parameters.items() if it is not None}
     return f"{path}?{urlencode(given)}"
 
@@ -62,7 +62,7 @@ def backoff_delays(longest: float = 1) -> Iterator[float]:
 
 
 class _Attempts:
-    """What the attempts at one request have shown, and what follows from that for the next."""
+    """This tracks the attempts at one request, and decides where and when to make the next."""
 
     def __init__(self, nodes: list[Node], policy: Retry, retry_seconds: float) -> None:
         self._nodes, self._policy, self._retry_seconds = nodes, policy, retry_seconds
@@ -72,12 +72,12 @@ class _Attempts:
         self._first_doubtful_send = time.time()
         self.reply_headers: Mapping[str, str] = {}
         self.in_doubt = False
-        """Whether one of them may have written."""
+        """This is true once an attempt may have written."""
         self.is_body_consumed = False
-        """Whether the body has been read and cannot be had again."""
+        """This is true once a streamed body has been read, so that it cannot be sent again."""
 
     def next_after(self, node: Node, error: errors.AdsError) -> tuple[Node, float]:
-        """The node to try and the pause before that. Raises the request's error if there is no further attempt.
+        """Return the next node to try and the pause before that, or raise the error if no attempt is left.
 
         Each node is tried at once, and then the attempts go on with pauses until `retry_seconds` have passed.
         """
@@ -128,7 +128,7 @@ class Session:
             if found := NOT_XML.search(text):
                 message = f"text cannot hold U+{ord(found[0]):04X}; a value that needs it must be bytes"
             else:
-                message = re.sub(r"^line \d+: ", "", error.message)  # The caller has written no XML.
+                message = re.sub(r"^line \d+: ", "", error.message)  # The caller never saw the XML's lines.
             raise errors.InvalidRequest(message) from None
 
     async def send(self, path: str, body: bytes, policy: Retry, wait: float = 0) -> Element:
@@ -152,7 +152,7 @@ class Session:
         return await self._with_retries(post, Retry.NEVER, self._retry_seconds)
 
     async def download(self, path: str, quiet_seconds: float) -> Download:
-        """Raises what the service answers, unless that is a 200."""
+        """Start a download. Raise the service's error unless the status is 200."""
         return (await self.open_stream(path, quiet_seconds, retry=True))[1]
 
     async def open_stream(self, path: str, quiet_seconds: float, *, retry: bool) -> tuple[Node, Download]:
@@ -206,9 +206,9 @@ class Session:
             await self.transport.sleep(pause)
 
     async def _health_check_for(self, node: Node, policy: Retry) -> Action | None:
-        """Where another node could serve, one that hangs is given up long before the timeout.
+        """Return a health check that abandons a hung node long before the timeout, if another node could serve.
 
-        A request that cannot be repeated is not given up once it has left, so its node is checked beforehand.
+        A request that cannot be retried is never abandoned once it is sent, so its node is checked beforehand.
         """
         if len(self.nodes) == 1:
             return None

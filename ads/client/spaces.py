@@ -1,4 +1,4 @@
-"""Handles on a dataspace's items."""
+"""These handles read and write a dataspace's items."""
 
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
@@ -20,7 +20,7 @@ PAGE_ITEMS = 1000
 
 
 class Space(Handle[Mode], Generic[Mode, V]):
-    """What entries, rows and documents have in common. `V` is an item's value."""
+    """This holds the calls that entries, rows and documents share. `V` is the type of an item's value."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -28,7 +28,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
     @dual
     async def get(self, key: str, *, columns: Iterable[str] = ()) -> Item[V]:
-        """Raises DoesNotExist."""
+        """Return the item, or raise DoesNotExist."""
         return await run_one(self._target, op.Op("get", key, columns=columns))
 
     @dual
@@ -43,12 +43,12 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
     @dual
     async def add(self, key: str, value: V, *, ttl: float | None = None, auto_key: bool = False) -> Item[None]:
-        """Raises AlreadyExists. With `auto_key`, the key gets a unique suffix that sorts by time."""
+        """Create an item, or raise AlreadyExists. `auto_key` appends a unique suffix that sorts by time."""
         return await run_one(self._target, op.add(key, value, ttl=ttl, auto_key=auto_key))
 
     @dual
     async def put(self, key: str, value: V, *, version: int | None = None, ttl: float | None = None) -> Item[None]:
-        """Creates or replaces. With a version, raises NewerVersion or DoesNotExist unless the item is at it."""
+        """Create or replace an item. With `version`, raise NewerVersion or DoesNotExist unless it matches."""
         return await run_one(self._target, op.put(key, value, version=version, ttl=ttl))
 
     @dual
@@ -62,7 +62,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
         lease: float | None = None,
         lease_id: str | None = None,
     ) -> Item[None]:
-        """Changes an item that exists. Of a row or document, only the fields given; None removes one.
+        """Change an existing item. In a row or document only the given fields change, and None removes one.
 
         `lease` renews a document's lease, or with 0 ends it.
         """
@@ -74,7 +74,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
     @dual
     async def update(self, key: str, change: Callable[[V], V], *, default: V | None = None) -> Item[V]:
-        """Reads, changes and writes, and does so again if somebody else wrote in between. The expiry stays.
+        """Read, change and write an item, and start over if somebody else wrote in between. The expiry is kept.
 
         An absent item starts from `default`, or without one raises DoesNotExist.
         """
@@ -95,26 +95,26 @@ class Space(Handle[Mode], Generic[Mode, V]):
                 await self._target.session.transport.sleep(next(delays) / 4)
 
     def _snapshot(self, value: V) -> Any:
-        """What `_patch` must know of the old value, which the caller's function may change in place."""
+        """Copy what `_patch` needs of the old value, since the caller's function may change it in place."""
 
     def _patch(self, before: Any, value: V) -> Any:
-        """What `set` must be given to leave exactly this value."""
+        """Return what `set` must be given to leave exactly this value."""
         return value
 
     @dual
     async def get_many(self, keys: Iterable[str]) -> dict[str, Item[V]]:
-        """Those that exist."""
+        """Return the items that exist, by key."""
         return {item.key: item for item in await self._run_many([op.Op("get", key) for key in _checked_keys(keys)])}
 
     @dual
     async def put_many(self, values: Mapping[str, V], *, ttl: float | None = None) -> list[Item[None]]:
-        """Not atomic. Raises the first item's error once all have been tried."""
+        """Write the items, but not atomically. Raise the first item's error once all have been tried."""
         options: dict[str, object] | None = None if ttl is None else {"ttl": ttl}
         return await self._run_many([op.Op("put", key, value, None, options) for key, value in values.items()])
 
     @dual
     async def delete_many(self, keys: Iterable[str]) -> list[Item[None]]:
-        """Gives those that existed."""
+        """Delete the items, and return those that existed."""
         return await self._run_many([op.Op("delete", key) for key in _checked_keys(keys)])
 
     async def _run_many(self, ops: list[op.Op]) -> list[Item[Any]]:
@@ -128,12 +128,12 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
     @dual
     async def batch(self, ops: Iterable[op.Op]) -> list[Result]:
-        """Runs every step in order, whatever fails. Gives each one's item or error."""
+        """Run every step in order, even after a failure, and return each step's item or error."""
         return await run_batch(self._target, ops)
 
     @dual
     async def atomic(self, ops: Iterable[op.Op]) -> list[Item[Any]]:
-        """All of the steps happen, or the first failure is raised and none does."""
+        """Run all of the steps or none, and raise the first failure."""
         return await run_atomic(self._target, list(ops))
 
     def range(
@@ -146,7 +146,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
         limit: int | None = None,
         columns: Iterable[str] = (),
     ) -> Stream[Mode, Item[V]]:
-        """Fetches a page at a time, as it is iterated."""
+        """Iterate over the items in key order, fetching a page at a time."""
         bounds = {"key": prefix, "after": after, "before": before, "reverse": reverse or None}
         return self._range(f"{self._target.tag}-range", write_projection(columns), bounds, limit)
 
@@ -184,7 +184,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
         everything: bool = False,
         on_progress: Callable[[int], object] | None = None,
     ) -> int:
-        """Gives how many it deleted. With no prefix or bound, it must be told that `everything` is meant."""
+        """Delete a range of items and return their count. Without a prefix or bound, `everything` must be true."""
         bounds = {"key": prefix, "after": after, "before": before, "all": everything or None, "limit": 10 * PAGE_ITEMS}
         content = element(f"{self._target.tag}-range", plain_attributes(bounds))
         count = 0
@@ -198,7 +198,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
     @dual
     async def watch(self, prefix: str = "", *, after: str | None = None) -> Watch[Mode]:
-        """Returns once the watch stands, so that it misses nothing written later. `after` is a cursor."""
+        """Start a watch, and return once it is connected, so that it misses no later write. `after` is a cursor."""
         watch: Watch[Mode] = Watch(self._target, prefix, after)
         await watch._start()
         return watch
@@ -211,11 +211,11 @@ class Entries(Space[Mode, Any], Generic[Mode]):
     async def count(
         self, key: str, by: int = 1, *, minimum: int | None = None, maximum: int | None = None, ttl: float | None = None
     ) -> int:
-        """Adds to an integer, and gives the sum. An absent item counts as 0."""
+        """Add to an integer, and return the sum. An absent item counts as 0."""
         return int((await run_one(self._target, op.count(key, by, minimum=minimum, maximum=maximum, ttl=ttl))).value)
 
     def keys(self, prefix: str = "", *, limit: int | None = None) -> Stream[Mode, Item[Any]]:
-        """A range without its values."""
+        """Iterate over the entries without their values."""
         return self._range("entry-key-range", "", {"key": prefix, "reverse": None}, limit)
 
 

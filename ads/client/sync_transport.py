@@ -1,4 +1,4 @@
-"""HTTP through urllib3. These coroutines block, and never suspend.
+"""This transport sends HTTP requests through urllib3. Its coroutines block, and never suspend.
 
 urllib3's pools are left out, because a fork or a KeyboardInterrupt can leave their locks held.
 """
@@ -35,7 +35,7 @@ from ads.client.transport import (
 
 FAILURES = (HTTPError, HTTPException, OSError)
 IDLE_CONNECTIONS = 100
-"""For each node."""
+"""At most this many idle connections are kept for each node."""
 
 
 class _Download:
@@ -57,9 +57,9 @@ class _Download:
                 self._release()
 
     def close(self) -> None:
-        """From any thread. One that is reading is woken, and does the closing itself."""
+        """Close from any thread. A thread that is reading is woken, and closes the connection itself."""
         self._is_closed = True
-        with suppress(ValueError, RuntimeError, OSError):  # It has ended already.
+        with suppress(ValueError, RuntimeError, OSError):  # The response may have ended already.
             self._response.shutdown()
         if not self._is_reading:
             self._release()
@@ -117,7 +117,7 @@ class SyncTransport:
         return _Download(connection, response)
 
     def _connect_for_checks(self, node: Node, seconds: float) -> HTTPConnection:
-        """TLS sends tickets after its handshake. Unless a first reply clears them, they look like the awaited one."""
+        """Connect and make a first request, or the session tickets that TLS sends would look like an awaited reply."""
         connection = self._connect(node, seconds)
         try:
             _exchange(connection, node, "/healthz", None, {}, min(seconds, CONNECT_SECONDS), None, preload=True)
@@ -182,7 +182,7 @@ def _exchange(
     *,
     preload: bool,
 ) -> BaseHTTPResponse:
-    """Whatever interrupts it closes the connection, since the rest of the reply may still come."""
+    """Send a request and get its reply. Any interruption closes the connection, since more of the reply may come."""
     target = (node.url if node.proxy and not node.is_tls else node.split_url.path) + path
     is_sent = False
     try:
@@ -198,7 +198,7 @@ def _exchange(
     except BaseException as error:
         connection.close()
         if isinstance(error, FAILURES):
-            # ADS acts only on a whole request, though it reads an upload as that comes.
+            # ADS acts only on a complete request, except for an upload, which it reads as it arrives.
             raise (Lost if is_sent or isinstance(body, Iterator) else NotSent)(str(error)) from error
         raise
     if preload and not is_sent:

@@ -1,4 +1,4 @@
-"""What the client needs of an HTTP library."""
+"""Define what the client needs from an HTTP library."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any, Protocol
@@ -7,11 +7,11 @@ from ads.client.nodes import Node
 
 CONNECT_SECONDS = 5
 CHECK_SECONDS = 2
-"""How often a `check` is called while no reply has begun. It ends the wait by raising Lost."""
+"""A `check` is called this often until the reply begins. It ends the wait by raising Lost."""
 
 Action = Callable[[], Coroutine[Any, Any, None]]
 Body = bytes | Iterator[bytes] | None
-"""A request with none is a GET."""
+"""A request without a body is a GET."""
 
 
 class NotSent(Exception):
@@ -39,7 +39,7 @@ class Download(Protocol):
     headers: Mapping[str, str]
 
     async def read(self) -> bytes:
-        """Whatever comes next; nothing at the end."""
+        """Return the next chunk, or no bytes at the end."""
 
     def close(self) -> None: ...
 
@@ -60,6 +60,6 @@ class Transport(Protocol):
     async def sleep(self, seconds: float) -> None: ...
 
     def run_every(self, seconds: float, action: Action) -> Callable[[], Awaitable[None]]:
-        """In the background. Gives a call that ends this, after any turn that is under way."""
+        """Run an action periodically in the background. The returned call stops it, after any run in progress."""
 
     async def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Python's values as the text of columns and documents, and back. What cannot be kept exactly is refused."""
+"""Convert Python values to and from the text of columns and documents, refusing what cannot be kept exactly."""
 
 import dataclasses
 import math
@@ -26,7 +26,7 @@ JSON_ADVICE[bytes] = "; encode them as text"
 
 
 def plain_text(text: object, what: str) -> str:
-    """Formatting a subclass of str, such as an enum's member, may give something other than its text."""
+    """Return a plain str, since a subclass such as an enum's member may format as something other than its text."""
     if not isinstance(text, str):
         raise TypeError(f"{what} is a str, not {type(text).__name__}")
     return str.__str__(text)
@@ -39,7 +39,7 @@ def plain_attributes(values: Mapping[str, object]) -> dict[str, object]:
 
 
 def spelt(cell: object) -> str:
-    """A column's value, in the XSD's spelling."""
+    """Return a column's value as the XSD spells it."""
     if isinstance(cell, str):
         return str.__str__(cell)
     if isinstance(cell, bool):
@@ -61,14 +61,14 @@ def is_xsd_offset(offset: timedelta) -> bool:
 
 
 def _datetime_text(moment: datetime) -> str:
-    """An offset that the XSD cannot spell, as old local times have, gives way to UTC."""
+    """Format a datetime, in UTC if the XSD cannot spell its offset, as with some historical local times."""
     if (offset := moment.utcoffset()) and not is_xsd_offset(offset):
         moment = moment.astimezone(UTC)
     return moment.isoformat()
 
 
 def read_cell(text: str, kind: type) -> Any:
-    """As `kind` if that holds it exactly. Otherwise a number comes as a Decimal, and anything else as its text."""
+    """Read a cell as `kind` if that is exact. Otherwise return a number as a Decimal, and anything else as text."""
     try:
         return _READERS.get(kind, kind)(text)
     except (ValueError, KeyError, OverflowError, InvalidOperation):
@@ -76,7 +76,7 @@ def read_cell(text: str, kind: type) -> Any:
 
 
 def read_number(text: str) -> int | Decimal:
-    """An int if it is written as one."""
+    """Return an int if the text is written as one, or else a Decimal."""
     try:
         return int(text)
     except ValueError:
@@ -112,7 +112,7 @@ def write_json(value: object) -> str:
 
 
 def _are_plain(values: Iterable[Any]) -> bool:
-    """Whether they hold only what the encoder writes exactly. Most documents do, and this is faster than a copy."""
+    """Tell whether the encoder writes these values exactly. Most documents pass, which saves copying them."""
     for value in values:
         if (kind := type(value)) in ALWAYS_EXACT:
             continue
@@ -133,7 +133,7 @@ def _are_plain(values: Iterable[Any]) -> bool:
 
 
 def _for_json(value: object) -> object:
-    """Refuses what the encoder would change, such as NaN, which it writes as null."""
+    """Copy a value for the encoder, refusing what it would change, such as NaN, which it writes as null."""
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
@@ -164,7 +164,7 @@ def _json_number(number: int | float | Decimal) -> object:
         raise ValueError(f"JSON cannot hold {number}")
     if isinstance(number, float):
         return float(number)
-    if len(text := str(number)) > NUMBER_DIGITS:  # It may have been stored in a shorter spelling.
+    if len(text := str(number)) > NUMBER_DIGITS:  # The number may have been stored in a shorter spelling.
         sign, digits, exponent = number.as_tuple()
         coefficient = "-" * sign + "".join(map(str, digits))
         text = min(text, text.replace("E+", "e"), f"{coefficient}e{exponent}", f"{number:e}".replace("+", ""), key=len)
@@ -180,7 +180,7 @@ def _field_names(value: object) -> list[str] | None:
 
 
 def _json_record(record: object, fields: list[str]) -> object:
-    """msgspec knows how a Struct renames and omits its fields, but would turn a set in one into a list unasked."""
+    """Check the fields first: msgspec applies a Struct's renames and omissions, but silently makes a set a list."""
     for name in fields:
         if (field := getattr(record, name, msgspec.UNSET)) is not msgspec.UNSET:
             _for_json(field)

@@ -1,4 +1,4 @@
-"""The conditions of a query: `where.gt("ms", 20) & ~where.exists("note")`. A mapping asks for equal fields."""
+"""Build a query's conditions, as in `where.gt("ms", 20) & ~where.exists("note")`. A mapping asks for equal fields."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -19,7 +19,7 @@ class Condition(Struct, frozen=True):
     parts: "tuple[Condition, ...]" = ()
 
     as_datetime: bool = False
-    """Whether to compare instants although the value is text. A datetime is always compared so."""
+    """If this is true, a text value is compared as an instant. A datetime always is."""
 
     def __and__(self, other: "Condition") -> "Condition":
         return self._joined("and", other)

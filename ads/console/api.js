@@ -1,4 +1,4 @@
-// The public HTTP API. URLs are relative, so the console also works under a proxy's path.
+// Call the public HTTP API. URLs are relative, so the console also works under a proxy's path.
 
 const policy = globalThis.trustedTypes?.createPolicy("xml", { createHTML: (text) => text });
 const ESCAPES = { "&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\t": "&#9;", "\n": "&#10;", "\r": "&#13;" };
@@ -89,7 +89,7 @@ export async function get(path, signal) {
   return response.ok ? response : checked(response);
 }
 
-// EventSource cannot send a token.
+// Read the event stream with fetch, because EventSource cannot send a token.
 export async function* watch(parameters, signal) {
   const given = Object.entries(parameters).filter(([, value]) => value != null);
   const response = await get(`v1/watch?${new URLSearchParams(given)}`, signal);

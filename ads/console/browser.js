@@ -1,4 +1,4 @@
-// Pages through a dataspace by key, so its size does not matter.
+// Page through a dataspace by key, so that its size does not matter.
 
 import { attributes, request, xml } from "./api.js";
 import { cellOf, edit, itemTag, remove, shown } from "./items.js";

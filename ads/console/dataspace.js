@@ -1,4 +1,4 @@
-// One dataspace, with a tab for each side of it.
+// Show one dataspace, with a tab for each of its views.
 
 import { admin, all, attributes, dataspaceTag, request } from "./api.js";
 import { browserTab } from "./browser.js";

@@ -1,4 +1,4 @@
-// The list of dataspaces, and making one.
+// List the dataspaces, and create one.
 
 import { admin, all, dataspaces, fullName, xml } from "./api.js";
 import { usage, whereabouts } from "./definition.js";

@@ -1,4 +1,4 @@
-// A dataspace's definition, and what can be done to it as a whole.
+// Show a dataspace's definition, and the actions that apply to the whole dataspace.
 
 import { admin, all, attributes, dataspaceTag, pretty } from "./api.js";
 import { ask, bar, button, h, input, number, repeat, select } from "./ui.js";
@@ -55,7 +55,7 @@ export async function definitionTab({ place, signal }, space) {
     facts = attributes(definition);
     const notes = [`On ${whereabouts(facts)}`, facts["move-error"], facts.encrypted && "encrypted", usage(facts)];
     status.textContent = notes.filter(Boolean).join(" · ");
-    // Only if it differs, so that a selection survives.
+    // Replace the text only if it differs, so that a selection survives.
     if (source.textContent !== pretty(definition)) source.textContent = pretty(definition);
   }
 

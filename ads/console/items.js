@@ -1,4 +1,4 @@
-// Showing and editing one item.
+// Show and edit one item.
 
 import { attributes, escape, request, xml } from "./api.js";
 import { area, ask, confirm, h, input, text, when } from "./ui.js";
@@ -78,7 +78,7 @@ export function edit(space, table, item) {
   );
   return ask(item ? `Edit version ${old.version}` : "New item", [key, ...controls, ttl], "Save", (form) => {
     const values = { key: old.key ?? form.key.value, version: old.version, ttl: form.ttl.value || null };
-    // For a document, set would merge and so could not remove a field; put needs telling to keep the expiry.
+    // A document is put, since set merges and cannot remove a field. A put drops the expiry unless given a ttl.
     if (isDocument && old.expires) values.ttl ??= Math.max(0.001, (Date.parse(old.expires) - Date.now()) / 1000);
     return request(space, xml(!item ? "add" : isDocument ? "put" : "set", { table }, write(form, values)));
   });

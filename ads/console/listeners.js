@@ -1,4 +1,4 @@
-// Listeners, and how their deliveries stand.
+// Manage listeners, and show the status of their deliveries.
 
 import {
   admin,

@@ -1,4 +1,4 @@
-// A dataspace's changes as they happen.
+// Show a dataspace's changes as they happen.
 
 import { AdsError, naming, parse, watch } from "./api.js";
 import { shown } from "./items.js";

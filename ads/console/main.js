@@ -1,4 +1,4 @@
-// Signing in, and which page is shown.
+// Sign the user in, and choose which page to show.
 
 import { admin, token } from "./api.js";
 import { dataspacePage } from "./dataspace.js";

@@ -1,4 +1,4 @@
-// Traffic and backends at a glance.
+// Show an overview of traffic and backends.
 
 import { admin, all, attributes, dataspaces, get, xml } from "./api.js";
 import { plot, rounded } from "./plot.js";
@@ -23,7 +23,7 @@ async function sample(signal) {
   return found;
 }
 
-// In milliseconds, from counts up to each bound.
+// Estimate a quantile in milliseconds from a cumulative histogram.
 function quantile(share, buckets) {
   const rank = share * buckets.at(-1)[1];
   const n = buckets.findIndex(([, count]) => count >= rank);

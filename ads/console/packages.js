@@ -1,4 +1,4 @@
-// Packages, and the services that are deployed.
+// Manage packages and the services that are deployed.
 
 import { admin, all, attributes, post, serviceName, serviceTag, xml } from "./api.js";
 import { ask, bar, button, confirm, h, input, number, pager, redraw, rowActions, secret, table, text, when } from "./ui.js";
@@ -25,7 +25,7 @@ function planOf(reply) {
   return [blockers.length && table(["Blocked by", ""], blockers), table(["Plan", ""], effects)].filter(Boolean);
 }
 
-// What is applied is the plan on the screen: the digest and the options are those that it was made with.
+// Apply exactly the plan on the screen, by sending the digest and the options that it was made with.
 async function review(name, label, about, content) {
   const place = h("div", { className: "plan" });
   let shown;

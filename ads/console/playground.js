@@ -1,4 +1,4 @@
-// Sends any XML, and shows the reply.
+// Send any XML, and show the reply.
 
 import { parse, pretty, send } from "./api.js";
 import { area, bar, guarded, h, number, select, submit } from "./ui.js";

@@ -1,4 +1,4 @@
-// A line plot of the last two minutes.
+// Draw a line plot of the last two minutes.
 
 import { h } from "./ui.js";
 

@@ -1,4 +1,4 @@
-// Finds rows or documents by their fields, or sums them up.
+// Find rows or documents by their fields, or aggregate them.
 
 import { attributes, escape, request, xml } from "./api.js";
 import { shown } from "./items.js";

@@ -1,4 +1,4 @@
-// The matrix of services against dataspaces.
+// Show and edit the rights as a matrix of services against dataspaces.
 
 import {
   admin,

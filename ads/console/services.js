@@ -1,4 +1,4 @@
-// Services and their tokens.
+// Manage services and their tokens.
 
 import { admin, all, attributes, letters, serviceName, serviceTag } from "./api.js";
 import { ask, bar, button, confirm, h, input, pager, redraw, rowActions, secret, table, text } from "./ui.js";

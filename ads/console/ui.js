@@ -1,4 +1,4 @@
-// Building blocks. Strings only ever become text nodes or property values, never markup.
+// The pages share these building blocks. Strings only ever become text nodes or property values, never markup.
 
 const PAGE_ROWS = 50;
 const SHOWN_CHARACTERS = 200;
@@ -52,7 +52,7 @@ export function report(
   place.scrollIntoView({ block: "nearest" });
 }
 
-// Runs one at a time, and shows what goes wrong.
+// Wrap an action so that it ignores events while it runs, and shows its errors.
 export function guarded(action) {
   let isBusy = false;
   return async (event) => {
@@ -72,7 +72,7 @@ export function guarded(action) {
 
 export const button = (label, action, properties) =>
   h("button", { type: "button", onclick: guarded(action), ...properties }, label);
-// Makes the buttons of a list's rows, after each of which the list is loaded again.
+// Make buttons for a list's rows that reload the list after their action.
 export const rowActions = (load) => (label, about, action) =>
   button(label, async () => (await action(), load()), { ariaLabel: `${label}: ${about}` });
 export const submit = (label) => h("button", { className: "primary" }, label);
@@ -98,7 +98,7 @@ export function table(header, rows, empty = "None.") {
   );
 }
 
-// Redraws, and leaves the keyboard on the control that had it.
+// Redraw, and keep the keyboard focus on the control that had it.
 export function redraw(place, ...children) {
   const focused = place.contains(document.activeElement) && document.activeElement;
   place.replaceChildren(...children.flat());
@@ -109,7 +109,7 @@ export function redraw(place, ...children) {
   }
 }
 
-// A filter and page buttons over a list that is held in memory.
+// Add a filter and page buttons to a list that is held in memory.
 export function pager(what, nameOf, onChange, size = PAGE_ROWS) {
   let start = 0;
   const turn = (by) => () => ((start += by), onChange());
@@ -139,7 +139,7 @@ export function pager(what, nameOf, onChange, size = PAGE_ROWS) {
   };
 }
 
-// Stays open, with what was typed, until `action` succeeds. Resolves to its result, or to nothing if cancelled.
+// Keep a dialog and its input open until `action` succeeds. Resolve to its result, or to nothing if cancelled.
 export function ask(title, content, label, action) {
   return new Promise((resolve) => {
     let result;
@@ -167,7 +167,7 @@ export const confirm = (question, consequence, label, action) => ask(question, h
 
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 
-// Until the page is left. A failure is shown, and the next turn tries again.
+// Repeat an action until the page is left. A failure is shown, and the next run tries again.
 export async function repeat(signal, seconds, action, place) {
   while (!signal.aborted) {
     try {

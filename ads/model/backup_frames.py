@@ -1,4 +1,4 @@
-"""The frames of a backup file, and the checks that it is whole. docs/backup.md describes the format."""
+"""Write and read the frames of a backup file, and check that it is complete. docs/backup.md describes the format."""
 
 import hashlib
 import struct
@@ -13,7 +13,7 @@ VERSION = 1
 MAGIC = b"ADS backup "
 FIRST_LINE_BYTES = 20
 FRAME_PREFIX = struct.Struct(">cII")
-"""The kind, and the payload's length and CRC-32."""
+"""A frame begins with its kind, and its payload's length and CRC-32."""
 PAYLOAD_BYTES = 32 * MIB
 NUMBER_BYTES = 4
 """A frame of a dataspace's data begins with that dataspace's number."""
@@ -28,7 +28,7 @@ class Header(Struct):
     began_ms: int
 
     installation: str | None = None
-    """Absent from the backups of version 0.1."""
+    """Backups that version 0.1 wrote lack this field."""
 
 
 def damaged(cause: str) -> Refusal:
@@ -51,7 +51,7 @@ class FrameWriter:
 
 
 class FrameReader:
-    """Gives each frame once it has been checked, but only `close` says that none is missing."""
+    """`feed` returns each frame once it has been checked, but only `close` confirms that none is missing."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()

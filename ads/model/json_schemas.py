@@ -1,4 +1,4 @@
-"""Checks documents against a JSON Schema. Any of this can take unbounded time and memory, so it runs in a sandbox."""
+"""Check documents against a JSON Schema. Any of this can take unbounded time and memory, so it runs in a sandbox."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -21,7 +21,7 @@ Fault = tuple[Path, str]
 
 @lru_cache(KEPT_SCHEMAS)
 def _compiled(schema: str) -> "Validator":
-    import jsonschema_rs  # Most starts never need the library.
+    import jsonschema_rs  # The import is deferred because most processes never need it.
 
     return jsonschema_rs.validator_for(decode(schema), **OPTIONS)
 
@@ -50,14 +50,14 @@ def is_valid(schema: str, text: str) -> bool:
 
 
 def explanation(schema: str, text: str) -> str:
-    """The place and cause of one fault in a document that is not valid."""
+    """Return the location and cause of one fault in an invalid document."""
     if '"anyOf"' in schema or '"oneOf"' in schema:
         return _described(_Search(*_subschemas(schema)).fault("#", decode(text)))
     return _described(_first_fault(_compiled(schema), decode(text)))
 
 
 def subschema_at(root: Any, pointer: str) -> Any:
-    """Raises LookupError if the pointer, such as `#/$defs/part`, leads nowhere."""
+    """Return the subschema at a pointer such as `#/$defs/part`, or raise LookupError."""
     node = root
     for token in pointer.split("/")[1:]:
         if type(node) is list and token.isdecimal():
@@ -70,10 +70,10 @@ def subschema_at(root: Any, pointer: str) -> Any:
 
 
 class _Search:
-    """Walks down to a fault by asking only which parts are valid.
+    """This search walks down to a fault by asking only which values are valid.
 
     The library's own report on anyOf or oneOf holds every error of every alternative, which grows exponentially
-    under a recursive schema. It also names just the outermost place.
+    under a recursive schema. It also names only the outermost location.
     """
 
     def __init__(self, root: Any, validators: "ValidatorMap") -> None:
@@ -81,7 +81,7 @@ class _Search:
         self._faults: dict[tuple[str, int], Fault] = {}
 
     def fault(self, pointer: str, value: Any) -> Fault:
-        """The value must be invalid under the subschema."""
+        """Return a fault of a value that is known to be invalid under the subschema."""
         if (key := (pointer, id(value))) not in self._faults:
             self._faults[key] = (), "the value is not valid"  # This stands if a reference leads back here.
             self._faults[key] = self._find(pointer, value)
@@ -112,7 +112,7 @@ class _Search:
 
 
 def _children(pointer: str, node: dict[str, Any], value: Any) -> Iterator[tuple[Path, str, Any]]:
-    """The steps to each part of the value, a subschema that must hold for that part, and the part."""
+    """Yield (path, subschema pointer, value) for each check that the node delegates, on the value or a child of it."""
     if type(node.get("$ref")) is str:
         yield (), unquote(node["$ref"]), value
     for n in range(len(node.get("allOf", ()))):
@@ -131,7 +131,7 @@ def _children(pointer: str, node: dict[str, Any], value: Any) -> Iterator[tuple[
 
 
 def _likeliest(keyword: str, faults: list[Fault]) -> Fault:
-    """The alternative that fits furthest down is taken to be the one that was meant."""
+    """Pick the fault of the alternative that fits furthest down, since that is probably the one that was meant."""
     path, _ = deepest = max(faults, key=_depth)
     rivals = {fault for fault in faults if _depth(fault) == len(path)}
     if len(rivals) == 1:

@@ -1,4 +1,4 @@
-"""Bounds the time that checking a document against a JSON Schema takes, for the schemas where that can be known.
+"""Bound the time that checking a document against a JSON Schema takes, for the schemas where that can be known.
 
 Each figure is for the costliest path from a document's root to one of its values, so a document costs at most that
 for each of its values. A schema with anything that is not understood here has no bound.
@@ -45,11 +45,11 @@ NUMBER = re.compile(r"[,:[]-?[0-9]")
 
 
 class Cost(Struct, frozen=True, array_like=True):
-    """In seconds."""
+    """Each cost is in seconds."""
 
     per_value: float = 0
     per_pair: float = 0
-    """For uniqueItems, which compares all items with each other where their hashes collide."""
+    """This cost comes from uniqueItems, which compares all items with each other if their hashes collide."""
     per_character: float = 0
 
     def __add__(self, other: "Cost") -> "Cost":
@@ -60,13 +60,13 @@ class Cost(Struct, frozen=True, array_like=True):
 
 class Bound(Struct, frozen=True):
     by_depth: list[Cost]
-    """For documents that nest so deep."""
+    """The cost at index n applies to documents that are nested n levels deep."""
 
     is_final: bool
-    """Whether the last cost also holds for deeper ones."""
+    """If this is true, the last cost also holds for deeper documents."""
 
     def seconds_for(self, text: str) -> float:
-        """The document must have no long numbers."""
+        """Return the most that checking a document can take. The document must have no long numbers."""
         depth = text.count("{") + text.count("[")
         if depth >= len(self.by_depth) and not self.is_final:
             return math.inf
@@ -78,19 +78,19 @@ class _Unbounded(Exception): ...
 
 
 def linear_validator(schema: str) -> "Validator":
-    """Its patterns match in linear time and little memory. It raises ValueError for one that cannot."""
-    import jsonschema_rs  # Most starts never need the library.
+    """Compile a validator whose patterns match in linear time and little memory, or raise ValueError."""
+    import jsonschema_rs  # The import is deferred because most processes never need it.
 
     patterns = jsonschema_rs.RegexOptions(size_limit=PATTERN_BYTES, dfa_size_limit=PATTERN_BYTES)
     return jsonschema_rs.validator_for(decode(schema), pattern_options=patterns, **json_schemas.OPTIONS)
 
 
 def bound_of(schema: str) -> Bound | None:
-    """Also None for a schema that is slow to compile, which only trying shows. So this runs in a sandbox."""
+    """Return None if the schema is unbounded or slow to compile. Only compiling shows that, so use a sandbox."""
     root = decode(schema)
     try:
         bound = _Analysis(root).bound()
-        linear_validator(encode({"$schema": root["$schema"]} if "$schema" in root else {}))  # This loads the draft.
+        linear_validator(encode({"$schema": root["$schema"]} if "$schema" in root else {}))  # Load the draft untimed.
         began = time.thread_time()
         linear_validator(schema)
     except (_Unbounded, ValueError, LookupError, TypeError, RecursionError):
@@ -166,7 +166,7 @@ class _Analysis:
         )
 
     def _states(self, pattern: str) -> int:
-        """About how many states the pattern's automaton can be in at once."""
+        """Estimate how many states the pattern's automaton can be in at once."""
         self._patterns += 1
         if self._patterns > PATTERNS or COSTLY_PATTERN.search(pattern):
             raise _Unbounded

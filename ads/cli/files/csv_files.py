@@ -1,4 +1,4 @@
-"""CSV, as spreadsheets and PostgreSQL write it."""
+"""Read and write CSV as spreadsheets and PostgreSQL do, and read the text format of PostgreSQL's COPY."""
 
 import codecs
 import csv
@@ -49,7 +49,7 @@ def write(file: BinaryIO, records: Iterable[Record], shape: Shape, key_name: str
             return value
         return to_cell(value)
 
-    # The header depends on every row.
+    # The rows are spooled first, because the header depends on all of them.
     with spooled(surveyed()) as portions:
         writer = csv.writer(codecs.getwriter("utf-8")(file))
         writer.writerow(map(to_cell, [key_name, *types, *[EXPIRES] * any_expires]))
@@ -86,7 +86,7 @@ def read(lines: Iterator[str], grid: Grid) -> Iterator[Header | Row | Problem]:
 
 
 def _split_leniently(first_lines: list[str], delimiter: str) -> Iterator[Line]:
-    """Splits the lines among which the header is sought, since a title need not be proper CSV."""
+    """Split the lines that may hold the header without strict checks, since a title need not be proper CSV."""
     reader, number = csv.reader(first_lines, delimiter=delimiter), 1
     for cells in reader:
         yield number, cells
@@ -94,7 +94,7 @@ def _split_leniently(first_lines: list[str], delimiter: str) -> Iterator[Line]:
 
 
 def _delimiter(first_lines: list[str], grid: Grid) -> str:
-    """The one with which the header names the most known columns."""
+    """Choose the delimiter with which the header names the most known columns."""
     wanted = len(grid.layout.columns)
     fits: dict[str, tuple[int, bool]] = {}
     number = 1
@@ -112,7 +112,7 @@ def _delimiter(first_lines: list[str], grid: Grid) -> str:
 
 
 class _Splitter:
-    """Adds to the csv module what it does not tell: whether a cell stood in quotes, or behind spaces."""
+    """This splitter recovers what the csv module drops: whether a cell was quoted, or preceded by spaces."""
 
     def __init__(self, delimiter: str, layout: Layout, may_be_postgresql: bool) -> None:
         self._delimiter, self._nulls = delimiter, set(layout.nulls)
@@ -157,7 +157,7 @@ class _Splitter:
             raise Problem(number, cause + f"; {WHICH_FORMAT}" * self._may_be_copy_text) from None
 
     def _exact_cells(self, cells: list[str], text: str) -> Iterator[Any]:
-        """Follows the cells through the text that they were read from."""
+        """Yield the cells, finding each in the raw text to see how it was quoted and padded."""
         at = 0
         for index, cell in enumerate(cells):
             start = at

@@ -1,4 +1,4 @@
-"""Reads a date and time without ever dropping or guessing its zone."""
+"""Read a date and time without ever dropping or guessing its zone."""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -27,7 +27,7 @@ MAX_ZONE_CANDIDATES = 12
 
 @lru_cache(1000)
 def zone_named(name: str) -> tzinfo:
-    """An offset, or a name from the IANA database. Raises ValueError."""
+    """Parse an offset or an IANA zone name, or raise ValueError."""
     if name.upper() in UNIVERSAL:
         return UTC
     if match := OFFSET.fullmatch(name):
@@ -40,10 +40,10 @@ def zone_named(name: str) -> tzinfo:
 
 
 class DateFormat:
-    """A strptime format. The zones are read here, since strptime drops %Z and knows few spellings of %z."""
+    """This wraps a strptime format and reads the zones itself, since strptime drops %Z and knows few forms of %z."""
 
     def __init__(self, text: str) -> None:
-        """Raises ValueError for a format with which strptime would make up a part of the time."""
+        """Raise ValueError for a format with which strptime would make up a part of the time."""
         self.text = text
         self._zones = sum(map(_is_zone, tokens := FORMAT_TOKEN.findall(text)))
         letters = {token[1] for token in tokens if token.startswith("%")}
@@ -55,7 +55,7 @@ class DateFormat:
             raise ValueError("it names more than two zones")
 
     def read(self, text: str) -> tuple[datetime, str]:
-        """The time on the clock, and the zone as the text names it."""
+        """Return the wall-clock time, and the zone as the text names it."""
         candidates = [match[0] for match in islice(ZONE.finditer(text), MAX_ZONE_CANDIDATES)] if self._zones else []
         for zones in permutations(reversed(candidates), self._zones):
             try:
@@ -76,7 +76,7 @@ def _is_zone(token: str) -> bool:
 
 
 def read_datetime(text: str, date_format: DateFormat | None, default_zone: tzinfo | None) -> str:
-    """In the XSD's spelling, or unchanged if it is no date. `home` is the zone of times that name none."""
+    """Return the text in the XSD's spelling, or unchanged if it is no date. A time with no zone gets the default."""
     if date_format:
         clock, zone = date_format.read(text)
         seconds, point, fraction = clock.isoformat().partition(".")

@@ -1,4 +1,4 @@
-"""Makes documents from a file's columns, and merges them into stored ones."""
+"""Make documents from a file's columns, and merge them into stored ones."""
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -13,7 +13,7 @@ COLUMN_TYPES = {"integer": "integer", "number": "decimal", "boolean": "boolean",
 
 
 def declared_type(json_schema: Any, path: FieldPath) -> str | None:
-    """The column type that a JSON Schema's `properties` give to a field, if they give it just one."""
+    """Return the column type that a JSON Schema's `properties` give to a field, if they give it just one."""
     for name in path:
         json_schema = _member(_member(json_schema, "properties"), name)
     declared = _member(json_schema, "type")
@@ -34,7 +34,7 @@ def _member(value: Any, name: str) -> Any:
 
 
 def as_field(kind: str | None, text: str) -> object:
-    """What the JSON encoder must be given for a cell that has been read as this type."""
+    """Convert a cell that has been read as this type into a value for the JSON encoder."""
     if kind in ("integer", "decimal"):
         return msgspec.Raw(f"{Decimal(text):f}")
     if kind == "boolean":
@@ -45,7 +45,7 @@ def as_field(kind: str | None, text: str) -> object:
 
 
 def assembled(fields: Iterable[tuple[FieldPath, object]]) -> str:
-    """No path may begin with another."""
+    """Build a JSON document from its fields. No path may be a prefix of another."""
     document: dict[str, Any] = {}
     for path, value in fields:
         parent = document
@@ -56,7 +56,7 @@ def assembled(fields: Iterable[tuple[FieldPath, object]]) -> str:
 
 
 def merged(stored: str, new: str, cleared: Iterable[FieldPath] = ()) -> str:
-    """Like a merge patch, except that a null is a value. Whatever is not changed keeps its spelling."""
+    """Merge as a merge patch does, except that null is a value. Unchanged fields keep their spelling."""
     fields = _overlaid(decode_fields(stored), decode_fields(new))
     for *parents, name in cleared:
         if (parent := _object_at(fields, parents)) is not None:
@@ -65,7 +65,7 @@ def merged(stored: str, new: str, cleared: Iterable[FieldPath] = ()) -> str:
 
 
 def as_patch(new: str, cleared: Iterable[FieldPath]) -> str:
-    """The merge patch that writes a document's fields and removes those that are cleared."""
+    """Return the merge patch that writes a document's fields and removes the cleared ones."""
     return merged(new, assembled((path, None) for path in cleared)) if cleared else new
 
 
@@ -74,7 +74,7 @@ def has_field(document: str, path: FieldPath) -> bool:
 
 
 def fields_lost(stored: str, new: str) -> Iterator[str]:
-    """The fields that a document loses if another takes its place."""
+    """Yield the fields that the stored document loses if the new one replaces it."""
     new_fields = decode_fields(new)
     for name, value in decode_fields(stored).items():
         if name not in new_fields:
@@ -101,7 +101,7 @@ def _overlaid(fields: dict[str, Any], new: dict[str, msgspec.Raw]) -> dict[str, 
 
 
 def _object_at(fields: dict[str, Any], path: Iterable[str]) -> dict[str, Any] | None:
-    """The object at a path, decoded in place so that it can be changed."""
+    """Return the object at a path, decoded in place so that it can be changed."""
     for name in path:
         if _is_object(value := fields.get(name)):
             fields[name] = decode_fields(fields[name])

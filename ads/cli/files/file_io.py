@@ -1,4 +1,4 @@
-"""Files that hold a transfer until it is known to be whole."""
+"""Read a file's lines, and hold a transfer in a temporary file until it is known to be complete."""
 
 import codecs
 import io
@@ -23,7 +23,7 @@ ADVICE = "save the file as UTF-8, or name its encoding, such as --encoding cp125
 
 
 def read_lines(file: BinaryIO, encoding: str = "utf-8") -> Iterator[str]:
-    """Gives the lines with their ends. A byte order mark overrules `encoding`."""
+    """Yield the lines with their line endings. A byte order mark overrules `encoding`."""
     chunks = iter(lambda: file.read(MIB), b"")
     number, last = 1, ""
     try:
@@ -45,7 +45,7 @@ def read_lines(file: BinaryIO, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def portions(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """Each is small enough for the client to send as one request, so that a failure leaves a known count."""
+    """Group records into portions that each fit in one request, so that a failure leaves a known count."""
     portion: list[Record] = []
     size = 0
     for record in records:
@@ -62,7 +62,7 @@ def portions(records: Iterable[Record]) -> Iterator[list[Record]]:
 
 @contextmanager
 def spooled(records: Iterable[Record]) -> Iterator[Callable[[], Iterator[list[Record]]]]:
-    """Reads them all into a nameless file. Each call of the result then gives them back in portions."""
+    """Store the records in a temporary file, and yield a function that replays them in portions."""
     with tempfile.TemporaryFile() as file:
         count = 0
         for portion in portions(records):
@@ -78,7 +78,7 @@ def spooled(records: Iterable[Record]) -> Iterator[Callable[[], Iterator[list[Re
 
 @contextmanager
 def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """It takes its name only once all of it is on disk. A pipe or a device is written directly."""
+    """Open a file that gets its name only once all of it is on disk. A pipe or a device is written directly."""
     if path.exists() and not path.is_file():
         with path.open("wb") as device:
             yield device

@@ -1,4 +1,4 @@
-"""What CSV, PostgreSQL's text format and workbooks share: a header, perhaps below a title, and rows of cells."""
+"""Find the header and rows in CSV, COPY text or a workbook, and add or undo the marks that export puts in cells."""
 
 import base64
 import re
@@ -17,7 +17,7 @@ HEADER_SEARCH_LINES = 50
 BYTES = "$base64:"
 
 # A spreadsheet that splits on another delimiter ignores the quotes, so a cell can begin after any delimiter or line
-# end. What it may skip there includes the apostrophe, so guarding adds no place to guard and takes none away.
+# end. What it may skip there includes the apostrophe, so adding guards never changes where guards are needed.
 _SKIPPED = r"""(?:[^\S\t\r\n]|['"\u200b\ufeff])*+"""
 _SIGNS = r"=+\-@\t\uff1d\uff0b\uff0d\uff20"
 _AT_START = rf"{_SKIPPED}[{_SIGNS}\r]|'*+(?:\Z|{re.escape(BYTES)})"
@@ -26,11 +26,11 @@ UNGUARDED = re.compile(_GUARD_POSITION.format(""))
 GUARD = re.compile(_GUARD_POSITION.format("'"))
 
 Line = tuple[int, list[Any]]
-"""A row's first line in the file, and its cells. A cell is text, or None if it is null."""
+"""This pairs a row's first line number with its cells. A cell is text, or None if it is null."""
 
 
 class Layout(Struct, frozen=True, kw_only=True):
-    """What the user has said about the file."""
+    """These are the user's options about the file's layout."""
 
     delimiter: str | None = None
     sheet: str | None = None
@@ -38,16 +38,16 @@ class Layout(Struct, frozen=True, kw_only=True):
     skip_footer: int = 0
 
     nulls: Collection[str] = ()
-    """What the file writes for a null."""
+    """The file writes these texts for a null."""
 
     columns: Sequence[str] = ()
-    """The names of the columns, for a file that has no header."""
+    """These name the columns of a file that has no header."""
 
     verbatim: bool | None = None
     """True keeps the marks that export puts in cells, and False undoes them. None leaves it to the file's form."""
 
     is_csv: bool = False
-    """Whether the file's name or an option says CSV, so that it cannot be PostgreSQL's text format."""
+    """This is true if the file's name or an option says CSV, which rules out PostgreSQL's text format."""
 
 
 class Grid:
@@ -55,23 +55,23 @@ class Grid:
         self.layout = layout
         self._is_known = is_known
         self.header_below_title: int | None = None
-        """The header's line, if it was found below other text."""
+        """This is the header's line number, if the header was found below other text."""
         self.may_be_exported = False
         self.decoded = 0
-        """How many cells lost a guard or became bytes."""
+        """This counts the cells that lost a guarding apostrophe or became bytes."""
 
     def known_names(self, line: Line) -> int:
         return sum(self._is_known(name) for name in set(line[1]) if name)
 
     def header_among(self, first_lines: Iterable[Line]) -> Line | None:
-        """The row that the user named, or else the first of those that name the most known columns."""
+        """Return the row that the user named, or else the first of those that name the most known columns."""
         filled = (line for line in first_lines if _filled(line))
         if self.layout.header_row:
             return next((line for line in filled if line[0] == self.layout.header_row), None)
         return max(filled, key=self.known_names, default=None)
 
     def split(self, lines: Iterator[Line]) -> tuple[Line, Iterator[Line]]:
-        """The header, and the rows below it."""
+        """Return the header and the rows below it."""
         if self.layout.columns:
             return (1, list(self.layout.columns)), lines
         first = list(islice(lines, self.layout.header_row or HEADER_SEARCH_LINES))
@@ -82,7 +82,7 @@ class Grid:
         raise Problem(1, "the file is empty; it must begin with a header that names the columns")
 
     def _below(self, header: Line, first_lines: list[Line]) -> list[Line]:
-        """Leaves out the title, unless it looks like a row of data."""
+        """Return the lines below the header. Refuse a title that looks like a row of data."""
         index = first_lines.index(header)
         if not self.layout.header_row and any(map(_filled, first_lines[:index])):
             self.header_below_title = header[0]
@@ -95,7 +95,7 @@ class Grid:
     def rows(
         self, names: Line, lines: Iterable[Line], template: Header, *, verbatim: bool | None
     ) -> Iterator[Header | Row | Problem]:
-        """`form` is a header without names, which says what the format is like."""
+        """Yield the header and then the rows. `template` is a header without names that describes the format."""
         header_line, all_names = names
         named = [index for index, name in enumerate(all_names) if name and name.strip()]
         nameless = [index for index in range(len(all_names)) if index not in named]
@@ -139,7 +139,7 @@ class Grid:
 
 
 def _without_footer(lines: Iterable[Line], count: int) -> Iterator[Line]:
-    """Leaves out the last rows that hold anything."""
+    """Leave out the last `count` rows that hold anything."""
     held: deque[Line] = deque()
     for line in lines:
         if any(line[1]):
@@ -153,14 +153,14 @@ def _filled(line: Line) -> int:
 
 
 def to_cell(value: Scalar) -> str:
-    """Never empty, since an empty cell stands for an absent column."""
+    """Spell a value as a cell that no spreadsheet runs. It is never empty, since that means an absent column."""
     if isinstance(value, bytes):
         return BYTES + base64.b64encode(value).decode()
     return value if value.isalnum() else UNGUARDED.sub("'", value)
 
 
 def from_cell(cell: str) -> Scalar:
-    """Raises ValueError if it is marked as bytes and is not base64."""
+    """Undo `to_cell` exactly. Raise ValueError if the cell is marked as bytes but is not base64."""
     if cell.startswith(BYTES):
         return base64.b64decode(cell.removeprefix(BYTES), validate=True)
     return unguarded(cell)

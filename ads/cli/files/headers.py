@@ -1,4 +1,4 @@
-"""Works out what each column of a file stands for."""
+"""Work out what each column of a file stands for."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ HEADER_OPTIONS = "If this is not the header, give --header-row, --delimiter or -
 
 
 class Choices(Struct, frozen=True, kw_only=True):
-    """What the user has said about the columns."""
+    """These are the user's options about the columns."""
 
     key_column: str | None = None
     auto_key: bool = False
@@ -25,10 +25,10 @@ class Choices(Struct, frozen=True, kw_only=True):
     as_fields: bool = False
 
     mapped: dict[str, str] = {}
-    """From a name in the file to a column or field."""
+    """This maps a name in the file to a column or field."""
 
     types: dict[str, str] = {}
-    """By the name in the file, or by that of the column or field."""
+    """Each type is keyed by the name in the file, or by the name of the column or field."""
 
 
 class Column(Struct, frozen=True, gc=False):
@@ -36,11 +36,11 @@ class Column(Struct, frozen=True, gc=False):
     path: FieldPath
 
     type: str | None
-    """None leaves a cell as it is."""
+    """A type of None leaves the cell as it is."""
 
 
 class ColumnMap(Struct):
-    """Where the key, the expiry and the values stand in the rows below a header."""
+    """This says at which index the key, the expiry and each value stand in the rows below a header."""
 
     header: Header
     key: int | None = None
@@ -48,7 +48,7 @@ class ColumnMap(Struct):
     columns: list[Column] = []
 
     are_fields: bool = False
-    """Whether the columns are the fields of a document."""
+    """This is true if the columns are the fields of a document."""
 
     problems: list[Problem] = []
 
@@ -57,7 +57,7 @@ class ColumnMap(Struct):
 
 
 class Matcher:
-    """Matches the headers of one file to a space. JSON Lines may have many."""
+    """A matcher maps one file's headers to a dataspace's columns or fields. JSON Lines may have many headers."""
 
     def __init__(self, shape: Shape, choices: Choices, json_schema: str | None = None) -> None:
         self.shape, self._choices, self._json_schema = shape, choices, decode(json_schema or "{}")
@@ -70,7 +70,7 @@ class Matcher:
         self._known = {_loose(name) for name in (*names, *choices.mapped, *choices.types, *choices.skipped)}
 
     def is_known(self, name: str) -> bool:
-        """Whether a header is expected to hold this name."""
+        """Tell whether a header is expected to hold this name."""
         return len(name) < 300 and _loose(name) in self._known
 
     def map_header(self, header: Header) -> ColumnMap:
@@ -103,7 +103,7 @@ class Matcher:
         return column_map
 
     def final_problems(self) -> Iterator[Problem]:
-        """What can be said only once every header has been seen."""
+        """Yield the problems that show only once every header has been seen."""
         if self._unknown:
             names = ", ".join(map(quoted, self._unknown))
             if self.shape.types is None:
@@ -133,13 +133,13 @@ class Matcher:
         return None
 
     def _stores_key(self, name: str, *, is_mapped: bool) -> bool:
-        """A column that the user chose for the keys is stored too, if there is a place for it."""
+        """Tell whether the chosen key column is also stored as a value, because a column or field takes it."""
         if not self._choices.key_column:
             return False
         return (is_mapped and name != KEY) or bool(match(name, [*(self.shape.types or ()), *self._fields]))
 
     def _are_fields(self, column_map: ColumnMap, names: list[str]) -> bool:
-        """A column called `value` holds whole documents, as export writes them."""
+        """Tell whether the columns are fields. A column called `value` holds whole documents, as export writes them."""
         value_name = match(VALUE, names)
         if value_name and len(names) > 1 and not self._choices.as_fields:
             advice = "give --fields to make it a field like the others, or leave those out with --skip-column"
@@ -183,7 +183,7 @@ class Matcher:
 
 
 def _clashes(column_map: ColumnMap, names: list[str]) -> Iterator[Problem]:
-    """Two columns for one target, or a field that is also the parent of another."""
+    """Report two columns with the same target, and a field that is also the parent of another."""
     header, advice = column_map.header, "give one another name with --map, or leave it out with --skip-column"
     taken: dict[FieldPath, int] = {}
     for column in column_map.columns:
@@ -199,7 +199,7 @@ def _clashes(column_map: ColumnMap, names: list[str]) -> Iterator[Problem]:
 
 
 def match(name: str, candidates: Collection[str]) -> str | None:
-    """The same name, or else the only one that differs just in case and spacing, or else also in punctuation."""
+    """Find the same name, or else the only one that differs just in case and spacing, or also in punctuation."""
     if name in candidates:
         return name
     for simplified in (_folded, _loose):
@@ -215,7 +215,7 @@ def _folded(name: str) -> str:
 
 @lru_cache(4096)
 def _loose(name: str) -> str:
-    """Only the letters and digits. The names that ADS reserves keep their $, so that no column matches them."""
+    """Keep only letters and digits. The names that ADS reserves keep their $, so that no column matches them."""
     if (folded := _folded(name)) in (SPARE_KEY, EXPIRES):
         return folded
     return "".join(each for each in folded if unicodedata.category(each)[0] in "LMN") or folded

@@ -1,4 +1,4 @@
-"""Turns rows into records, and finds whatever the service would refuse in them before any is written."""
+"""Turn rows into records, and find whatever the service would refuse in them before any is written."""
 
 import re
 import sqlite3
@@ -49,8 +49,8 @@ class Check:
         self.problems = Problems()
 
     def records(self, parsed: Iterable[Header | Row | Problem]) -> Iterator[Record]:
-        """They are fit to write only if there is no problem once the last one has come."""
-        # A nameless database spills to disk, where a set of a million keys would fill memory.
+        """Yield the records. They may be written only if `problems` is still empty after the last one."""
+        # A temporary database spills to disk, whereas a set of a million keys would fill memory.
         with closing(sqlite3.connect("")) as keys:
             keys.execute("CREATE TABLE seen (key PRIMARY KEY, line) WITHOUT ROWID")
             try:
@@ -70,7 +70,7 @@ class Check:
         self.problems.count += len(about_columns)
 
     def _unused_options(self) -> Iterator[Problem]:
-        """Where no schema gives the types, an option about spelling could be passed over without a word."""
+        """Report spelling options that apply to no column, which without a schema's types would be ignored silently."""
         spellings, seen_types = self._spellings, self._matcher.types_seen
         if self._matcher.knows_types or not self.rows:
             return
@@ -148,7 +148,7 @@ class Check:
                 self.problems.note(Problem(row.line, str(error)))
 
     def _value(self, cell: Scalar, kind: str | None, column_map: ColumnMap) -> Scalar | None:
-        """Raises ValueError or Refusal with the cause."""
+        """Convert a cell to its column's type, or raise ValueError or Refusal with the cause."""
         if type(cell) is Unreadable:
             raise ValueError(cell)
         if isinstance(cell, bytes):
@@ -220,14 +220,14 @@ def _key(key: Scalar | None, line: int, keys: sqlite3.Connection) -> str:
 
 
 def _plain_key(cell: str) -> str:
-    """The text of a number, boolean or date."""
+    """Return the text of a number, boolean or date, or "" for a value that cannot be a key."""
     if isinstance(cell, Unreadable):
         raise ValueError(cell)
     return "" if cell == "null" or cell.startswith(("{", "[")) else str(cell)
 
 
 def total_row(last: Record, portions: Iterable[list[Record]], *, may_be_exported: bool) -> Problem | None:
-    """The last row is suspect if it is labelled as a total, and holds the sum of a column above it."""
+    """Report a last row that is labelled as a total and sums a column above it, since it would pass for an item."""
     if not TOTAL_LABEL.fullmatch(last.key):
         return None
     sums: defaultdict[str, Decimal] = defaultdict(Decimal)

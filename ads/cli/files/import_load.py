@@ -1,4 +1,4 @@
-"""Writes checked records to a space, and keeps count."""
+"""Write checked records to a dataspace, and count the outcomes."""
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
@@ -14,11 +14,11 @@ from ads.client import AccessDenied, AdsError, AlreadyExists, DoesNotExist, Item
 from ads.client.spaces import Space
 
 MAX_ATTEMPTS = 20
-"""How often a row is sent before import gives way to a writer who keeps adding and deleting its item."""
+"""A row is sent at most this often before import gives way to a writer who keeps adding and deleting its item."""
 
 
 class Mode(Enum):
-    """What becomes of an item that has a row's key."""
+    """The mode says what happens to an existing item that has a row's key."""
 
     UPDATE = frozenset(("add", "set")), "C or U"
     REPLACE = frozenset(("put",)), "C and U"
@@ -34,13 +34,13 @@ class Tally(Struct):
     written: int = 0
 
     updated: int = 0
-    """Those of the written rows that were merged into an item."""
+    """This counts the written rows that were merged into an existing item."""
 
     existing: int = 0
     expired: int = 0
 
     in_doubt: int = 0
-    """Sent, with no answer."""
+    """This counts the rows that were sent but got no answer."""
 
     error: str | None = None
     error_line: int | None = None
@@ -68,7 +68,7 @@ class Loader:
         self._expects_items = mode is Mode.UPDATE and "add" not in allowed
 
     def load(self, portions: Iterable[list[Record]], report: Callable[[int], object]) -> None:
-        """Stops after the first portion in which something fails."""
+        """Write the portions, and stop after the first in which something fails."""
         tally = self._tally
         for portion in portions:
             updated_before = tally.updated
@@ -117,7 +117,7 @@ class Loader:
             self._tally.error, self._tally.error_line = described, record.line
 
     def _steps(self, pending: list[tuple[Record, bool]]) -> list[op.Op]:
-        """Each record comes with whether its item is thought to exist."""
+        """Build a step for each record, given whether its item is thought to exist."""
         now = datetime.now(UTC)
         to_read = {record.key for record, exists in pending if exists and _needs_reading(record, self._shape)}
         if to_read and "get" not in self._allowed:
@@ -145,14 +145,14 @@ class Loader:
 
 
 def _needs_reading(record: Record, shape: Shape) -> bool:
-    """A merge patch cannot write a null, and to remove a nested field it would create the object around it."""
+    """Tell whether a merge patch fails here: it cannot write a null, and clearing a nested field adds its parent."""
     return shape is DOCUMENTS and (
         any(len(path) > 1 for path in record.cleared) or documents.has_null_field(str(record.cells[VALUE]))
     )
 
 
 def _merge_step(record: Record, item: Item[Any], now: datetime) -> op.Op:
-    """Writes at the version that was read, so that a change in between is not lost."""
+    """Build a write at the version that was read, so that a change in between is not lost."""
     new, stored, ttl = str(record.cells[VALUE]), str(item.value), _seconds(now, record.expires)
     result = documents.merged(stored, new, record.cleared)
     if result == documents.merged(stored, stored):

@@ -1,4 +1,4 @@
-"""Works out what an import would do to the stored items, without writing."""
+"""Work out what an import would do to the stored items, without writing."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -20,7 +20,7 @@ RIGHTS = {"add": "C", "set": "U", "put": "C and U"}
 
 
 def allowed_operations(client: Client, naming: dict[str, object], table: str | None) -> frozenset[str]:
-    """Asks with operations that hold no items, since a service may not be allowed to list its own rights."""
+    """Find the allowed operations by sending empty ones, since a service may not be allowed to list its rights."""
     operations = "".join(element(name, {"table": table}) for name in OPERATIONS)
     reply = client.send(element("ADS-request", naming | {"continue-on-failure": True}, operations))
     for operation in reply:
@@ -43,11 +43,11 @@ class Preview:
         self.tally = Tally(rows)
         self.replaced = 0
         self.erased: Counter[str] = Counter()
-        """How many stored values the import would remove, by column or field."""
+        """This counts the stored values that the import would remove, by column or field."""
 
     @property
     def may_find_problems(self) -> bool:
-        """Whether it is worth reading the items before an import that does write."""
+        """Tell whether it is worth reading the stored items before a real import."""
         lacks_a_right = self._mode is Mode.UPDATE and "put" not in self._allowed
         return bool(self._json_schema) or (self.can_read and (lacks_a_right or self._free_bytes is not None))
 

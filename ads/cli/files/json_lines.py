@@ -1,4 +1,4 @@
-"""JSON Lines: one object for each row, with numbers kept digit for digit."""
+"""Read and write JSON Lines, with one object for each row and numbers kept digit for digit."""
 
 import base64
 import json
@@ -53,7 +53,7 @@ DECODER = json.JSONDecoder(
 
 
 def read(lines: Iterable[str], *, documents: bool = False) -> Iterator[Header | Row | Problem]:
-    """For documents, every member but a string keeps its JSON text."""
+    """Yield headers and rows. For documents, every member but a string keeps its JSON text."""
     header = None
     for line, text in enumerate(lines, 1):
         if text.isspace():

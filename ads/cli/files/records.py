@@ -1,4 +1,4 @@
-"""What import and export pass between a file and a dataspace."""
+"""Import and export pass these values between a file and a dataspace."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -16,7 +16,7 @@ EXPIRES = "$expires"
 
 Cells = dict[str, Scalar]
 FieldPath = tuple[str, ...]
-"""The names that lead to a document's field. A table's column is a path of one name."""
+"""A path holds the names that lead to a document's field. A table's column is a path of one name."""
 
 
 class Record(Struct, gc=False):
@@ -26,14 +26,14 @@ class Record(Struct, gc=False):
     line: int = 0
 
     cleared: tuple[FieldPath, ...] = ()
-    """The columns or fields that the file has, and leaves empty in this row."""
+    """The file has these columns or fields, but leaves them empty in this row."""
 
 
 class Shape(Struct, frozen=True):
-    """How one kind of space looks as columns. The defaults are a table's."""
+    """A shape says how one type of dataspace looks as columns. The defaults suit a table."""
 
     types: dict[str, str] | None
-    """The type of each column, or None if the caller may not read the schema."""
+    """This maps each column to its type, or is None if the caller may not read the schema."""
 
     has_one_value: bool = False
     to_cells: Callable[[Any], Cells] = dict
@@ -49,32 +49,32 @@ DOCUMENTS = Shape({VALUE: "json"}, True, ENTRIES.to_cells, ENTRIES.to_value)
 
 
 class Literal(str):
-    """A number, boolean or other value in JSON's spelling, from a file that says which type each cell has."""
+    """This marks a number, boolean or other value in JSON's spelling, from a file whose cells have types."""
 
 
 class DateCell(str):
-    """A date that a workbook stores as such, in ISO 8601."""
+    """This marks a cell that a workbook stores as a date. Its text is in ISO 8601."""
 
 
 class Unreadable(str):
-    """Stands for a cell without a usable value, and says why. It is a problem unless its column is skipped."""
+    """This replaces a cell that has no usable value, and says why. It is a problem unless its column is skipped."""
 
 
 class Header(Struct):
-    """Names the cells of the rows that follow it."""
+    """A header names the cells of the rows that follow it."""
 
     line: int
     names: tuple[str, ...]
 
     is_json: bool = False
     has_nulls: bool = False
-    """Whether the format tells a null from an empty text in every cell."""
+    """This is true if the format tells a null from an empty text in every cell."""
 
     may_group_with_points: bool = False
-    """Whether the file may come from a locale that writes a thousand as 1.000."""
+    """This is true if the file may come from a locale that writes a thousand as 1.000."""
 
     may_hold_bytea: bool = False
-    """Whether the file may come from PostgreSQL, which spells bytes as text."""
+    """This is true if the file may come from PostgreSQL, which spells bytes as text."""
 
 
 class Row(Struct, gc=False):
@@ -83,7 +83,7 @@ class Row(Struct, gc=False):
 
 
 class Problem(Exception):
-    """Raised if the rest of the file cannot be read, else passed along with the rows."""
+    """A problem is raised if the rest of the file cannot be read, and otherwise is yielded among the rows."""
 
     def __init__(self, line: int, cause: str, column: str | None = None) -> None:
         super().__init__(f"line {line}{'' if column is None else f', column {column[:128]}'}: {cause}")
@@ -91,7 +91,7 @@ class Problem(Exception):
 
 
 class Problems:
-    """Counts a file's problems, and keeps the first few."""
+    """This counts a file's problems, and keeps the first few."""
 
     KEPT = 20
 

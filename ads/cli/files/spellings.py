@@ -1,4 +1,4 @@
-"""Turns what a file holds in a typed column into the XSD's spelling, where only one reading is possible."""
+"""Turn what a file holds in a typed column into the XSD's spelling, where only one reading is possible."""
 
 import re
 from collections.abc import Collection
@@ -52,10 +52,10 @@ class Spellings(Struct, frozen=True):
     timezone: tzinfo | None = None
 
     nulls: Collection[str] = ()
-    """The texts, such as NaN, that stand for no value in a typed column."""
+    """These texts, such as NaN, stand for no value in a typed column."""
 
     def read(self, kind: str, cell: str, may_group_with_points: bool = False) -> str:
-        """Raises ValueError with the cause. The options about spelling do not apply to a cell that has a type."""
+        """Return the cell in the XSD's spelling, or raise ValueError. A typed cell ignores the options."""
         spelt = text = cell.strip()
         if kind == "datetime":
             if not self.timezone and IS_VALID[kind](text):
@@ -106,5 +106,5 @@ def read_bytea(text: str) -> bytes:
 
 
 def null_markers(texts: Collection[str]) -> list[str]:
-    """Those that stand for a null in string columns too. NaN and infinity come only from numbers and dates."""
+    """Return the texts that mean null in string columns too. NaN and infinity come only from numbers and dates."""
     return [each for each in texts if not NOT_FINITE.fullmatch(each)]

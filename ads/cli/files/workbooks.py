@@ -1,4 +1,4 @@
-"""One sheet of an Excel or LibreOffice workbook, which python-calamine reads."""
+"""Read one sheet of an Excel or LibreOffice workbook with python-calamine."""
 
 import io
 from collections.abc import Collection, Iterator, Sequence
@@ -37,7 +37,7 @@ def read(file: BinaryIO, grid: Grid) -> Iterator[Header | Row | Problem]:
 
 
 def _sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
-    """The one that the user named, or else the only visible one that holds anything."""
+    """Return the sheet that the user named, or else the only visible one that holds anything."""
     if name is None:
         names = [
             each.name
@@ -69,7 +69,7 @@ def _lines(sheet: CalamineSheet, nulls: Collection[str]) -> Iterator[Line]:
 
 
 def _with_merges(lines: Iterator[Line], sheet: CalamineSheet) -> Iterator[Line]:
-    """A merged range keeps its value in the first cell alone, so the others would pass for empty ones."""
+    """Mark merged cells as unreadable. Only the first keeps the value, so the others would pass for empty."""
     merges = []
     with suppress(MergedCellsNotLoaded, MergedCellsNotSupported):
         merges = sorted(sheet.merged_cell_ranges, reverse=True)
