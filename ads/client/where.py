@@ -16,15 +16,15 @@ class Condition(Struct, frozen=True):
     operator: str
     field: str | None = None
     value: Any = None
-    parts: "tuple[Condition, ...]" = ()
+    parts: "tuple[Pattern, ...]" = ()
 
     as_datetime: bool = False
     """If this is true, a text value is compared as an instant. A datetime always is."""
 
-    def __and__(self, other: "Condition") -> "Condition":
+    def __and__(self, other: "Pattern") -> "Condition":
         return self._joined("and", other)
 
-    def __or__(self, other: "Condition") -> "Condition":
+    def __or__(self, other: "Pattern") -> "Condition":
         return self._joined("or", other)
 
     def __invert__(self) -> "Condition":
@@ -33,7 +33,10 @@ class Condition(Struct, frozen=True):
     def __bool__(self) -> bool:
         raise TypeError("join conditions with &, | and ~, not with and, or and not")
 
-    def _joined(self, operator: str, other: "Condition") -> "Condition":
+    def _joined(self, operator: str, other: "Pattern") -> "Condition":
+        # A mapping asks for all of its fields, so they must not become separate alternatives.
+        if operator == "or" and isinstance(other, Mapping) and len(other) > 1:
+            other = Condition("and", parts=(other,))
         return Condition(operator, parts=(*(self.parts if self.operator == operator else (self,)), other))
 
 

@@ -46,6 +46,11 @@ def test_queries_page_and_aggregate(client, docs):
     assert [group.by for group in rows.aggregate(by="ok")] == [{"ok": False}, {"ok": True}]
 
 
+def test_a_mapping_joined_by_or_asks_for_all_its_fields(docs):
+    docs.put_many({"both": {"kind": "a", "n": 1}, "half": {"kind": "a", "n": 2}, "other": {"kind": "b", "n": 3}})
+    assert [item.key for item in docs.query(where.eq("n", 3) | {"kind": "a", "n": 1})] == ["both", "other"]
+
+
 def test_take_renews_finishes_and_gives_back(docs):
     docs.put("j", {"kind": "a"})
     with pytest.raises(KeyError), docs.take({"kind": "a"}):
