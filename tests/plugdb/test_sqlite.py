@@ -8,7 +8,8 @@ import apsw
 import pytest
 
 from plugdb import Commit, Misconfigured, Record, Unavailable, pack
-from plugdb.plugins.sqlite import cache, folding, transactions
+from plugdb.plugins import sqlite
+from plugdb.plugins.sqlite import flushing, storage
 from plugdb.registry import find_plugin
 from plugdb.testkit import read_all, scan_all
 from tests.support.embedded import soon
@@ -68,12 +69,12 @@ def count(backend, table):
 
 
 @pytest.mark.parametrize("seed", range(4))
-async def test_processes_agree_with_a_dict_while_they_fold_and_restart(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(folding, "JOURNAL_KEYS", 25)
-    monkeypatch.setattr(folding, "SLICE_ROWS", 3)
-    monkeypatch.setattr(folding, "PACE", seed % 2)
-    monkeypatch.setattr(cache, "CACHE_BYTES", 8000 * 4**seed)
-    monkeypatch.setattr(transactions, "THREAD_ROWS", 4 * 8**seed)
+async def test_processes_agree_with_a_dict_while_they_flush_and_restart(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(storage, "JOURNAL_KEYS", 25)
+    monkeypatch.setattr(flushing, "SLICE_ROWS", 3)
+    monkeypatch.setattr(flushing, "PACE", seed % 2)
+    monkeypatch.setattr(storage, "CACHE_BYTES", 8000 * 4**seed)
+    monkeypatch.setattr(sqlite, "THREAD_ROWS", 4 * 8**seed)
     chance, keys = random.Random(seed), [b"%02d" % n for n in range(60)]
     nodes, model = [await opened(tmp_path) for _ in range(3)], {"a": {}, "b": {}}
 
@@ -88,7 +89,7 @@ async def test_processes_agree_with_a_dict_while_they_fold_and_restart(tmp_path,
             commits.append(Commit(checks, {key: any_record(stamp) for key in part}))
             records |= commits[-1].writes
         await asyncio.gather(*(chance.choice(nodes[:2]).commit(space, commit) for commit in commits))
-        node = chance.choices(nodes, (10, 10, 1))[0]  # The third sleeps through whole folds.
+        node = chance.choices(nodes, (10, 10, 1))[0]  # The third sleeps through whole flushes.
         assert await read_all(node, space, keys, chance.choice([2000, 10**6])) == list(map(records.get, keys))
         start, reverse = chance.choice(keys), chance.random() < 0.5
         expected = sorted(((key, each) for key, each in records.items() if each and key >= start), reverse=reverse)
@@ -104,8 +105,8 @@ async def test_processes_agree_with_a_dict_while_they_fold_and_restart(tmp_path,
         await node.close()
 
 
-async def test_a_quiet_journal_is_folded_and_a_dropped_space_leaves_nothing(backend, monkeypatch):
-    monkeypatch.setattr(folding, "JOURNAL_SECONDS", 0.01)
+async def test_a_quiet_journal_is_flushed_and_a_dropped_space_leaves_nothing(backend, monkeypatch):
+    monkeypatch.setattr(flushing, "JOURNAL_SECONDS", 0.01)
     await backend.commit(
         "s", Commit({}, {b"small": Record(1, 0, "secret"), b"large": Record(1, 0, "x" * 9999)}, b"log")
     )
@@ -136,8 +137,8 @@ async def test_the_wal_is_reused(backend, tmp_path):
     assert (tmp_path / "a.db-wal").stat().st_size < 12 * 2**20
 
 
-async def test_scans_that_keep_merging_the_journal_have_it_folded(backend, monkeypatch):
-    monkeypatch.setattr(folding, "JOURNAL_SECONDS", 3600)
+async def test_scans_that_keep_merging_the_journal_have_it_flushed(backend, monkeypatch):
+    monkeypatch.setattr(flushing, "JOURNAL_SECONDS", 3600)
     await backend.commit("s", Commit({}, {b"%04d" % n: Record(1) for n in range(5000)}))
     for _ in range(11):
         assert count(backend, "records") == 0 and len(await scan_all(backend, "s")) == 5000
@@ -154,8 +155,8 @@ async def test_closing_under_a_commit_leaves_no_task_and_later_commits_are_unava
         await asyncio.wait_for(backend.commit("s", Commit({}, {b"k": Record(2)})), 10)
 
 
-async def test_a_fold_replaces_what_the_table_holds(backend, monkeypatch):
-    monkeypatch.setattr(folding, "JOURNAL_SECONDS", 0.01)
+async def test_a_flush_replaces_what_the_table_holds(backend, monkeypatch):
+    monkeypatch.setattr(flushing, "JOURNAL_SECONDS", 0.01)
     for stamp in (1, 2):
         await backend.commit("s", Commit({}, {b"k": Record(stamp)}))
         await soon(lambda: not backend._journal.keys)

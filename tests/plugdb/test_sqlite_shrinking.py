@@ -10,7 +10,7 @@ import apsw
 import pytest
 
 from plugdb import Commit, Conflict, Record
-from plugdb.plugins.sqlite import folding, shrinking
+from plugdb.plugins.sqlite import flushing, shrinking
 from plugdb.registry import find_plugin
 from plugdb.testkit import log_all, read_all, scan_all
 from tests.support.embedded import soon
@@ -152,11 +152,11 @@ async def test_a_copy_that_is_restored_into_the_open_file_is_noticed(connect, tm
         await backend.commit("s", Commit({b"old": 2}, {b"old": Record(3)}))
 
 
-async def test_a_fold_that_a_restore_interrupts_keeps_the_restored_journal(connect, tmp_path):
+async def test_a_flush_that_a_restore_interrupts_keeps_the_restored_journal(connect, tmp_path):
     backend = await connect()
     await backend.commit("s", Commit({}, {b"restored": Record(1)}))
     copy_sqlite(tmp_path / "a.db", tmp_path / "copy.db")
     await backend.commit("s", Commit({}, {b"restored": None, b"lost": Record(1)}))
     copy_sqlite(tmp_path / "copy.db", tmp_path / "a.db")
-    await folding.Folder(backend._journal, backend._transactions)._fold()
+    await flushing.Flusher(backend._journal, backend._committer.write)._flush()
     assert await scan_all(await connect(), "s") == [(b"restored", Record(1))]

@@ -6,7 +6,7 @@ from contextlib import closing
 import apsw
 
 from plugdb import Commit
-from plugdb.plugins.sqlite.journal import Journal
+from plugdb.plugins.sqlite.storage import Journal
 from plugdb.registry import find_plugin
 from plugdb.testkit import scan_all
 
