@@ -39,12 +39,16 @@ CREATE TABLE IF NOT EXISTS log (
     space TEXT NOT NULL, position INTEGER NOT NULL, entry BLOB NOT NULL, UNIQUE (space, position));
 CREATE TABLE IF NOT EXISTS trims (space TEXT PRIMARY KEY, through INTEGER NOT NULL) WITHOUT ROWID;
 """
+# CROSS JOIN makes SQLite look up each key, and a key that is absent costs no row in Python.
+READ_RECORDS = "SELECT key, record FROM carray(?2) AS wanted CROSS JOIN records ON space = ?1 AND key = wanted.value"
 JOURNAL_ENDS = "SELECT (SELECT min(position) FROM journal), (SELECT max(position) FROM journal)"
 LOG_TRIMMED = "coalesce((SELECT through FROM trims WHERE space = ?1), 0)"
 LOG_HEAD = f"coalesce((SELECT max(position) FROM log WHERE space = ?1), {LOG_TRIMMED})"
 APPEND_TO_LOG = f"INSERT INTO log VALUES (?1, {LOG_HEAD} + 1, ?2)"
 
 ABSENT = pack(None)
+READ_LARGE = f"""SELECT coalesce(record, x'{ABSENT.hex()}')
+    FROM carray(?2) AS wanted LEFT JOIN large ON space = ?1 AND key = wanted.value"""
 HEADER_TAG = pack((0, 0))[0]
 """A header begins with this byte, and any other row with a higher one."""
 SMALL_BYTES = 900
@@ -117,18 +121,11 @@ def _with_large_values(
 ) -> Iterator[bytes]:
     wanted = [key for key, row in zip(keys, rows, strict=True) if row[0] == HEADER_TAG]
     large: Any
-    with closing(_look_up(connection, "large", space, wanted)) as large:
+    with closing(connection.execute(READ_LARGE, (space, apsw.carray(tuple(wanted))))) as large:
         for row in rows:
             yield (whole := next(large)[0] if row[0] == HEADER_TAG else row)
             if (budget := budget - len(whole)) <= 0:
                 return
-
-
-def _look_up(connection: apsw.Connection, table: str, space: str, keys: Sequence[bytes]) -> apsw.Cursor:
-    """Select each key's row or ABSENT, in the order of the keys."""
-    sql = f"""SELECT coalesce(record, x'{ABSENT.hex()}')
-        FROM carray(?2) AS wanted LEFT JOIN {table} ON space = ?1 AND key = wanted.value"""
-    return connection.execute(sql, (space, apsw.carray(tuple(keys))))
 
 
 def read_log(connection: apsw.Connection, space: str, after: int, limit: int, budget: int) -> LogPage:
@@ -275,8 +272,9 @@ class Journal:
         rows: list[Any] = [pending.get(key) or cached.get(key) for key in keys]
         if not all(rows):
             missing = sorted([key for key, row in zip(keys, rows, strict=True) if not row])
-            stored: Any = _look_up(connection, "records", space, missing)
-            found = {key: row for key, (row,) in zip(missing, stored, strict=True)}
+            stored: Any = connection.execute(READ_RECORDS, (space, apsw.carray(tuple(missing))))
+            found = dict.fromkeys(missing, ABSENT)
+            found.update(stored)
             rows = [row or found[key] for key, row in zip(keys, rows, strict=True)]
             self._cache.add(space, found)
         return rows
