@@ -9,11 +9,13 @@ from plugdb.contract import (
     Commit,
     LogPage,
     Page,
+    Record,
+    Settings,
     count_within,
+    pack,
+    unpack,
 )
 from plugdb.errors import BackendError, Conflict, Full, Misconfigured, OutcomeUnknown, Unavailable
-from plugdb.records import Record, pack, unpack
-from plugdb.settings import Settings
 
 __all__ = [
     "MAX_COMMIT_BYTES",

@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from plugdb.contract import Backend, Commit, LogPage, Page, SettingsT
-from plugdb.records import Record
+from plugdb.contract import Backend, Commit, LogPage, Page, Record, SettingsT
 
 T = TypeVar("T")
 

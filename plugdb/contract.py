@@ -4,15 +4,13 @@ Versions, expiry, rights, retries and data types are all written once, above thi
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
 from plugdb.errors import Misconfigured
-from plugdb.records import Record
-from plugdb.settings import Settings
 
 MAX_KEY_BYTES = 2048
 MAX_KEYS = 8192
@@ -22,7 +20,40 @@ MAX_COMMIT_BYTES = 6 * 2**20
 """The most that a commit's packed values and twice its written keys add up to. Its log entry may be as long."""
 
 
+class Settings(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
+    """A plugin adds its own in a subclass. The field `cluster_file` is the setting `cluster-file`."""
+
+    namespace: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,47}\Z")] = "ads"
+    """Two namespaces on one server share nothing."""
+
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 5.0
+    """Seconds after which ADS cancels a call."""
+
+    backlog_bytes: Annotated[int, msgspec.Meta(gt=0)] = 2**30
+    """The most that ADS lets a space's log hold."""
+
+    total_log_bytes: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    """The most that ADS lets all logs of the instance hold together; by default four times `backlog_bytes`."""
+
+
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A backend gives all three fields back as they came, and acts on the stamp alone."""
+
+    stamp: int
+    """From 1 to 2**63 - 1. A commit's checks compare it."""
+
+    expires: int = 0
+    """From 0 to 2**63 - 1. The backend itself never expires anything."""
+
+    value: Any = None
+    """Anything that `pack` takes. A dict is a row: it maps column names to text or bytes."""
+
+
+pack: Callable[[Any], bytes] = msgspec.msgpack.Encoder().encode
+unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder().decode
 
 
 class Commit(msgspec.Struct, frozen=True):

@@ -1,4 +1,7 @@
-"""A record as HBase cells: a head in the family `m`, and a row's columns as they are in the family `c`.
+"""How a space is laid out in HBase's rows and cells.
+
+A record's row is `SPACE/KEY`, and the plugin's own rows are `SPACE!NAME`. A record has a header in the family `m`.
+If its value has columns, they are stored as they are in the family `c`.
 
 Every cell repeats its row's key, so a wide row costs HBase far more than its size. Such a row is also packed into
 one cell, which is all that ADS reads. Its columns are then there only for HBase's own tools.
@@ -17,6 +20,22 @@ RECORD_CELLS = (HEAD, VALUE, b"c")
 INLINE_BYTES = 1024
 NARROW_BYTES = 8192
 """The most that a row's cells may cost, apart from their values, for ADS to read them one by one."""
+
+
+WHOLE_ROW = (b"m", b"c")
+"""The two families."""
+
+
+def record_row(space: str, key: bytes) -> bytes:
+    return space.encode() + b"/" + key
+
+
+def own_row(space: str, name: bytes) -> bytes:
+    return space.encode() + b"!" + name
+
+
+def log_row(space: str, position: int) -> bytes:
+    return own_row(space, b"log/%020d" % position)
 
 
 class Head(msgspec.Struct, array_like=True, gc=False):

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from itertools import chain, islice
 
 from plugdb import Unavailable
+from plugdb.plugins.hbase.cells import WHOLE_ROW, log_row
 from plugdb.plugins.hbase.gateway import Gateway, deleting
-from plugdb.plugins.hbase.rows import WHOLE_ROW, log_row
 from plugdb.plugins.hbase.staging import Call, Staged, Turn, log_cells
 from plugdb.plugins.hbase.tickets import Ticket
 

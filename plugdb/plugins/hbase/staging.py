@@ -6,9 +6,18 @@ from itertools import count, takewhile
 import msgspec
 
 from plugdb import Commit, Record, pack, unpack
-from plugdb.plugins.hbase.cells import HEAD, VALUE, Head, column_cells, decode_head, to_cells, to_record
+from plugdb.plugins.hbase.cells import (
+    HEAD,
+    VALUE,
+    WHOLE_ROW,
+    Head,
+    column_cells,
+    decode_head,
+    own_row,
+    to_cells,
+    to_record,
+)
 from plugdb.plugins.hbase.gateway import CALL_BYTES, Cells, Changes, calls, deleting, pieces, row_bytes
-from plugdb.plugins.hbase.rows import WHOLE_ROW, own_row
 
 STAGED, STAGED_LOG = b"m:staged", b"m:log"
 

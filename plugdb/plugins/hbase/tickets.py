@@ -17,9 +17,8 @@ from zlib import crc32
 import msgspec
 
 from plugdb import pack
-from plugdb.plugins.hbase.cells import RECORD_CELLS, TOMBSTONE
+from plugdb.plugins.hbase.cells import RECORD_CELLS, TOMBSTONE, WHOLE_ROW, own_row
 from plugdb.plugins.hbase.gateway import Gateway, Stamped, calls, deleting, pieces
-from plugdb.plugins.hbase.rows import WHOLE_ROW, own_row
 from plugdb.plugins.hbase.staging import Staged
 
 FAMILY = b"m:"

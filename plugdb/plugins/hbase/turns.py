@@ -17,9 +17,9 @@ import msgspec
 
 from plugdb import OutcomeUnknown, Unavailable, pack
 from plugdb.plugins.hbase import tickets
+from plugdb.plugins.hbase.cells import WHOLE_ROW, own_row
 from plugdb.plugins.hbase.gateway import Gateway, calls, deleting, pieces
 from plugdb.plugins.hbase.replay import Replay
-from plugdb.plugins.hbase.rows import WHOLE_ROW, own_row
 from plugdb.plugins.hbase.staging import STAGED_LOG, Staged, Turn, from_parts
 from plugdb.plugins.hbase.tickets import Ticket
 

@@ -10,8 +10,7 @@ from plugdb import Backend, Commit, Conflict, LogPage, Misconfigured, Page, Reco
 from plugdb.plugins.redis import scripts
 from plugdb.plugins.redis.primary import Primary
 from plugdb.plugins.redis.router import Router
-from plugdb.plugins.redis.server import Command
-from plugdb.plugins.redis.settings import RedisSettings
+from plugdb.plugins.redis.server import Command, RedisSettings
 from plugdb.plugins.redis.topologies import slot_of
 
 T = TypeVar("T")

@@ -5,9 +5,7 @@ from redis.asyncio.connection import Connection
 
 from plugdb import Misconfigured, Unavailable
 from plugdb.plugins.redis import scripts
-from plugdb.plugins.redis.failures import code_of
-from plugdb.plugins.redis.server import send
-from plugdb.plugins.redis.settings import RedisSettings
+from plugdb.plugins.redis.server import RedisSettings, code_of, send
 
 Info = dict[str, str]
 

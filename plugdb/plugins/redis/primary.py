@@ -19,9 +19,19 @@ from redis.asyncio.connection import Connection
 from plugdb import BackendError, Misconfigured, OutcomeUnknown, Unavailable
 from plugdb.plugins.redis import checks, scripts
 from plugdb.plugins.redis.checks import Info
-from plugdb.plugins.redis.failures import FAILURES, REFUSED, code_of
-from plugdb.plugins.redis.server import Command, Options, Server, evaluate, moved_to, ping, send
-from plugdb.plugins.redis.settings import RedisSettings
+from plugdb.plugins.redis.server import (
+    FAILURES,
+    REFUSED,
+    Command,
+    Options,
+    RedisSettings,
+    Server,
+    code_of,
+    evaluate,
+    moved_to,
+    ping,
+    send,
+)
 from plugdb.plugins.redis.terms import Stream, Term, next_term, replicas_in, server_time
 
 T = TypeVar("T")

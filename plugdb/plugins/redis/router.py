@@ -14,10 +14,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from plugdb import BackendError, Misconfigured, Unavailable
-from plugdb.plugins.redis.failures import Rerouted
 from plugdb.plugins.redis.primary import LEASE_SECONDS, Primary
-from plugdb.plugins.redis.server import Address, Options, Server
-from plugdb.plugins.redis.settings import RedisSettings
+from plugdb.plugins.redis.server import Address, Options, RedisSettings, Rerouted, Server
 from plugdb.plugins.redis.topologies import SLOTS, SlotRange, Vote, topology_for
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""The connections to one server.
+"""The connections to one server: their settings, their pool, and the translation of their errors.
 
 The driver's own clients are not used. They choose a connection for each command, while WAIT must follow its write
 on the same one, and they look for a new primary only after errors that a cancelled call never sees.
@@ -10,13 +10,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from hashlib import sha1
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+from msgspec import Meta
 from redis import exceptions
 from redis.asyncio.connection import Connection, parse_url
 
-from plugdb import Misconfigured, Unavailable
-from plugdb.plugins.redis.failures import FAILURES, explain
+from plugdb import BackendError, Full, Misconfigured, Settings, Unavailable
 
 T = TypeVar("T")
 Address = tuple[str, int]
@@ -31,6 +31,66 @@ FIXED_OPTIONS = {
     "socket_timeout": None,
     "socket_connect_timeout": None,
 }
+
+
+class RedisSettings(Settings, frozen=True, kw_only=True):
+    url: str
+    cluster: bool = False
+
+    sentinels: str = ""
+    """The Sentinels' URLs, with spaces between. The host in `url` is then their name for the primary."""
+
+    durable: bool = True
+
+    replicas: Annotated[int, Meta(ge=0)] | None = None
+    """How many replicas must have a write before it is acknowledged. None stands for as many as ADS has seen."""
+
+    backlog_bytes: Annotated[int, Meta(gt=0)] = 64 * 2**20
+
+
+FAILURES = (exceptions.RedisError, OSError)
+
+ADVICE = {
+    "BUSY": "another client's script is running; wait for it, or end it with SCRIPT KILL",
+    "CLUSTERDOWN": "some slots have no primary, or this node cannot reach most of the others",
+    "LOADING": "ADS goes on once Redis has loaded its data",
+    "MISCONF": "Redis takes no writes while it cannot write to its disk; see its log",
+    "NOAUTH": "give the password in the URL, as in redis://user:password@host",
+    "NOPERM": "grant the Redis user this command, and the keys that begin with the namespace",
+    "NOREPLICAS": "fewer replicas are in step than min-replicas-to-write asks for; bring them back or lower it",
+    "WRONGPASS": "correct the user or the password in the URL",
+}
+REROUTED = {"MOVED", "ASK", "TRYAGAIN", "CHANGED", "READONLY", "MASTERDOWN"}
+"""Codes which mean that the keys are now served elsewhere, or are on their way."""
+REFUSED = {*ADVICE, *REROUTED, "OOM", "ALONE"}
+"""Codes with which a script is refused before it writes anything."""
+
+
+class Rerouted(Unavailable):
+    """Nothing was done, and the call may succeed once ADS has looked at the servers again."""
+
+
+def code_of(error: Exception) -> str | None:
+    return getattr(error, "status_code", None)
+
+
+def explain(error: Exception, address: str) -> BackendError:
+    """For a command that is known to have written nothing."""
+    code = code_of(error) or ""
+    text = str(error).rstrip(".") or "no answer in time"
+    if code in REFUSED and not text.startswith(code):
+        text = f"{code} {text}"
+    text = f"Redis at {address}: {text}"
+    if isinstance(error, exceptions.MaxClientsReachedError):
+        return Unavailable(f"{text}; raise maxclients in Redis")
+    if code == "OOM":
+        return Full(text)
+    if code in REROUTED:
+        return Rerouted(text)
+    if code in ADVICE:
+        text = f"{text}; {ADVICE[code]}"
+    needs_operator = code == "NOPERM" or isinstance(error, exceptions.AuthenticationError)
+    return (Misconfigured if needs_operator else Unavailable)(text)
 
 
 def options_from(url: str, setting: str) -> Options:

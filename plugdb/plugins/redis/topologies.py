@@ -10,8 +10,7 @@ from redis import exceptions
 from redis.asyncio.connection import Connection
 
 from plugdb import Misconfigured, Unavailable
-from plugdb.plugins.redis.server import Address, Options, address_in, moved_to, options_from, send
-from plugdb.plugins.redis.settings import RedisSettings
+from plugdb.plugins.redis.server import Address, Options, RedisSettings, address_in, moved_to, options_from, send
 
 SLOTS = 16384
 
