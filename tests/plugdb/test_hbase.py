@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from plugdb import MAX_COMMIT_BYTES, Commit, Record, Unavailable, pack
-from plugdb.plugins.hbase import tickets, turns
+from plugdb.plugins.hbase import commits, intents
 from plugdb.plugins.hbase.gateway import CALL_BYTES, calls, pieces, row_bytes
 from plugdb.registry import find_plugin
 from plugdb.testkit import log_all, read_all, scan_all
@@ -117,7 +117,7 @@ AFTER_BOTH = [(b"a", Record(2, 0, {"y": "2"}))]
 
 
 async def test_puts_that_arrive_after_a_major_compaction_bring_nothing_back(store, connect, table, monkeypatch):
-    monkeypatch.setattr(turns, "TIDY_SECONDS", 0)
+    monkeypatch.setattr(commits, "REPAIR_SECONDS", 0)
     writer, other = await open_on(connect, table), await open_on(connect, table)
     arrive = await commit_and_lose_the_puts(writer, "s", FIRST)
     assert await scan_all(other, "s") == list(FIRST.writes.items())
@@ -132,22 +132,22 @@ async def test_puts_that_arrive_after_a_major_compaction_bring_nothing_back(stor
     assert b"s/b" in columns_in(table)
 
     newcomer = await open_on(connect, table)
-    monkeypatch.setattr(turns, "TIDY_SECONDS", 60)
+    monkeypatch.setattr(commits, "REPAIR_SECONDS", 60)
     assert await read_all(newcomer, "s", [b"b"]) == [None]
     assert await scan_all(newcomer, "s", reverse=True, limit=1) == await scan_all(newcomer, "s", limit=1) == AFTER_BOTH
     assert b"s/b" in columns_in(table), "only the tombstone has hidden it so far"
     assert await log_all(other, "s") == [(1, b"entry")]
     assert columns_in(table) == {b"s/a": {b"c:y": b"2"}}
 
-    monkeypatch.setattr(tickets, "OPEN_LIFE_SECONDS", 0)
-    other._store._turns._tidy_at.clear()
-    monkeypatch.setattr(turns, "TIDY_SECONDS", 0)
+    monkeypatch.setattr(intents, "OPEN_LIFE_SECONDS", 0)
+    other._store._committer._repair_at.clear()
+    monkeypatch.setattr(commits, "REPAIR_SECONDS", 0)
     assert await scan_all(other, "s") == AFTER_BOTH
     assert (tombstones_in(table), table.row(b"s!notes")) == ([], {})
 
 
-async def test_a_node_that_stalled_in_a_replay_tidies_up_when_it_wakes(store, connect, table, monkeypatch):
-    monkeypatch.setattr(turns, "LATE_SECONDS", 0)
+async def test_a_node_that_stalled_in_a_replay_repairs_when_it_wakes(store, connect, table, monkeypatch):
+    monkeypatch.setattr(commits, "LATE_SECONDS", 0)
     writer, other = await open_on(connect, table), await open_on(connect, table)
     stalled, wake = threading.Semaphore(0), threading.Event()
 
@@ -157,7 +157,7 @@ async def test_a_node_that_stalled_in_a_replay_tidies_up_when_it_wakes(store, co
         send()
 
     with in_place_of_puts(writer, stall):
-        commits = asyncio.gather(writer.commit("s", FIRST), writer.commit("dropped", FIRST))
+        both = asyncio.gather(writer.commit("s", FIRST), writer.commit("dropped", FIRST))
         try:
             await asyncio.to_thread(lambda: stalled.acquire() and stalled.acquire())
             await other.commit("s", SECOND)
@@ -166,7 +166,7 @@ async def test_a_node_that_stalled_in_a_replay_tidies_up_when_it_wakes(store, co
             compact(store, table)
         finally:
             wake.set()
-        await commits
+        await both
     assert (columns_in(table), tombstones_in(table)) == ({b"s/a": {b"c:y": b"2"}}, [])
     assert (await scan_all(other, "s"), await scan_all(other, "dropped")) == (AFTER_BOTH, [])
 

@@ -12,42 +12,46 @@ from collections.abc import Collection
 import msgspec
 
 from plugdb import Record, pack, unpack
-from plugdb.plugins.hbase.gateway import Cells, Stamped, cell_bytes
+from plugdb.plugins.hbase.gateway import Cells, TimestampedCells, cell_bytes
 
-HEAD, VALUE, TOMBSTONE = b"m:head", b"m:value", b"m:tombstone"
-HEAD_CELLS = [HEAD, TOMBSTONE]
-RECORD_CELLS = (HEAD, VALUE, b"c")
+HEADER, VALUE, TOMBSTONE = b"m:head", b"m:value", b"m:tombstone"
+HEADER_CELLS = [HEADER, TOMBSTONE]
+RECORD_CELLS = (HEADER, VALUE, b"c")
 INLINE_BYTES = 1024
 NARROW_BYTES = 8192
-"""The most that a row's cells may cost, apart from their values, for ADS to read them one by one."""
+"""A row is narrow, and is read cell by cell, if its cells cost at most this much apart from their values."""
 
 
 WHOLE_ROW = (b"m", b"c")
-"""The two families."""
+"""Deleting both families deletes the whole row."""
 
 
 def record_row(space: str, key: bytes) -> bytes:
     return space.encode() + b"/" + key
 
 
-def own_row(space: str, name: bytes) -> bytes:
+def meta_row(space: str, name: bytes) -> bytes:
     return space.encode() + b"!" + name
 
 
+def pointer_row(space: str) -> bytes:
+    return meta_row(space, b"turn")
+
+
 def log_row(space: str, position: int) -> bytes:
-    return own_row(space, b"log/%020d" % position)
+    return meta_row(space, b"log/%020d" % position)
 
 
-class Head(msgspec.Struct, array_like=True, gc=False):
+class Header(msgspec.Struct, array_like=True, gc=False):
     stamp: int
     expires: int
     size: int
 
     inline: bytes | None = None
-    """A small value rides along here, which saves a round trip."""
+    """A small value is stored here, which saves a round trip."""
 
     columns: dict[str, bool] | None = None
-    """A narrow row's columns, and whether each is text. Any other cell is left over from an earlier write."""
+    """This names a narrow row's columns and says whether each is text. Any other cell is from an earlier write."""
 
     is_wide: bool = False
 
@@ -57,18 +61,18 @@ class Head(msgspec.Struct, array_like=True, gc=False):
         return self.is_wide or (self.inline is None and VALUE not in new)
 
     def cost(self, row: bytes) -> int:
-        """The bytes that reading the value takes. A store may hold wide rows from before they were packed."""
+        """Return the bytes that reading the value takes. A store may also hold wide rows that are not packed."""
         return self.size + (_overhead(row, self.columns) if self.columns and _is_wide(row, self.columns) else 0)
 
 
-decode_head = msgspec.msgpack.Decoder(Head).decode
+decode_header = msgspec.msgpack.Decoder(Header).decode
 
 
-def head_in(cells: Stamped) -> Head | None:
-    """A head that is older than the row's tombstone was put back by a late replay."""
-    if HEAD not in cells or (TOMBSTONE in cells and cells[HEAD].timestamp <= cells[TOMBSTONE].timestamp):
+def header_in(cells: TimestampedCells) -> Header | None:
+    """Return the row's header, unless it is older than the row's tombstone and so was put back by a late replay."""
+    if HEADER not in cells or (TOMBSTONE in cells and cells[HEADER].timestamp <= cells[TOMBSTONE].timestamp):
         return None
-    return decode_head(cells[HEAD].value)
+    return decode_header(cells[HEADER].value)
 
 
 def _column(name: str) -> bytes:
@@ -88,24 +92,26 @@ def column_cells(value: dict[str, str | bytes]) -> Cells:
 
 
 def to_cells(row: bytes, record: Record) -> Cells:
-    """The cells that ADS reads, which for a wide row leaves out `column_cells`."""
+    """Return the cells that ADS reads. For a wide row, they do not include its `column_cells`."""
     packed = pack(record.value)
     is_row = isinstance(record.value, dict)
-    head = Head(record.stamp, record.expires, len(packed), is_wide=is_row and _is_wide(row, record.value))
+    header = Header(record.stamp, record.expires, len(packed), is_wide=is_row and _is_wide(row, record.value))
     cells = {}
-    if is_row and not head.is_wide:
-        head.columns = {name: isinstance(value, str) for name, value in record.value.items()}
+    if is_row and not header.is_wide:
+        header.columns = {name: isinstance(value, str) for name, value in record.value.items()}
         cells = column_cells(record.value)
     elif is_row or len(packed) > INLINE_BYTES:
         cells[VALUE] = packed
     else:
-        head.inline = packed
-    cells[HEAD] = pack(head)
+        header.inline = packed
+    cells[HEADER] = pack(header)
     return cells
 
 
-def to_record(head: Head, cells: Cells) -> Record:
-    if head.columns is None:
-        return Record(head.stamp, head.expires, unpack(head.inline or cells[VALUE]))
-    row = {name: cells[_column(name)].decode() if text else cells[_column(name)] for name, text in head.columns.items()}
-    return Record(head.stamp, head.expires, row)
+def to_record(header: Header, cells: Cells) -> Record:
+    if header.columns is None:
+        return Record(header.stamp, header.expires, unpack(header.inline or cells[VALUE]))
+    row = {
+        name: cells[_column(name)].decode() if text else cells[_column(name)] for name, text in header.columns.items()
+    }
+    return Record(header.stamp, header.expires, row)

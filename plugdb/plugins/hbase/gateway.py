@@ -23,13 +23,13 @@ class Cell(Protocol):
 
 
 Cells = dict[bytes, bytes]
-Stamped = dict[bytes, Cell]
+TimestampedCells = dict[bytes, Cell]
 RowChange = Mapping[bytes, bytes | None]
-"""None deletes a column or a family up to the call's timestamp, and hides the puts that come later too."""
+"""None deletes a column or a family up to the call's timestamp. That also hides such puts if they arrive later."""
 Changes = Mapping[bytes, RowChange]
 
 CALL_BYTES = 1_500_000
-"""It fits the gateway's default frame. Only a single row or cell that is larger makes a larger call."""
+"""A call of this size fits the gateway's default frame. Only a single larger row or cell makes a larger call."""
 CELL_OVERHEAD = 40
 PAGE_ROWS = 1000
 DEFAULT_FRAME_BYTES = 2 * 2**20
@@ -39,7 +39,7 @@ FAMILY = {"maxVersions": 1, "blockCacheEnabled": True, "bloomFilterType": "ROW"}
 
 
 def cell_bytes(row: bytes, column: bytes, value: bytes | None) -> int:
-    """What it costs HBase, where every cell repeats its row's key."""
+    """Return a cell's size in HBase, where every cell repeats its row's key."""
     return len(row) + len(column) + len(value or b"") + CELL_OVERHEAD
 
 
@@ -47,7 +47,7 @@ def row_bytes(row: bytes, cells: RowChange) -> int:
     return sum(cell_bytes(row, column, value) for column, value in cells.items())
 
 
-def values_of(cells: Stamped) -> Cells:
+def values_of(cells: TimestampedCells) -> Cells:
     return {column: cell.value for column, cell in cells.items()}
 
 
@@ -55,7 +55,7 @@ def deleting(rows: Mapping[bytes, Iterable[bytes]]) -> Changes:
     return {row: dict.fromkeys(columns) for row, columns in rows.items()}
 
 
-def _cut(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+def _chunked(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
     some: list[T] = []
     room = CALL_BYTES
     for item in items:
@@ -70,15 +70,15 @@ def _cut(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
 
 
 def pieces(rows: Iterable[tuple[bytes, RowChange]]) -> Iterator[tuple[bytes, RowChange]]:
-    """Cuts up the rows that are too large for a call, where they need not change at one moment."""
+    """Split the rows that are too large for a call. Use this only for rows that need not change atomically."""
     for row, cells in rows:
-        for some in _cut(((row, *cell) for cell in cells.items()), lambda cell: cell_bytes(*cell)):
+        for some in _chunked(((row, *cell) for cell in cells.items()), lambda cell: cell_bytes(*cell)):
             yield row, {column: value for _, column, value in some}
 
 
 def calls(rows: Iterable[tuple[bytes, RowChange]]) -> Iterator[Changes]:
-    """Groups rows into calls. Two pieces of one row never share a call, as together they are too large."""
-    return map(dict, _cut(rows, lambda each: row_bytes(*each)))
+    """Group rows into calls. Two pieces of one row never share a call, as together they are too large."""
+    return map(dict, _chunked(rows, lambda each: row_bytes(*each)))
 
 
 class Gateway:
@@ -92,7 +92,7 @@ class Gateway:
             self._connections.popitem()[1].close()
 
     def _send(self, method: str, *arguments: object) -> Any:
-        """Each thread has its own connection. Every failure is Unavailable, though a write may have happened."""
+        """Send a call on this thread's connection. Every failure is Unavailable, though a write may have happened."""
         thread = threading.get_ident()
         connection = self._connections.pop(thread, None)
         try:
@@ -118,10 +118,10 @@ class Gateway:
             with suppress(Unavailable):  # Another node may be making it. If not, the next call will tell.
                 self._send("createTable", self._table, descriptors)
 
-    def get(self, rows: Sequence[bytes], columns: list[bytes] | None) -> dict[bytes, Stamped]:
-        """One round trip for each CALL_BYTES of keys."""
-        found: dict[bytes, Stamped] = {}
-        for some in _cut(rows, lambda row: len(row) + CELL_OVERHEAD):
+    def get(self, rows: Sequence[bytes], columns: list[bytes] | None) -> dict[bytes, TimestampedCells]:
+        """Read rows, in one round trip for each CALL_BYTES of keys."""
+        found: dict[bytes, TimestampedCells] = {}
+        for some in _chunked(rows, lambda row: len(row) + CELL_OVERHEAD):
             found.update(_rows(self._call("getRowsWithColumns", some, columns)))
         return found
 
@@ -129,15 +129,22 @@ class Gateway:
         return values_of(self.get([row], columns).get(row, {}))
 
     def exists(self, row: bytes) -> bool:
-        """Three round trips, but no values travel."""
-        return bool(self.scan(row, row + b"\0", [b"m"], 1, bare=True))
+        """Check for a row without fetching its values. This takes three round trips."""
+        return bool(self.scan(row, row + b"\0", [b"m"], 1, keys_only=True))
 
     def scan(
-        self, start: bytes, stop: bytes, columns: list[bytes], limit: int, *, reverse: bool = False, bare: bool = False
-    ) -> list[tuple[bytes, Stamped]]:
-        """Three round trips. `start` is included and `stop` is not, in either direction."""
-        only_keys = b"KeyOnlyFilter() AND FirstKeyOnlyFilter()" if bare else None
-        scan = thrift.TScan(start, stop, columns=columns, caching=limit, filterString=only_keys, reversed=reverse)
+        self,
+        start: bytes,
+        stop: bytes,
+        columns: list[bytes],
+        limit: int,
+        *,
+        reverse: bool = False,
+        keys_only: bool = False,
+    ) -> list[tuple[bytes, TimestampedCells]]:
+        """Scan in three round trips. `start` is included and `stop` is not, in either direction."""
+        key_filter = b"KeyOnlyFilter() AND FirstKeyOnlyFilter()" if keys_only else None
+        scan = thrift.TScan(start, stop, columns=columns, caching=limit, filterString=key_filter, reversed=reverse)
         scanner = self._call("scannerOpenWithScan", scan)
         found = self._send("scannerGetList", scanner, limit)
         self._send("scannerClose", scanner)
@@ -164,17 +171,17 @@ class Gateway:
             raise
 
     def delete_some(self, start: bytes, stop: bytes, families: Sequence[bytes]) -> bool:
-        """Says whether the range held any rows."""
-        found = self.scan(start, stop, list(families), PAGE_ROWS, bare=True)
+        """Delete one page of a range, and say whether the range held any rows."""
+        found = self.scan(start, stop, list(families), PAGE_ROWS, keys_only=True)
         for changes in calls(deleting({row: families for row, _ in found}).items()):
             self.mutate(changes)
         return bool(found)
 
-    def swap(self, row: bytes, column: bytes, old: bytes | None, new: bytes) -> bool:
+    def check_and_put(self, row: bytes, column: bytes, old: bytes | None, new: bytes) -> bool:
         return bool(self._call("checkAndPut", row, column, old, thrift.Mutation(False, column, new)))
 
 
-def _rows(results: list[Any]) -> list[tuple[bytes, Stamped]]:
+def _rows(results: list[Any]) -> list[tuple[bytes, TimestampedCells]]:
     return [(result.row, result.columns) for result in results]
 
 

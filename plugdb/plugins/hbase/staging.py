@@ -1,4 +1,4 @@
-"""A commit as it waits in its row `SPACE!staged/ID`, and the calls that put it in place."""
+"""A commit as it waits in its row `SPACE!staged/ID`, and the calls that apply it."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count, takewhile
@@ -7,13 +7,13 @@ import msgspec
 
 from plugdb import Commit, Record, pack, unpack
 from plugdb.plugins.hbase.cells import (
-    HEAD,
+    HEADER,
     VALUE,
     WHOLE_ROW,
-    Head,
+    Header,
     column_cells,
-    decode_head,
-    own_row,
+    decode_header,
+    meta_row,
     to_cells,
     to_record,
 )
@@ -22,16 +22,18 @@ from plugdb.plugins.hbase.gateway import CALL_BYTES, Cells, Changes, calls, dele
 STAGED, STAGED_LOG = b"m:staged", b"m:log"
 
 Call = tuple[Changes, int]
-"""What one call to the gateway changes, and the timestamp."""
+"""One call to the gateway makes these changes at this timestamp."""
 
 
-class Turn(msgspec.Struct, frozen=True, array_like=True):
+class CommitPointer(msgspec.Struct, frozen=True, array_like=True):
+    """Names a space's latest commit. It is stored in the row `SPACE!turn`."""
+
     number: int = 0
     log_head: int = 0
     staged_id: bytes = b""
 
     def staged_row(self, space: str) -> bytes:
-        return own_row(space, b"staged/" + self.staged_id)
+        return meta_row(space, b"staged/" + self.staged_id)
 
 
 class Staged(msgspec.Struct, array_like=True):
@@ -39,7 +41,7 @@ class Staged(msgspec.Struct, array_like=True):
     deletes: dict[bytes, Sequence[bytes]] = {}
 
     replaced: list[bytes] = []
-    """Rows with cells that the put does not overwrite. One marker removes them, however many they are."""
+    """These rows have cells that the put does not overwrite. One delete marker removes them, however many they are."""
 
     def deletions(self, number: int) -> Iterator[Call]:
         for changes in calls(pieces(deleting(self.deletes).items())):
@@ -48,19 +50,22 @@ class Staged(msgspec.Struct, array_like=True):
             yield changes, number - 1
 
     def record_calls(self, number: int, logged: dict[bytes, Cells]) -> Iterator[Call]:
-        """Once these are done, the commit can be read."""
+        """Yield the calls after which the commit can be read."""
         for changes in calls((self.puts | logged).items()):
             yield changes, number
         yield from self.deletions(number)
 
     def column_calls(self, number: int) -> Iterator[Call]:
-        """They write the columns of wide rows."""
-        wide = (each for each in self.puts.items() if VALUE in each[1] and decode_head(each[1][HEAD]).is_wide)
+        """Yield the calls that write the columns of wide rows."""
+        wide = (each for each in self.puts.items() if VALUE in each[1] and decode_header(each[1][HEADER]).is_wide)
         for changes in calls(pieces((row, column_cells(unpack(cells[VALUE]))) for row, cells in wide)):
             yield changes, number
 
     def to_parts(self) -> Cells:
-        """One part is as large as the largest row, so a gateway that cannot take that row refuses before the commit."""
+        """Pack the commit into cells.
+
+        A cell is as large as the largest row, so a gateway that cannot take that row refuses before the commit.
+        """
         size = max([CALL_BYTES, *(row_bytes(row, cells) for row, cells in self.puts.items())])
         packed = pack(self)
         return {_part(at // size): packed[at : at + size] for at in range(0, len(packed), size)}
@@ -74,16 +79,16 @@ def from_parts(cells: Cells) -> Staged:
     packed = b"".join(cells[name] for name in takewhile(cells.__contains__, map(_part, count())))
     staged = msgspec.msgpack.decode(packed, type=Staged)
     for row, put in staged.puts.items():
-        # A commit may have been staged before wide rows were packed.
-        if HEAD in put and (head := decode_head(put[HEAD])).columns:
-            staged.puts[row] = to_cells(row, to_record(head, put))
+        # A staged commit may hold wide rows that are not packed.
+        if HEADER in put and (header := decode_header(put[HEADER])).columns:
+            staged.puts[row] = to_cells(row, to_record(header, put))
     return staged
 
 
-def stage(commit: Commit, rows: dict[bytes, bytes], heads: dict[bytes, Head]) -> Staged:
+def stage(commit: Commit, rows: dict[bytes, bytes], headers: dict[bytes, Header]) -> Staged:
     staged = Staged()
     for key, record in commit.writes.items():
-        row, old = rows[key], heads.get(rows[key])
+        row, old = rows[key], headers.get(rows[key])
         if record:
             cells = staged.puts[row] = to_cells(row, record)
             if old and old.leaves_cells_behind(cells):
