@@ -1,4 +1,4 @@
-"""For drivers that block: write the contract as plain functions, and this runs them in threads."""
+"""A base class for drivers that block. The plugin implements the contract as plain functions, which run in threads."""
 
 import asyncio
 from abc import abstractmethod
@@ -16,7 +16,7 @@ THREADS = 8
 
 
 class BlockingStore(Protocol):
-    """`Backend`'s methods, called from many threads. A thread cannot be cancelled, so each must time out."""
+    """These are `Backend`'s methods, called from many threads. A thread cannot be cancelled, so each must time out."""
 
     def close(self) -> None: ...
 
@@ -40,13 +40,13 @@ class BlockingStore(Protocol):
 class BlockingBackend(Backend[SettingsT], Generic[SettingsT]):
     def __init__(self, settings: SettingsT, data_dir: Path) -> None:
         super().__init__(settings, data_dir)
-        # Threads of its own, so that a hung server cannot use up those of another instance.
+        # Each instance has its own threads, so that a hung server cannot use up those of another.
         self._threads = ThreadPoolExecutor(THREADS, type(self).__name__)
         self._is_open = False
 
     @abstractmethod
     def connect(self) -> BlockingStore:
-        """`open`, in a thread."""
+        """Connect and prepare the store. `open` calls this in a thread."""
 
     def _run(self, call: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, call)

@@ -14,42 +14,45 @@ from plugdb.errors import Misconfigured
 
 MAX_KEY_BYTES = 2048
 MAX_KEYS = 8192
-"""The most keys in one read or page, or in a commit's checks."""
+"""One read, one page or one commit's checks hold at most this many keys."""
 MAX_WRITES = 32768
 MAX_COMMIT_BYTES = 6 * 2**20
-"""The most that a commit's packed values and twice its written keys add up to. Its log entry may be as long."""
+"""A commit's packed values and twice its written keys add up to at most this. Its log entry may be as long."""
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
-    """A plugin adds its own in a subclass. The field `cluster_file` is the setting `cluster-file`."""
+    """Every plugin takes these settings, and adds its own in a subclass.
+
+    The field `cluster_file` is the setting `cluster-file`.
+    """
 
     namespace: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,47}\Z")] = "ads"
     """Two namespaces on one server share nothing."""
 
     timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 5.0
-    """Seconds after which ADS cancels a call."""
+    """ADS cancels a call after this many seconds."""
 
     backlog_bytes: Annotated[int, msgspec.Meta(gt=0)] = 2**30
-    """The most that ADS lets a space's log hold."""
+    """ADS lets a space's log hold at most this much."""
 
     total_log_bytes: Annotated[int, msgspec.Meta(gt=0)] | None = None
-    """The most that ADS lets all logs of the instance hold together; by default four times `backlog_bytes`."""
+    """ADS lets all logs of the instance hold at most this much together. The default is four times `backlog_bytes`."""
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """A backend gives all three fields back as they came, and acts on the stamp alone."""
+    """What a backend stores under a key. It gives all three fields back as they came, and acts on the stamp alone."""
 
     stamp: int
-    """From 1 to 2**63 - 1. A commit's checks compare it."""
+    """A commit's checks compare this number, which is from 1 to 2**63 - 1."""
 
     expires: int = 0
-    """From 0 to 2**63 - 1. The backend itself never expires anything."""
+    """This number is from 0 to 2**63 - 1. The backend itself never expires anything."""
 
     value: Any = None
-    """Anything that `pack` takes. A dict is a row: it maps column names to text or bytes."""
+    """The value is anything that `pack` takes. A dict is a row: it maps column names to text or bytes."""
 
 
 pack: Callable[[Any], bytes] = msgspec.msgpack.Encoder().encode
@@ -58,16 +61,16 @@ unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder().decode
 
 class Commit(msgspec.Struct, frozen=True):
     checks: dict[bytes, int]
-    """The stamp that each of these keys must carry; 0 means that it must be absent."""
+    """Each of these keys must carry the given stamp; 0 means that it must be absent."""
 
     writes: dict[bytes, Record | None]
     """None deletes the key, whether or not it exists."""
 
     log: bytes | None = None
-    """An entry to append to the space's log."""
+    """This entry is appended to the space's log."""
 
     is_vital: bool = False
-    """It deletes, or keeps ADS running. A store that is full should take it all the same, if it can."""
+    """A vital commit deletes data or keeps ADS running. A full store should take it all the same, if it can."""
 
 
 class Page(msgspec.Struct, frozen=True):
@@ -79,10 +82,10 @@ class Page(msgspec.Struct, frozen=True):
 
 class LogPage(msgspec.Struct, frozen=True):
     entries: list[tuple[int, bytes]]
-    """Positions and entries, oldest first."""
+    """Each entry comes with its position, and the oldest is first."""
 
     head: int
-    """The newest position ever appended, trimmed or not; 0 if none was."""
+    """The head is the newest position ever appended, trimmed or not. It is 0 if none was."""
 
     trimmed: int
     """Entries up to this position may be gone. A reader that was before it has missed some."""
@@ -105,12 +108,12 @@ class Backend(ABC, Generic[SettingsT]):
     settings_type: ClassVar[type[Settings]] = Settings
 
     layout: ClassVar[int] = 1
-    """The version of the way in which this plugin arranges its data."""
+    """This is the version of the way in which the plugin arranges its data."""
 
     restarts: int = 0
-    """Optional. Raise it on finding that a server has restarted or failed over, before giving any result from it.
+    """Increase this on finding that a server has restarted or failed over, before giving any result from it.
 
-    ADS then checks that the store still holds what it acknowledged, before it serves from it again.
+    ADS then checks that the store still holds what it acknowledged, before it serves from it again. It is optional.
     """
 
     def __init__(self, settings: SettingsT, data_dir: Path) -> None:
@@ -128,7 +131,7 @@ class Backend(ABC, Generic[SettingsT]):
 
     @abstractmethod
     async def read(self, space: str, keys: Sequence[bytes], *, values: bool, budget: int) -> list[Record | None]:
-        """The records of the first keys, in order: at least one, and all if the budget allows.
+        """Return the records of the first keys, in order: at least one, and all if the budget allows.
 
         Each key is current, but together they need not be one moment's snapshot.
         """
@@ -137,7 +140,7 @@ class Backend(ABC, Generic[SettingsT]):
     async def scan(
         self, space: str, start: bytes, stop: bytes, *, reverse: bool, limit: int, values: bool, budget: int
     ) -> Page:
-        """The first records with `start <= key < stop`, or in reverse the last: `limit` at most."""
+        """Return the first records with `start <= key < stop`, or in reverse the last: `limit` at most."""
 
     @abstractmethod
     async def commit(self, space: str, commit: Commit) -> None:
@@ -149,36 +152,36 @@ class Backend(ABC, Generic[SettingsT]):
 
     @abstractmethod
     async def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:
-        """The entries that follow a position, with none skipped: `limit` at most, which may be 0."""
+        """Return the entries that follow a position, with none skipped: `limit` at most, which may be 0."""
 
     async def log_heads(self, spaces: Sequence[str]) -> list[int]:
-        """Each log's head. ADS polls this for hints that other nodes wrote, so override it to ask in one go."""
+        """Return each log's head. ADS polls this for hints that other nodes wrote, so override it to ask in one go."""
         return [(await self.read_log(space, 0, limit=0, budget=1)).head for space in spaces]
 
     @abstractmethod
     async def trim_log(self, space: str, through: int) -> None:
-        """Remove the entries up to a position that `read_log` gave. The trim mark never goes back."""
+        """Remove the entries up to a position that `read_log` gave. `LogPage.trimmed` never goes back."""
 
     @abstractmethod
     async def drop(self, space: str) -> bool:
         """Remove a bounded part of a space, and say whether all of it is gone. Its name is never used again."""
 
     async def promotions(self) -> frozenset[str]:
-        """Optional. A name for each present primary's promotion from a replica, as far as the servers remember.
+        """Return a name for each present primary's promotion from a replica, as far as the servers remember.
 
-        It lets a node that has no record of its own tell that writes may have been lost.
+        This optional method lets a node that has no record of its own tell that writes may have been lost.
         """
         return frozenset()
 
     async def free_bytes(self) -> int | None:
-        """Optional. How much more the store can take, negative if it is overfull, or None if it cannot tell.
+        """Return how much more the store can take, which is negative if it is overfull, or None if it cannot tell.
 
-        ADS shortens its change logs as this runs out.
+        This method is optional. ADS shortens its change logs as the room runs out.
         """
         return None
 
     def check_layout(self, stored: int) -> None:
-        """For `open` to call with the layout version that the store carries."""
+        """Refuse a newer layout. Call this in `open` with the version that the store carries."""
         if stored > self.layout:
             raise Misconfigured(
                 f"the store has layout version {stored}, but this plugin reads only up to {self.layout}; "
@@ -187,7 +190,7 @@ class Backend(ABC, Generic[SettingsT]):
 
 
 def count_within(sizes: Sequence[int], budget: int) -> int:
-    """How many results to give: up to the one whose size makes them reach the budget."""
+    """Return how many results to give: up to the one whose size makes them reach the budget."""
     for count, size in enumerate(sizes, 1):
         if (budget := budget - size) <= 0:
             return count

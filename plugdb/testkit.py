@@ -1,4 +1,4 @@
-"""The contract's tests, for any plugin to inherit. Needs the extra `testkit`.
+"""The contract's tests, for any plugin to inherit. They need the extra `testkit`.
 
 class TestMyPlugin(BackendContract):
     plugin = "mine"
@@ -71,7 +71,7 @@ class _Fixtures:
 
     @pytest_asyncio.fixture
     async def connect(self, settings: dict[str, str], tmp_path: Path) -> AsyncIterator[Connect]:
-        """Opens one more backend on the same store, as another node would."""
+        """Give a function that opens one more backend on the same store, as another node would."""
         opened: list[Store] = []
 
         async def connect(**changed: str) -> Store:
@@ -95,7 +95,7 @@ class _Fixtures:
 
 @pytest.mark.asyncio
 class BackendContract(_Fixtures):
-    """What every plugin must pass. Give a subclass the `plugin`'s entry-point name and a `settings` fixture."""
+    """Every plugin must pass these tests. Give a subclass the `plugin`'s entry-point name and a `settings` fixture."""
 
     async def test_a_new_space_is_empty(self, backend: Store, space: str) -> None:
         assert await read_all(backend, space, [b"a", b"b"]) == [None, None]
@@ -341,7 +341,10 @@ class BackendContract(_Fixtures):
 
 @pytest.mark.asyncio
 class RestartContract(_Fixtures):
-    """For a plugin that counts `restarts`. It also needs a `restart` fixture: a function that restarts the server."""
+    """A plugin that counts `restarts` must pass these tests too.
+
+    They also need a `restart` fixture: a function that restarts the server.
+    """
 
     @pytest.mark.parametrize("call", ["read", "scan", "read_log", "log_heads"])
     async def test_a_restart_is_counted_before_any_result(

@@ -1,6 +1,6 @@
-"""FoundationDB 7.1 or later. Every call is one transaction.
+"""The backend for FoundationDB 7.1 or later. Every call is one transaction.
 
-Under `NAMESPACE/SPACE/`, a key's head is at `h`, with the value if that is small and else with chunks at `v`.
+Under `NAMESPACE/SPACE/`, a record's header is at `h`. A small value follows it, and a large one is in chunks at `v`.
 The log is at `l`, in order of versionstamps. An entry too long for one value is in chunks at `b`.
 """
 
@@ -32,18 +32,18 @@ from plugdb.blocking import BlockingBackend
 T = TypeVar("T")
 
 API_VERSION = 710
-HEAD = struct.Struct(">QQI")
-"""Stamp, expiry and the value's size."""
+HEADER = struct.Struct(">QQI")
+"""A header holds the stamp, the expiry and the value's size."""
 INLINE_BYTES = 2048
 CHUNK_BYTES = 90_000
-STAMP_BYTES = 10
-"""Of a versionstamp, whose first eight are the commit version."""
+VERSIONSTAMP_BYTES = 10
+"""The first eight bytes of a versionstamp are the commit version."""
 
 # A transaction holds 10 MB, and each key's conflict ranges count towards that.
 SHARED_LOG_BYTES = 2_000_000
 FINE_CONFLICT_BYTES = 200_000
 COMMIT_WINDOW_VERSIONS = 60_000_000
-"""Well above the five seconds within which a transaction must commit."""
+"""This is well above the five seconds within which a transaction must commit."""
 
 _loading = threading.Lock()
 """The binding loads once in a process, and not safely from two threads."""
@@ -76,7 +76,7 @@ class FoundationDBBackend(BlockingBackend[FoundationDBSettings]):
 
 
 def _chunks(transaction: Any, prefix: bytes) -> Any:
-    """Starts the read; iterating waits for it."""
+    """Start reading the chunks. Iterating over the result waits for them."""
     return transaction.get_range(prefix, prefix + b"\xff", streaming_mode=fdb.StreamingMode.want_all)
 
 
@@ -93,9 +93,9 @@ def _value_prefix(prefix: bytes, key: bytes) -> bytes:
     return prefix + b"v" + len(key).to_bytes(2) + key
 
 
-def _stamped(before: bytes) -> bytes:
-    """For the cluster to put the commit's versionstamp after these bytes."""
-    return before + bytes(STAMP_BYTES) + struct.pack("<I", len(before))
+def _versionstamped(before: bytes) -> bytes:
+    """Append a placeholder, which the cluster replaces with the commit's versionstamp."""
+    return before + bytes(VERSIONSTAMP_BYTES) + struct.pack("<I", len(before))
 
 
 class FoundationDBStore:
@@ -111,7 +111,7 @@ class FoundationDBStore:
         return self._namespace + space.encode() + b"/"
 
     def _transact(self, work: Callable[[Any], T], *, once: bool = False) -> T:
-        """With `once`, a commit that may have happened is not tried again, as @transactional would."""
+        """Run and commit a transaction, with retries. With `once`, never retry a commit that may have happened."""
         transaction = self._database.create_transaction()
         transaction.options.set_timeout(self._timeout_ms)
         while True:
@@ -139,21 +139,21 @@ class FoundationDBStore:
         return self._transact(work)
 
     @staticmethod
-    def _heads(reader: Any, prefix: bytes, keys: Iterable[bytes]) -> list[bytes | None]:
+    def _headers(reader: Any, prefix: bytes, keys: Iterable[bytes]) -> list[bytes | None]:
         reads = [reader.get(prefix + b"h" + key) for key in keys]  # All are sent before the first is awaited.
         return [read.value for read in reads]
 
     @staticmethod
     def _records(
-        reader: Any, prefix: bytes, keys: Sequence[bytes], heads: Sequence[bytes | None], values: bool, budget: int
+        reader: Any, prefix: bytes, keys: Sequence[bytes], headers: Sequence[bytes | None], values: bool, budget: int
     ) -> list[Record | None]:
-        fields = [HEAD.unpack_from(head) if head else (0, 0, 0) for head in heads]
+        fields = [HEADER.unpack_from(header) if header else (0, 0, 0) for header in headers]
         if not values:
             return [Record(stamp, expires) if stamp else None for stamp, expires, _ in fields]
         fields = fields[: count_within([size for _, _, size in fields], budget)]
         sources: list[Any] = [
-            _chunks(reader, _value_prefix(prefix, key)) if size > INLINE_BYTES else head and head[HEAD.size :]
-            for key, head, (_, _, size) in zip(keys, heads, fields, strict=False)
+            _chunks(reader, _value_prefix(prefix, key)) if size > INLINE_BYTES else header and header[HEADER.size :]
+            for key, header, (_, _, size) in zip(keys, headers, fields, strict=False)
         ]
         return [
             Record(stamp, expires, unpack(_joined(source) if size > INLINE_BYTES else source)) if stamp else None
@@ -165,7 +165,7 @@ class FoundationDBStore:
 
         def work(transaction: Any) -> list[Record | None]:
             reader = transaction.snapshot
-            return self._records(reader, prefix, keys, self._heads(reader, prefix, keys), values, budget)
+            return self._records(reader, prefix, keys, self._headers(reader, prefix, keys), values, budget)
 
         return self._transact(work)
 
@@ -191,17 +191,17 @@ class FoundationDBStore:
         coarse = sum(map(len, keys)) + len(keys) * len(prefix) > FINE_CONFLICT_BYTES
 
         def work(transaction: Any) -> None:
-            heads = dict(
-                zip(keys, self._heads(transaction.snapshot if coarse else transaction, prefix, keys), strict=True)
+            headers = dict(
+                zip(keys, self._headers(transaction.snapshot if coarse else transaction, prefix, keys), strict=True)
             )
             for key, stamp in commit.checks.items():
-                if int.from_bytes((heads[key] or b"")[:8]) != stamp:
+                if int.from_bytes((headers[key] or b"")[:8]) != stamp:
                     raise Conflict
             if coarse and commit.writes:
                 transaction.add_read_conflict_range(prefix + b"h", prefix + b"i")
                 transaction.add_write_conflict_range(prefix + b"h", prefix + b"i")
             for key, record in commit.writes.items():
-                self._write(transaction, prefix, key, heads[key], record, coarse)
+                self._write(transaction, prefix, key, headers[key], record, coarse)
             if commit.log is not None:
                 self._append(transaction, prefix, commit.log)
 
@@ -211,56 +211,56 @@ class FoundationDBStore:
     def _write(
         transaction: Any, prefix: bytes, key: bytes, old: bytes | None, new: Record | None, coarse: bool
     ) -> None:
-        if old and HEAD.unpack_from(old)[2] > INLINE_BYTES:
+        if old and HEADER.unpack_from(old)[2] > INLINE_BYTES:
             transaction.clear_range(_value_prefix(prefix, key), _value_prefix(prefix, key) + b"\xff")
         cells: dict[bytes, bytes | None] = {prefix + b"h" + key: None}
         if new:
             packed = pack(new.value)
             inline = packed if len(packed) <= INLINE_BYTES else b""
-            cells[prefix + b"h" + key] = HEAD.pack(new.stamp, new.expires, len(packed)) + inline
+            cells[prefix + b"h" + key] = HEADER.pack(new.stamp, new.expires, len(packed)) + inline
             if not inline:
                 cells.update(_split(_value_prefix(prefix, key), packed))
-        for place, data in cells.items():
+        for cell_key, data in cells.items():
             if coarse:
                 transaction.options.set_next_write_no_write_conflict_range()
             if data is None:
-                transaction.clear(place)
+                transaction.clear(cell_key)
             else:
-                transaction.set(place, data)
+                transaction.set(cell_key, data)
 
     def _append(self, transaction: Any, prefix: bytes, entry: bytes) -> None:
         stored = pack(entry)
         if len(entry) > CHUNK_BYTES:
-            # Named by the read version, so that trimming finds the chunks, also of a commit that never happened.
+            # The name begins with the read version, so that trimming finds the chunks even if the commit never happens.
             blob = transaction.get_read_version().wait().to_bytes(8) + secrets.token_bytes(8)
             stored = pack([blob])
 
             def write_chunks(into: Any) -> None:
-                for place, chunk in _split(prefix + b"b" + blob, entry).items():
-                    into.set(place, chunk)
+                for cell_key, chunk in _split(prefix + b"b" + blob, entry).items():
+                    into.set(cell_key, chunk)
 
             if len(entry) <= SHARED_LOG_BYTES:
                 write_chunks(transaction)
             else:
                 self._transact(write_chunks)
-        transaction.set_versionstamped_key(_stamped(prefix + b"l"), stored)
-        transaction.set_versionstamped_value(prefix + b"mhead", _stamped(b""))
+        transaction.set_versionstamped_key(_versionstamped(prefix + b"l"), stored)
+        transaction.set_versionstamped_value(prefix + b"mhead", _versionstamped(b""))
 
     def read_log(self, space: str, after: int, *, limit: int, budget: int) -> LogPage:
         prefix = self._prefix(space)
 
         def work(transaction: Any) -> LogPage:
             reader = transaction.snapshot
-            marks = [reader.get(prefix + name) for name in (b"mhead", b"mtrimmed")]
-            start = prefix + b"l" + (after + 1).to_bytes(STAMP_BYTES)
+            positions = [reader.get(prefix + name) for name in (b"mhead", b"mtrimmed")]
+            start = prefix + b"l" + (after + 1).to_bytes(VERSIONSTAMP_BYTES)
             entries, left = [], budget
             for each in reader.get_range(start, prefix + b"m", limit) if limit else ():
                 stored = unpack(each.value)
                 entry = stored if isinstance(stored, bytes) else _joined(_chunks(reader, prefix + b"b" + stored[0]))
-                entries.append((int.from_bytes(each.key[-STAMP_BYTES:]), entry))
+                entries.append((int.from_bytes(each.key[-VERSIONSTAMP_BYTES:]), entry))
                 if (left := left - len(entry)) <= 0:
                     break
-            head, trimmed = (int.from_bytes(mark.value or b"") for mark in marks)
+            head, trimmed = (int.from_bytes(position.value or b"") for position in positions)
             return LogPage(entries, head, trimmed)
 
         return self._transact(work)
@@ -273,7 +273,7 @@ class FoundationDBStore:
         return self._transact(work)
 
     def trim_log(self, space: str, through: int) -> None:
-        prefix, position = self._prefix(space), through.to_bytes(STAMP_BYTES)
+        prefix, position = self._prefix(space), through.to_bytes(VERSIONSTAMP_BYTES)
         settled = max(0, int.from_bytes(position[:8]) - COMMIT_WINDOW_VERSIONS)
 
         def work(transaction: Any) -> None:

@@ -54,7 +54,7 @@ def url_of(*servers):
 
 @pytest.fixture
 async def connect(tmp_path, monkeypatch):
-    monkeypatch.setattr(primary, "SURVEY_EVERY_SECONDS", 0.1)
+    monkeypatch.setattr(primary, "POLL_EVERY_SECONDS", 0.1)
     opened, namespace = [], unique()
 
     async def connect(*servers, **changed):

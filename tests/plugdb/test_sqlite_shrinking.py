@@ -24,7 +24,7 @@ KEYS = [b"%03d" % n for n in range(120)]
 
 @pytest.fixture
 async def connect(tmp_path, monkeypatch):
-    monkeypatch.setattr(shrinking, "LOOK_EVERY_SECONDS", 0.02)
+    monkeypatch.setattr(shrinking, "CHECK_EVERY_SECONDS", 0.02)
     opened = []
 
     async def connect():

@@ -14,10 +14,12 @@ DROP_ROWS = 2000
 DROP_BYTES = 64 * 2**20
 
 
-TRIMMED = "coalesce((SELECT through FROM trims WHERE space = $1), 0)"
-HEAD = f"coalesce((SELECT max(position) FROM log WHERE space = $1), {TRIMMED})"
+LOG_TRIMMED = "coalesce((SELECT through FROM trims WHERE space = $1), 0)"
+LOG_HEAD = f"coalesce((SELECT max(position) FROM log WHERE space = $1), {LOG_TRIMMED})"
 # LIMIT keeps the planner to one index look-up for each key, whatever its statistics say.
-HELD = "LEFT JOIN LATERAL (SELECT ctid, * FROM records WHERE space = $1 AND key = wanted.key LIMIT 1) AS held ON true"
+JOIN_STORED = (
+    "LEFT JOIN LATERAL (SELECT ctid, * FROM records WHERE space = $1 AND key = wanted.key LIMIT 1) AS held ON true"
+)
 
 # Keys are bytea, so that no collation has a say in their order. The lock makes log positions follow commit
 # order, which a sequence would not.
@@ -35,16 +37,16 @@ RETURNS boolean LANGUAGE plpgsql AS $body$
 BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN SET LOCAL synchronous_commit = on; END IF;
     PERFORM pg_advisory_xact_lock(hashtextextended(current_schema() || '/' || $1, 0));
-    IF EXISTS (SELECT FROM unnest($2, $3) AS wanted (key, stamp) {HELD}
+    IF EXISTS (SELECT FROM unnest($2, $3) AS wanted (key, stamp) {JOIN_STORED}
                WHERE coalesce(held.stamp, 0) <> wanted.stamp) THEN
         RETURN false;
     END IF;
     INSERT INTO records SELECT $1, * FROM unnest($4, $5, $6, $7) ON CONFLICT (space, key)
         DO UPDATE SET stamp = excluded.stamp, expires = excluded.expires, value = excluded.value;
     IF cardinality($8) > 0 THEN
-        DELETE FROM records WHERE ctid = ANY (ARRAY(SELECT held.ctid FROM unnest($8) AS wanted (key) {HELD}));
+        DELETE FROM records WHERE ctid = ANY (ARRAY(SELECT held.ctid FROM unnest($8) AS wanted (key) {JOIN_STORED}));
     END IF;
-    IF $9 IS NOT NULL THEN INSERT INTO log VALUES ($1, {HEAD} + 1, $9); END IF;
+    IF $9 IS NOT NULL THEN INSERT INTO log VALUES ($1, {LOG_HEAD} + 1, $9); END IF;
     RETURN true;
 END $body$;
 """
@@ -54,20 +56,22 @@ DURABLE_COMMIT = f"{COMMIT} WHERE current_setting('fsync')::boolean AND current_
 
 
 def within_budget(query: str, column: str, order: str, budget: str) -> str:
-    """The query's rows, in order, until the column's sizes have reached the budget."""
+    """Wrap a query so that it gives its rows, in order, until the column's sizes have reached the budget."""
     spent = f"sum(octet_length({column})) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) - octet_length({column})"
     return (
         f"SELECT * FROM (SELECT *, {spent} AS spent FROM ({query}) AS q) AS q WHERE spent < {budget} ORDER BY {order}"
     )
 
 
-WANTED = f"FROM unnest($2::bytea[]) WITH ORDINALITY AS wanted (key, n) {HELD}"
+WANTED = f"FROM unnest($2::bytea[]) WITH ORDINALITY AS wanted (key, n) {JOIN_STORED}"
 READ_STAMPS = f"SELECT stamp, expires {WANTED} ORDER BY n"
 READ = within_budget(f"SELECT stamp, expires, coalesce(value, '') AS value, n {WANTED}", "value", "n", "$3")
 ENTRIES = "SELECT position, entry FROM log WHERE space = $1 AND position > $2 ORDER BY position LIMIT $3"
-READ_LOG = f"""SELECT {HEAD}, {TRIMMED}, array_agg(position), array_agg(entry)
+READ_LOG = f"""SELECT {LOG_HEAD}, {LOG_TRIMMED}, array_agg(position), array_agg(entry)
     FROM ({within_budget(ENTRIES, "entry", "position", "$4")}) AS q"""
-HEADS = f"SELECT {HEAD.replace('$1', 'name')} FROM unnest($1::text[]) WITH ORDINALITY AS wanted (name, n) ORDER BY n"
+LOG_HEADS = (
+    f"SELECT {LOG_HEAD.replace('$1', 'name')} FROM unnest($1::text[]) WITH ORDINALITY AS wanted (name, n) ORDER BY n"
+)
 TRIM = """WITH gone AS (DELETE FROM log WHERE space = $1 AND position <= $2)
     INSERT INTO trims VALUES ($1, $2) ON CONFLICT (space) DO UPDATE SET through = greatest(trims.through, $2)"""
 
@@ -148,7 +152,7 @@ class PostgreSQLBackend(Backend[PostgreSQLSettings]):
         return LogPage(sorted(zip(positions or (), entries or (), strict=True)), head, trimmed)
 
     async def log_heads(self, spaces: Sequence[str]) -> list[int]:
-        return [head for (head,) in await self._database.read(HEADS, spaces)]
+        return [head for (head,) in await self._database.read(LOG_HEADS, spaces)]
 
     async def trim_log(self, space: str, through: int) -> None:
         await self._database.write(TRIM, space, through)

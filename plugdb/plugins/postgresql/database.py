@@ -30,11 +30,11 @@ NO_STANDBY = (
     "no synchronous standby has confirmed the latest commits; bring one back, or change synchronous_standby_names"
 )
 
-CALL_PATIENCE = 0.9
-"""The part of `timeout` that a call waits for a session. It then fails with the cause, before ADS cancels it."""
+CALL_WAIT_FACTOR = 0.9
+"""A call waits this share of `timeout` for a session. It then fails with the cause, before ADS cancels it."""
 
-OPEN_PATIENCE = 3.5
-"""The same for `open`, to which ADS gives four times as long."""
+OPEN_WAIT_FACTOR = 3.5
+"""`open` waits this many times `timeout`, because ADS gives it four times as long as a call."""
 
 
 class Database:
@@ -56,25 +56,25 @@ class Database:
         self._status: Status | None = None
         self._table_id: int | None = None
         self._prepared: object = None
-        self._doubts = self._settled_doubts = 0
+        self._doubts = self._resolved_doubts = 0
         self._must_announce = False
         self._awaits_standby = False
-        self._settling: asyncio.Task[BackendError | None] | None = None
+        self._resolving: asyncio.Task[BackendError | None] | None = None
 
     async def open(self) -> None:
         self._primary = PrimaryFinder(self._settings, self._data_dir, self._on_chosen, self._on_doubt)
         self._is_open = True
         self._prepared = None
         self._doubts += 1
-        pool, session = await self._wait_for_session(OPEN_PATIENCE)
+        pool, session = await self._wait_for_session(OPEN_WAIT_FACTOR)
         pool.release(session)
 
     async def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            if self._settling:
-                self._settling.cancel()
-                await asyncio.wait([self._settling])
+            if self._resolving:
+                self._resolving.cancel()
+                await asyncio.wait([self._resolving])
             await self._primary.close()
 
     async def status(self) -> Status:
@@ -85,7 +85,7 @@ class Database:
     async def read(self, sql: str, *arguments: object) -> list[Any]:
         while True:
             rows = await self._run(sql, arguments, is_write=False)
-            if self._doubts == self._settled_doubts:
+            if self._doubts == self._resolved_doubts:
                 return rows
 
     async def write(self, sql: str, *arguments: object) -> list[Any]:
@@ -93,9 +93,9 @@ class Database:
 
     async def _run(self, sql: str, arguments: tuple[object, ...], *, is_write: bool) -> list[Any]:
         pool = self._primary.pool
-        if not (pool and self._doubts == self._settled_doubts and (session := pool.take_idle())):
+        if not (pool and self._doubts == self._resolved_doubts and (session := pool.take_idle())):
             try:
-                pool, session = await self._wait_for_session(CALL_PATIENCE)
+                pool, session = await self._wait_for_session(CALL_WAIT_FACTOR)
             except Misconfigured as error:
                 raise Unavailable(str(error)) from error
         try:
@@ -117,17 +117,17 @@ class Database:
         pool.release(session)
         return rows
 
-    async def _wait_for_session(self, patience: float) -> tuple[Pool, Session]:
+    async def _wait_for_session(self, wait_factor: float) -> tuple[Pool, Session]:
         try:
-            async with asyncio.timeout(self._settings.timeout * patience):
+            async with asyncio.timeout(self._settings.timeout * wait_factor):
                 while self._is_open:
-                    if self._doubts != self._settled_doubts:
-                        await asyncio.wait([settling := self._start_settling()])
-                        if not settling.cancelled() and (failure := settling.result()):
+                    if self._doubts != self._resolved_doubts:
+                        await asyncio.wait([resolving := self._start_resolving()])
+                        if not resolving.cancelled() and (failure := resolving.result()):
                             raise type(failure)(str(failure))
                         continue
                     pool, session = await self._primary.acquire()
-                    if self._doubts == self._settled_doubts:
+                    if self._doubts == self._resolved_doubts:
                         return pool, session
                     pool.release(session)
         except TimeoutError:
@@ -150,15 +150,15 @@ class Database:
         self._doubts += 1
         self._must_announce = True
         if self._is_open:
-            self._start_settling()
+            self._start_resolving()
 
-    def _start_settling(self) -> asyncio.Task[BackendError | None]:
-        if not self._settling or self._settling.done():
-            self._settling = asyncio.create_task(self._settle_doubts())
-        return self._settling
+    def _start_resolving(self) -> asyncio.Task[BackendError | None]:
+        if not self._resolving or self._resolving.done():
+            self._resolving = asyncio.create_task(self._resolve_doubts())
+        return self._resolving
 
-    async def _settle_doubts(self) -> BackendError | None:
-        """Gives its failure rather than raising it, because no call may be left to hear of it."""
+    async def _resolve_doubts(self) -> BackendError | None:
+        """Return a failure rather than raise it, because there may be no call left that awaits this task."""
         try:
             pool, session = await self._primary.acquire()
         except BackendError as failure:
@@ -172,7 +172,7 @@ class Database:
             if isinstance(error, FAILURES):
                 return translated(error)
             raise
-        session.ready_at = time.monotonic()  # Or a short slice could be over before any call had been served.
+        session.ready_at = time.monotonic()  # Otherwise the pool's time slice could end before any call is served.
         pool.release(session)
         return None
 
@@ -180,7 +180,7 @@ class Database:
         assert self._status
         doubts, incarnation = self._doubts, self._status.incarnation
         if self._prepared != incarnation:
-            async with asyncio.timeout(self._settings.timeout * OPEN_PATIENCE):
+            async with asyncio.timeout(self._settings.timeout * OPEN_WAIT_FACTOR):
                 await self._prepare(session)
             self._prepared = incarnation
         try:
@@ -196,4 +196,4 @@ class Database:
             self._awaits_standby = False
         if session.skipped_standby:
             raise Unavailable(NO_STANDBY)
-        self._settled_doubts = doubts
+        self._resolved_doubts = doubts

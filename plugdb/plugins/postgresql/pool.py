@@ -31,7 +31,7 @@ CHECK_SECONDS = 2
 IDLE_SECONDS = 10
 
 SHRUNK_SECONDS = 3
-"""How long the pool stays at half its size after the host refused it a further connection."""
+"""The pool stays at half its size for this long after the host has refused it a further connection."""
 
 SHORTEST_SLICE_SECONDS = 0.1
 LONGEST_SLICE_SECONDS = 0.8
@@ -53,9 +53,9 @@ class Pool:
     ) -> None:
         self.host = host
         self.status: Status | None = None
-        """The server's last answer, or None if it is out of reach."""
+        """This is the server's last answer, or None if it is out of reach."""
         self.failure: BackendError | None = None
-        """Why the last attempt to connect failed."""
+        """This says why the last attempt to connect failed."""
         self._settings = settings
         self._on_change = on_change
         self._on_doubt = on_doubt
@@ -80,7 +80,7 @@ class Pool:
         return None
 
     async def acquire(self) -> Session | None:
-        """Waits for a session. Gives None if the host turned out to be down, or to be another server than before."""
+        """Wait for a session. Return None if the host turned out to be down, or to be another server than before."""
         if session := self.take_idle():
             return session
         waiter: asyncio.Future[Session | None] = asyncio.get_running_loop().create_future()
@@ -121,7 +121,7 @@ class Pool:
         return self._idle.append(session)
 
     def disconnect(self) -> None:
-        """Ends every session, which fails the calls under way, and sends away the calls that wait."""
+        """End every session, which fails the calls under way, and give None to the calls that wait for one."""
         for session in self._sessions:
             session.close()
         self._sessions.clear()
@@ -138,7 +138,7 @@ class Pool:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def check(self) -> asyncio.Task[None]:
-        """Brings `status` up to date. Callers share the check that is under way."""
+        """Bring `status` up to date. Callers share the check that is under way."""
         if not self._checking or self._checking.done():
             self._checking = asyncio.create_task(self._check())
         return self._checking
@@ -154,7 +154,7 @@ class Pool:
                         self.discard(session)
                         raise
                     if session in self._sessions:
-                        self._note(status)
+                        self._update_status(status)
                     self.release(session)
         except FAILURES:
             # The server may hang, and the host's name may lead to its successor. Only a new connection can tell.
@@ -187,7 +187,7 @@ class Pool:
             self.failure = None
             if not self._sessions and not status.is_standby:
                 self._on_doubt("")  # With no session, the pool has heard none of the other workers' doubts.
-            self._note(status, joining=session)
+            self._update_status(status, joining=session)
             self.release(session)
 
     async def _open_session(self) -> tuple[Session, Status]:
@@ -212,7 +212,7 @@ class Pool:
         session.ready_at = time.monotonic()
         return session, status
 
-    def _note(self, status: Status, joining: Session | None = None) -> None:
+    def _update_status(self, status: Status, joining: Session | None = None) -> None:
         before, self.status = self.status, status
         if not before or before.incarnation != status.incarnation:
             self._shrunk_until = 0

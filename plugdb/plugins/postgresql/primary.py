@@ -13,10 +13,10 @@ from plugdb.plugins.postgresql.pool import Pool
 from plugdb.plugins.postgresql.sessions import PostgreSQLSettings, Session, Status, hosts_of, not_durable
 from plugdb.plugins.postgresql.timelines import Timelines
 
-SURVEY_EVERY_SECONDS = 1
+POLL_EVERY_SECONDS = 1
 
 STRAGGLER_SECONDS = 1
-"""How long a survey waits for the slowest host, which might be on a newer timeline than those that answered."""
+"""A poll waits this long for the slowest host, which might be on a newer timeline than those that answered."""
 
 
 class PrimaryFinder:
@@ -27,17 +27,17 @@ class PrimaryFinder:
         on_chosen: Callable[[Status], None],
         on_doubt: Callable[[str], None],
     ) -> None:
-        """`on_chosen` hears the primary's status after each survey, and before any call is sent to a new primary."""
+        """`on_chosen` gets the primary's status after each poll, and before any call is sent to a new primary."""
         hosts = hosts_of(settings.url)
         self.pool: Pool | None = None
-        """The primary's, if there is one that may be used."""
+        """This is the primary's pool, if there is a primary that may be used."""
         self._settings = settings
         self._on_chosen = on_chosen
         self._pools = [Pool(host, settings, self._on_change, on_doubt) for host in hosts]
         self._timelines = Timelines([host.name for host in hosts], data_dir)
         self._last_chosen: Status | None = None
         self._replaced: Status | None = None
-        self._monitor = asyncio.create_task(self._keep_surveying())
+        self._monitor = asyncio.create_task(self._keep_polling())
 
     async def close(self) -> None:
         self.pool = None
@@ -48,42 +48,42 @@ class PrimaryFinder:
     async def acquire(self) -> tuple[Pool, Session]:
         while True:
             while not (pool := self.pool):
-                if await self._survey() and not self.pool:
+                if await self._poll() and not self.pool:
                     raise self.problem()
             if session := await pool.acquire():
                 return pool, session
 
     def problem(self) -> BackendError:
-        """Why no session is to be had, host by host."""
+        """Explain, host by host, why no session is available."""
         if self.pool:
             return Unavailable(str(self.pool.failure or "no connection came free in time"))
-        found = [(pool, self._objection(pool)) for pool in self._pools]
+        found = [(pool, self._why_unusable(pool)) for pool in self._pools]
         text = "; ".join(f"{pool.host.name or 'PostgreSQL'}: {why or 'not chosen yet'}" for pool, why in found)
         possible = [why for pool, why in found if not (pool.status and pool.status.is_standby)]
-        is_mistake = possible and all(isinstance(why, Misconfigured) for why in possible)
-        return Misconfigured(text) if is_mistake else Unavailable(text or "the backend is closed")
+        is_misconfigured = possible and all(isinstance(why, Misconfigured) for why in possible)
+        return Misconfigured(text) if is_misconfigured else Unavailable(text or "the backend is closed")
 
     def _on_change(self, pool: Pool) -> None:
         if pool is self.pool:
             self.pool = None
 
-    async def _keep_surveying(self) -> None:
+    async def _keep_polling(self) -> None:
         while True:
-            await asyncio.sleep(SURVEY_EVERY_SECONDS)
+            await asyncio.sleep(POLL_EVERY_SECONDS)
             if not self.pool:
                 # A host's name may have come to lead to another server, which only a new connection would reach.
                 for pool in self._pools:
-                    if pool.status and self._objection(pool):
+                    if pool.status and self._why_unusable(pool):
                         pool.disconnect()
-            await self._survey()
+            await self._poll()
 
-    async def _survey(self) -> bool:
-        """Checks the hosts and chooses among them. Says whether every check came to an end."""
+    async def _poll(self) -> bool:
+        """Check the hosts and choose among them. Say whether every check came to an end."""
         if not (checks := [pool.check() for pool in self._pools]):
             return True
         _, pending = await asyncio.wait(checks, timeout=min(STRAGGLER_SECONDS, self._settings.timeout))
         self._timelines.record({pool.host.name: pool.status for pool in self._pools if pool.status})
-        fit = [pool for pool in self._pools if not self._objection(pool)]
+        fit = [pool for pool in self._pools if not self._why_unusable(pool)]
         if self.pool not in fit:
             if self.pool:
                 self.pool.disconnect()
@@ -95,7 +95,7 @@ class PrimaryFinder:
             self._on_chosen(status)
         return not pending
 
-    def _objection(self, pool: Pool) -> BackendError | None:
+    def _why_unusable(self, pool: Pool) -> BackendError | None:
         if not (status := pool.status):
             return pool.failure or Unavailable("no answer in time")
         if status.is_standby:

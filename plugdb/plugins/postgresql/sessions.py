@@ -16,7 +16,7 @@ CONNECT_SECONDS = 4
 POOLER_TEST_SECONDS = 0.5
 
 FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
-MISTAKES = (
+CONFIGURATION_ERRORS = (
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
     asyncpg.SyntaxOrAccessError,
@@ -72,7 +72,7 @@ class PostgreSQLSettings(Settings, frozen=True, kw_only=True):
     url: str
 
     durable: bool = True
-    """Refuse a server that a crash or a power loss could rob of acknowledged writes."""
+    """Refuse a server that could lose acknowledged writes in a crash or a power loss."""
 
 
 def not_durable(risk: str) -> str:
@@ -84,25 +84,27 @@ class NoFreeSlot(Unavailable):
 
 
 def translated(error: Exception) -> BackendError:
-    """The contract's exception for one of FAILURES, supposing that nothing was written."""
+    """Return the contract's exception for one of FAILURES, supposing that nothing was written."""
     if isinstance(error, asyncpg.TooManyConnectionsError):
         return NoFreeSlot(f"{error}; raise CONNECTION LIMIT or max_connections, or run fewer workers")
     if isinstance(error, asyncpg.DiskFullError):
         return Full(str(error))
     if isinstance(error, asyncpg.DuplicatePreparedStatementError | asyncpg.InvalidSQLStatementNameError):
         return Misconfigured(TRANSACTION_POOLER)
-    return (Misconfigured if isinstance(error, MISTAKES) else Unavailable)(str(error) or "no answer in time")
+    return (Misconfigured if isinstance(error, CONFIGURATION_ERRORS) else Unavailable)(
+        str(error) or "no answer in time"
+    )
 
 
 class Host(Struct, frozen=True):
     name: str
-    """As the URL has it, for messages. It is empty if the URL leaves the host to the environment."""
+    """Messages name the host as the URL does. The name is empty if the URL leaves the host to the environment."""
 
     url: str
 
 
 def hosts_of(url: str) -> list[Host]:
-    """One URL for each host, because the driver would try them in turn and wait for ever on one that hangs."""
+    """Make one URL for each host, because the driver would try them in order and wait for ever on one that hangs."""
     try:
         parts = urlsplit(url)
         user, at, names = parts.netloc.rpartition("@")
@@ -123,32 +125,32 @@ def hosts_of(url: str) -> list[Host]:
 
 class Status(Struct, frozen=True):
     system: int
-    """The identifier that a primary shares with its standbys and its copies."""
+    """A primary shares this identifier with its standbys and its copies."""
 
     is_standby: bool
     started: str
 
     timeline: int
-    """It grows with each promotion."""
+    """The timeline grows with each promotion."""
 
     position: int
-    """How much of its write-ahead log a primary has flushed. It is 0 for a standby."""
+    """A primary has flushed its write-ahead log up to this position. It is 0 for a standby."""
 
     table_id: int | None
-    """It changes when the tables are restored from a dump."""
+    """This id changes when the tables are restored from a dump."""
 
     risk: str | None
-    """What could make the server lose a commit."""
+    """This names what could make the server lose a commit."""
 
     free_slots: int
-    """How many more connections this user may open."""
+    """The user may open this many more connections."""
 
     is_filled_by_ads: bool
     """No slot is free, and it is the workers of ADS that compete for them."""
 
     @property
     def incarnation(self) -> tuple[int, bool, str, int]:
-        """It stays the same for as long as the server neither restarts, recovers from a crash nor is promoted."""
+        """This value changes only when the server restarts, recovers from a crash or is promoted."""
         return self.system, self.is_standby, self.started, self.timeline
 
 
@@ -163,7 +165,7 @@ class Session:
         return Status(**await self.connection.fetchrow(INSPECT))
 
     async def listen(self, channel: str, on_doubt: Callable[[str], None]) -> None:
-        """Calls back, with the notification's payload or none, when a commit may be visible but not replicated."""
+        """Call `on_doubt` when a commit may be visible but not replicated, with the sender's id if there is one."""
 
         def on_warning(_: object, message: Any) -> None:
             # The text is translated and the code is generic, so only the source identifies this warning.
@@ -175,7 +177,7 @@ class Session:
         await self.connection.add_listener(channel, lambda _connection, _pid, _channel, payload: on_doubt(payload))
 
     def close(self) -> None:
-        """At once: an orderly close would wait for a server that hangs."""
+        """Close at once, because an orderly close would wait for a server that hangs."""
         self.connection.terminate()
 
 
@@ -196,7 +198,7 @@ async def configure(session: Session, settings: PostgreSQLSettings) -> None:
 
 
 async def refuse_transaction_pooler(session: Session, host: Host) -> None:
-    """Such a pooler shows itself by giving one client two server processes, or two clients the same one."""
+    """A transaction pooler shows itself by giving one client two server processes, or two clients the same one."""
     ask = "SELECT pg_backend_pid()"
     own = await session.connection.fetchval(ask)
     if own == session.connection.get_server_pid():

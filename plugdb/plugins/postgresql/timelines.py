@@ -1,7 +1,7 @@
 """Tells a primary that has been replaced from one that was restored on purpose. Both are on an older timeline.
 
 A primary counts as replaced while another host's last answer had a newer timeline, also if that host is down
-now. It counts as restored, and the other hosts' past is forgotten, if it has less than it was once seen to have.
+now. It counts as restored, and the other hosts' past is forgotten, if its WAL is shorter than it was once seen to be.
 The answers are kept in a file, so that they outlast a restart of ADS.
 """
 

@@ -1,4 +1,7 @@
-"""Redis 7 or later: one server, a primary under Sentinel, or a Cluster. Nearly every call is one Lua script."""
+"""The backend for Redis 7 or later: one server, a primary under Sentinel, or a Cluster.
+
+Nearly every call is one Lua script.
+"""
 
 import struct
 import time
@@ -15,22 +18,24 @@ from plugdb.plugins.redis.topologies import slot_of
 
 T = TypeVar("T")
 
-HEAD = struct.Struct(">QQI")
-"""Stamp, expiry and the value's size. Lua compares stamps as bytes, since its numbers are floats."""
+HEADER = struct.Struct(">QQI")
+"""A header holds the stamp, the expiry and the value's size."""
 STAMP = struct.Struct(">Q")
+"""Lua compares stamps as bytes, because its numbers are floats."""
 
-PATIENCE = 0.8
-"""The share of the timeout after which a call stops waiting, so that it can give the cause before it is cancelled."""
+WAIT_FACTOR = 0.8
+"""A call stops waiting after this share of the timeout, so that it can give the cause before it is cancelled."""
 
 
 def _list(items: Sequence[bytes]) -> tuple[bytes, bytes]:
     return pack(list(map(len, items))), b"".join(items)
 
 
-def _records(heads: bytes, packed: list[bytes]) -> list[Record | None]:
+def _records(headers: bytes, packed: list[bytes]) -> list[Record | None]:
     values = map(unpack, packed)
     return [
-        Record(stamp, expires, next(values, None)) if stamp else None for stamp, expires, _ in HEAD.iter_unpack(heads)
+        Record(stamp, expires, next(values, None)) if stamp else None
+        for stamp, expires, _ in HEADER.iter_unpack(headers)
     ]
 
 
@@ -43,21 +48,21 @@ class RedisBackend(Backend[RedisSettings]):
         self._has_opened = False
 
     async def open(self) -> None:
-        self._router = router = Router(self.settings, self._note_restart)
+        self._router = router = Router(self.settings, self._count_restart)
         deadline = time.monotonic() + 3 * self.settings.timeout
         await router.all_ready(deadline)
-        marker = f"{self.settings.namespace}:layout"
+        layout_key = f"{self.settings.namespace}:layout"
 
-        async def check_marker(primary: Primary, deadline: float) -> None:
-            if layout := await primary.server.ask("GET", marker):
+        async def check_stored_layout(primary: Primary, deadline: float) -> None:
+            if layout := await primary.server.ask("GET", layout_key):
                 self.check_layout(int(layout))
             else:
-                await primary.server.ask("EVAL", scripts.SET_LAYOUT, 1, marker, self.layout)
+                await primary.server.ask("EVAL", scripts.SET_LAYOUT, 1, layout_key, self.layout)
 
-        await router.run(slot_of(marker), deadline, check_marker)
+        await router.run(slot_of(layout_key), deadline, check_stored_layout)
         self._has_opened = True
 
-    def _note_restart(self) -> None:
+    def _count_restart(self) -> None:
         self.restarts += self._has_opened
 
     async def close(self) -> None:
@@ -70,15 +75,15 @@ class RedisBackend(Backend[RedisSettings]):
         return f"{self.settings.namespace}:{{{space}}}:{part}"
 
     def _keys(self, space: str) -> Command:
-        """As a script takes them, with their number first."""
+        """Return a space's keys as a script takes them, with their number first."""
         return len(scripts.PARTS), *[self._key(space, part) for part in scripts.PARTS]
 
     async def _route(self, call: Callable[[Router, float], Awaitable[T]]) -> T:
-        """Gives the call its deadline."""
+        """Run a call with the router and a deadline."""
         if not self._router:
             raise Unavailable("the Redis plugin is closed")
         try:
-            return await call(self._router, time.monotonic() + PATIENCE * self.settings.timeout)
+            return await call(self._router, time.monotonic() + WAIT_FACTOR * self.settings.timeout)
         except Misconfigured as error:
             # The server was fit when it was opened, and is used again as soon as it has been mended.
             raise Unavailable(str(error)) from error
@@ -120,10 +125,11 @@ class RedisBackend(Backend[RedisSettings]):
         if commit.writes or commit.log is not None:
             puts = {key: record for key, record in commit.writes.items() if record}
             packed = [pack(record.value) for record in puts.values()]
-            heads = [
-                HEAD.pack(new.stamp, new.expires, len(value)) for new, value in zip(puts.values(), packed, strict=True)
+            headers = [
+                HEADER.pack(new.stamp, new.expires, len(value))
+                for new, value in zip(puts.values(), packed, strict=True)
             ]
-            arguments += (*_list(list(puts)), *_list(packed), b"".join(heads))
+            arguments += (*_list(list(puts)), *_list(packed), b"".join(headers))
             arguments += _list([key for key in puts if not checks.get(key)])
             arguments += _list([key for key in commit.writes if key not in puts])
             if commit.log is not None:
@@ -154,7 +160,7 @@ class RedisBackend(Backend[RedisSettings]):
         return [heads[space] for space in spaces]
 
     async def trim_log(self, space: str, through: int) -> None:
-        """Needs no replica: a failover would only bring back entries that nobody wants any more."""
+        # A trim waits for no replica, because a failover would only bring back entries that nobody wants any more.
         await self._on_primary(space, lambda primary, _: primary.run(scripts.TRIM, (*self._keys(space), through)))
 
     async def drop(self, space: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a server must be for ADS to use it."""
+"""Checks that a server is fit for ADS: its version, its role, its durability and the user's permissions."""
 
 from redis import exceptions
 from redis.asyncio.connection import Connection
@@ -11,7 +11,7 @@ Info = dict[str, str]
 
 RISK = "or accept lost writes with the setting durable = false"
 DENIALS = ("NOPERM", "ERR")
-"""The codes for a command that the user may not run, and for one that was renamed."""
+"""Redis gives these codes for a command that the user may not run, and for one that was renamed."""
 
 
 def is_denial(error: exceptions.ResponseError) -> bool:

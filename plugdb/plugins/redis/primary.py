@@ -1,4 +1,4 @@
-"""One primary: inspecting it, and running scripts on it so that no failover can take back their results.
+"""Inspects one primary, and runs scripts on it so that no failover can take back their results.
 
 A primary that has been replaced may not know it yet. So ADS reads from one only under a short lease, which is
 renewed while the Sentinels or the cluster name it, or its replicas still follow it. A promoted server is first
@@ -43,14 +43,14 @@ PROBE_SECONDS = 0.25
 
 class Primary:
     stream: Stream
-    """Set by the first inspection, before which `is_ready` is false."""
+    """The first inspection sets this, before which `is_ready` is false."""
 
     def __init__(self, options: Options, settings: RedisSettings, on_restart: Callable[[], None]) -> None:
         self.server = Server(options, checks.check_durable if settings.durable else ping)
         self.key_prefix = settings.namespace
-        """Begins the keys that belong to this primary and to no space."""
+        """The keys that belong to this primary and to no space begin with this."""
         self.named_at = -LEASE_SECONDS
-        """When most of the Sentinels or of the cluster's nodes last named it as a primary."""
+        """At this time, most of the Sentinels or of the cluster's nodes last named the server as a primary."""
         self.problem: BackendError | None = None
         self.inspected_at = 0.0
         self._settings = settings
@@ -59,52 +59,54 @@ class Primary:
         self._replid = ""
         self._term: Term | None = None
         self._stored: dict[str, str] = {}
-        self._seen = 0
-        """How many replicas the term has, or more if a call has seen more since the last inspection."""
+        self._seen_replicas = 0
+        """This counts the term's replicas, or more if a call has seen more since the last inspection."""
         self._lease = (0.0, 0.0)
 
     def is_ready(self) -> bool:
         return self._lease[0] <= time.monotonic() < self._lease[1]
 
-    def doubt(self) -> None:
-        """Makes calls wait for the next inspection."""
+    def revoke_lease(self) -> None:
+        """Make calls wait for the next inspection."""
         self._lease = (0.0, 0.0)
 
     @property
     def _wanted(self) -> int:
         if self._settings.replicas is not None:
             return self._settings.replicas
-        return self._seen if self._settings.durable else 0
+        return self._seen_replicas if self._settings.durable else 0
 
     async def inspect(self) -> None:
-        """Renews the lease, or else notes the problem."""
+        """Renew the lease, or else record the problem."""
         started = time.monotonic()
         try:
             async with asyncio.timeout(self._settings.timeout):
                 wait = await self.server.use(self._examine)
-                vouched_at = self.named_at if started - self.named_at < LEASE_SECONDS / 2 else await self._vouch()
-            self._lease, self.problem = (time.monotonic() + wait, min(started, vouched_at) + LEASE_SECONDS), None
+                confirmed_at = (
+                    self.named_at if started - self.named_at < LEASE_SECONDS / 2 else await self._confirm_primary()
+                )
+            self._lease, self.problem = (time.monotonic() + wait, min(started, confirmed_at) + LEASE_SECONDS), None
         except (BackendError, TimeoutError) as error:
-            self.doubt()
-            self.problem = error if isinstance(error, BackendError) else self.server.silence()
+            self.revoke_lease()
+            self.problem = error if isinstance(error, BackendError) else self.server.timeout_error()
             await self.server.drop_idle()
         self.inspected_at = started
 
-    def delay(self) -> Unavailable:
-        """Why it is not ready, although no inspection has failed."""
+    def why_not_ready(self) -> Unavailable:
+        """Explain why the primary is not ready, although no inspection has failed."""
         if time.monotonic() < self._lease[0]:
             return Unavailable(f"Redis at {self.server.name} was just promoted, and will be used in a moment")
-        return self.server.silence()
+        return self.server.timeout_error()
 
     async def _examine(self, connection: Connection) -> float:
-        """Gives the seconds for which a lease on the former primary may still last."""
+        """Check the server, and return the seconds for which a lease on the former primary may still last."""
         settings, name = self._settings, self.server.name
         info = await checks.read_info(connection, "server")
         checks.check_kind(info, settings, name)
         info |= await checks.read_info(connection, "replication")
         checks.check_primary(info, name)
         if info["master_replid"] != self._replid:
-            self.doubt()
+            self.revoke_lease()
             self._replid, self.stream = info["master_replid"], Stream(info)
             self._on_restart()
             await self.server.drop_idle()
@@ -119,10 +121,10 @@ class Primary:
         # While the key's slot is on its way to another primary, the term that is in memory has to do.
         with suppress(exceptions.AskError):
             self._load_term(key, checks.pairs(await send(connection, "HGETALL", key)))
-        seen_before = self._seen
+        seen_before = self._seen_replicas
         replicas = replicas_in(await send(connection, "EVAL", scripts.REPLICATION, 0, self._replid))
         term = next_term(self._term, info, list(replicas))
-        self._seen = max(term.replicas, self._seen if self._seen > seen_before else 0)
+        self._seen_replicas = max(term.replicas, self._seen_replicas if self._seen_replicas > seen_before else 0)
         stream = self.stream
         stream.advance(list(replicas.values()), self._wanted)
         if term.replicated.startswith(stream.id):
@@ -143,7 +145,7 @@ class Primary:
     def _load_term(self, key: str, stored: dict[str, str]) -> None:
         if stored == self._stored:
             # A call may have seen a replica that came and went between two inspections.
-            self._term = self._term and replace(self._term, replicas=self._seen)
+            self._term = self._term and replace(self._term, replicas=self._seen_replicas)
         elif not stored:
             self._on_restart()  # The data was flushed or replaced.
         else:
@@ -153,8 +155,8 @@ class Primary:
                 raise Misconfigured(f"mend the hash {key} in Redis at {self.server.name}: {error}") from error
         self._stored = stored
 
-    async def _vouch(self) -> float:
-        """Makes sure without a vote that the server is still the primary, and gives the time for which that holds."""
+    async def _confirm_primary(self) -> float:
+        """Confirm without a vote that the server is still the primary, and return the time at which that held."""
         started = time.monotonic()
         if not self._wanted:
             return started
@@ -193,7 +195,7 @@ class Primary:
             return await self.server.use(work)
 
     async def run(self, script: bytes, arguments: Command) -> Any:
-        """Runs a script whose effect a failover may undo."""
+        """Run a script whose effect a failover may undo."""
         return await self._use(lambda connection: evaluate(connection, script, *arguments, self.stream.id))
 
     async def free_bytes(self) -> int | None:
@@ -202,7 +204,7 @@ class Primary:
         return max(most - used, 0) if (most := int(info["maxmemory"])) else None
 
     async def read(self, script: bytes, arguments: Command, deadline: float) -> Any:
-        """Runs a reading script, and gives its result once the replicas have all that it saw."""
+        """Run a reading script, and return its result once the replicas have all that it saw."""
         stream = self.stream
 
         async def work(connection: Connection) -> Any:
@@ -214,22 +216,22 @@ class Primary:
         return await self._use(work)
 
     async def log_heads(self, keys: Sequence[str], deadline: float) -> list[int]:
-        """Takes the key of each space's marks. One script could not read them, as they lie in different slots."""
+        """Read the log heads from the spaces' metadata keys. One script could not, as they lie in different slots."""
         stream = self.stream
 
         async def work(connection: Connection) -> list[int]:
             commands: list[Command] = [("HMGET", key, "head", "written") for key in keys]
             commands.append(("EVAL", scripts.REPLICATION, 0, stream.id))
             await connection.send_packed_command(connection.pack_commands(commands), check_health=False)
-            *marks, replication = [await connection.read_response() for _ in commands]
+            *metadata, replication = [await connection.read_response() for _ in commands]
             if replication or self._wanted:
-                await self._await_replicated(connection, stream, (each[1] for each in marks), replication, deadline)
-            return [int(head or 0) for head, _ in marks]
+                await self._await_replicated(connection, stream, (each[1] for each in metadata), replication, deadline)
+            return [int(head or 0) for head, _ in metadata]
 
         return await self._use(work)
 
     async def write(self, script: bytes, arguments: Command, deadline: float) -> bool:
-        """Runs a writing script once, and says whether it wrote. If it did, the replicas have the write."""
+        """Run a writing script once, and say whether it wrote. If it did, the replicas have the write."""
         stream, may_have_written = self.stream, False
 
         async def work(connection: Connection) -> bool:
@@ -265,7 +267,7 @@ class Primary:
 
     def _note_replicas(self, stream: Stream, replication: bytes | None) -> int:
         offsets = list(replicas_in(replication).values())
-        self._seen = max(self._seen, len(offsets))
+        self._seen_replicas = max(self._seen_replicas, len(offsets))
         stream.advance(offsets, self._wanted)
         return len(offsets)
 
@@ -285,7 +287,7 @@ class Primary:
             stream.replicated = max(stream.replicated, offset)
 
     async def _barrier(self, connection: Connection, stream: Stream, deadline: float) -> None:
-        """Returns once the replicas have everything that was written before."""
+        """Return once the replicas have everything that was written before."""
         await send(connection, "EVAL", scripts.BARRIER, 1, f"{self.key_prefix}:barrier", stream.id)
         await self._wait(connection, deadline)
 

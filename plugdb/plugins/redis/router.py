@@ -21,8 +21,8 @@ from plugdb.plugins.redis.topologies import SLOTS, SlotRange, Vote, topology_for
 T = TypeVar("T")
 
 POLL_SECONDS = 0.5
-HURRIED_POLL_SECONDS = 0.05
-"""The pause between polls while a call waits for one."""
+FAST_POLL_SECONDS = 0.05
+"""Polls come this often while a call waits for one."""
 RECHECK_SECONDS = 0.005
 
 
@@ -45,7 +45,7 @@ class Router:
         self._ranges: tuple[SlotRange, ...] = ()
         self._primaries: dict[Address, Primary] = {}
         self._tasks: dict[object, asyncio.Task[None]] = {}
-        self._hurry = asyncio.Event()
+        self._poll_now = asyncio.Event()
         self._set_voters(frozenset())
         self._set_ranges(self._topology.first_ranges())
         self._start(self, self._poll_for_ever)
@@ -59,22 +59,22 @@ class Router:
         await asyncio.wait([*self._tasks.values(), *(asyncio.create_task(server.aclose()) for server in servers)])
 
     def _start(self, owner: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Runs the work in the background, unless its owner's last is still running."""
+        """Run the work in the background, unless its owner's previous task is still running."""
         if owner not in self._tasks:
             self._tasks[owner] = asyncio.create_task(work())
             self._tasks[owner].add_done_callback(lambda _: self._tasks.pop(owner))
 
     async def _poll_for_ever(self) -> None:
         while True:
-            self._hurry.clear()
+            self._poll_now.clear()
             for address, voter in self._voters.items():
                 self._start(voter, partial(self._poll, address, voter))
             for primary in self._primaries.values():
                 self._start(primary, primary.inspect)
-            await asyncio.sleep(HURRIED_POLL_SECONDS)
+            await asyncio.sleep(FAST_POLL_SECONDS)
             with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS - HURRIED_POLL_SECONDS):
-                    await self._hurry.wait()
+                async with asyncio.timeout(POLL_SECONDS - FAST_POLL_SECONDS):
+                    await self._poll_now.wait()
 
     async def _poll(self, address: Address, voter: Voter) -> None:
         started = time.monotonic()
@@ -84,7 +84,7 @@ class Router:
         except BackendError as error:
             voter.vote, voter.problem = None, error
         except TimeoutError:
-            voter.vote, voter.problem = None, voter.server.silence()
+            voter.vote, voter.problem = None, voter.server.timeout_error()
         voter.asked_at = started
         self._count_votes(started - LEASE_SECONDS)
 
@@ -109,25 +109,25 @@ class Router:
     def _set_voters(self, nodes: frozenset[Address], keep: bool = False) -> None:
         wanted = self._topology.voters(nodes)
         for address in () if keep else self._voters.keys() - wanted:
-            self._dismiss(self._voters.pop(address))
+            self._disconnect(self._voters.pop(address))
         for address in wanted.keys() - self._voters:
             self._voters[address] = Voter(wanted[address])
-            self._hurry.set()
+            self._poll_now.set()
 
     def _set_ranges(self, ranges: tuple[SlotRange, ...]) -> None:
         self._ranges = ranges
         first_slots = {each.primary: each.first for each in reversed(ranges)}
         for address in self._primaries.keys() - first_slots:
-            self._primaries[address].doubt()
-            self._dismiss(self._primaries.pop(address))
+            self._primaries[address].revoke_lease()
+            self._disconnect(self._primaries.pop(address))
         for address, slot in first_slots.items():
             if address not in self._primaries:
                 options = self._topology.primary_options(address)
                 self._primaries[address] = Primary(options, self._settings, self._on_restart)
-                self._hurry.set()
+                self._poll_now.set()
             self._primaries[address].key_prefix = self._topology.key_prefix(slot)
 
-    def _dismiss(self, member: Voter | Primary) -> None:
+    def _disconnect(self, member: Voter | Primary) -> None:
         self._start(member.server, member.server.aclose)
 
     def owner(self, slot: int) -> Primary | None:
@@ -137,23 +137,23 @@ class Router:
         return self._primaries[self._ranges[index].primary]
 
     async def ready(self, slot: int, deadline: float) -> Primary:
-        """Waits for the slot's primary to have a lease, and fails once a poll that began after this call has failed."""
+        """Wait for the slot's primary to have a lease, and fail once a poll that began after this call has failed."""
         started = time.monotonic()
         while not ((primary := self.owner(slot)) and primary.is_ready()):
             is_late = time.monotonic() >= deadline
             if primary:
                 if is_late or (primary.problem and primary.inspected_at >= started):
-                    raise _anew(primary.problem or primary.delay())
+                    raise _copy_of(primary.problem or primary.why_not_ready())
             elif is_late or all(voter.asked_at >= started for voter in self._voters.values()):
                 raise self._no_primary(slot)
-            self._hurry.set()
+            self._poll_now.set()
             await asyncio.sleep(RECHECK_SECONDS)
         return primary
 
     def _no_primary(self, slot: int) -> BackendError:
         if self._ranges:
             return Unavailable(f"no node of the Redis Cluster serves slot {slot}; see redis-cli --cluster check")
-        problems = [voter.problem or voter.server.silence() for voter in self._voters.values()]
+        problems = [voter.problem or voter.server.timeout_error() for voter in self._voters.values()]
         kind = Misconfigured if all(isinstance(each, Misconfigured) for each in problems) else Unavailable
         return kind("; ".join(dict.fromkeys(map(str, problems))))
 
@@ -162,7 +162,7 @@ class Router:
         return list({await self.ready(each.first, deadline) for each in self._ranges})
 
     async def run(self, slot: int, deadline: float, call: Callable[[Primary, float], Awaitable[T]]) -> T:
-        """Repeats the call for as long as a server turns it away untouched because the slot has another primary."""
+        """Run the call, and repeat it for as long as a server refuses it because the slot has another primary."""
         while True:
             primary = await self.ready(slot, deadline)
             try:
@@ -170,9 +170,9 @@ class Router:
             except Rerouted:
                 if time.monotonic() >= deadline:
                     raise
-                primary.doubt()
+                primary.revoke_lease()
 
 
-def _anew(error: BackendError) -> BackendError:
-    """An exception that is raised again and again collects every traceback."""
+def _copy_of(error: BackendError) -> BackendError:
+    """Copy an exception, because one that is raised again and again collects every traceback."""
     return type(error)(str(error))

@@ -1,8 +1,8 @@
 """The Lua scripts. Those for a space take its five keys, and every other key is named where it is used.
 
-`heads` and `values` are hashes by key, `order` is a sorted set of the keys with equal scores, and `log` is a
-stream. `marks` holds the log's head, its trim mark, and in `written` where the space's last write lies in the
-primary's replication stream.
+`PARTS` names the five. `heads` and `values` are hashes that hold each record's header and value. `order` is a sorted
+set of the records' keys with equal scores, and `log` is a stream. `marks` is a hash of metadata: the log's head, how
+far the log is trimmed, and in `written` where the space's last write lies in the primary's replication stream.
 """
 
 PARTS = ("heads", "values", "order", "log", "marks")
@@ -34,7 +34,7 @@ local written = replication and string.format('%s:%d', replid, string.match(info
 
 # A list travels as two arguments, its lengths and its joined bytes, because the driver is slow per argument.
 HELPERS = """
-local heads, values, order, log, marks = unpack(KEYS)
+local headers, values, order, log, meta = unpack(KEYS)
 local ABSENT = string.rep('\\0', 20)
 local function list(at)
   local items, joined, from = cmsgpack.unpack(ARGV[at]), ARGV[at + 1], 1
@@ -47,7 +47,7 @@ local function list(at)
 end
 local function call(command, key, items)
   local all = {}
-  for from = 1, #items, 4000 do  -- unpack fails near 8,000 values
+  for from = 1, #items, 4000 do  -- Lua's unpack fails near 8,000 values.
     local some = redis.call(command, key, unpack(items, from, math.min(from + 3999, #items)))
     if type(some) == 'table' then for i = 1, #some do all[from + i - 1] = some[i] end end
   end
@@ -55,7 +55,7 @@ local function call(command, key, items)
 end
 """
 FETCH = """
-local found, budget, wanted = call('HMGET', heads, keys), tonumber(ARGV[1]), {}
+local found, budget, wanted = call('HMGET', headers, keys), tonumber(ARGV[1]), {}
 local count = #keys
 for i = 1, #keys do
   if not found[i] then found[i] = ABSENT elseif budget > 0 then
@@ -67,37 +67,37 @@ end
 local records = {table.concat(found, '', 1, count), call('HMGET', values, wanted)}
 """
 CHECK = """
-local found = call('HMGET', heads, list(1))
+local found = call('HMGET', headers, list(1))
 for i = 1, #found do
   if string.sub(found[i] or ABSENT, 1, 8) ~= string.sub(ARGV[3], i * 8 - 7, i * 8) then return 0 end
 end
 """
 APPLY = """
-local keys, packed, new_heads, new_values, scored = list(4), list(6), {}, {}, {}
+local keys, packed, new_headers, new_values, scored = list(4), list(6), {}, {}, {}
 for i = 1, #keys do
-  new_heads[2 * i - 1], new_heads[2 * i] = keys[i], string.sub(ARGV[8], i * 20 - 19, i * 20)
+  new_headers[2 * i - 1], new_headers[2 * i] = keys[i], string.sub(ARGV[8], i * 20 - 19, i * 20)
   new_values[2 * i - 1], new_values[2 * i] = keys[i], packed[i]
 end
 for i, key in ipairs(list(9)) do scored[2 * i - 1], scored[2 * i] = '0', key end
-call('HSET', heads, new_heads) call('HSET', values, new_values) call('ZADD', order, scored)
+call('HSET', headers, new_headers) call('HSET', values, new_values) call('ZADD', order, scored)
 local deleted = list(11)
-call('HDEL', heads, deleted) call('HDEL', values, deleted) call('ZREM', order, deleted)
+call('HDEL', headers, deleted) call('HDEL', values, deleted) call('ZREM', order, deleted)
 if ARGV[13] then
-  redis.call('XADD', log, string.format('%d-0', redis.call('HINCRBY', marks, 'head', 1)), 'entry', ARGV[13])
+  redis.call('XADD', log, string.format('%d-0', redis.call('HINCRBY', meta, 'head', 1)), 'entry', ARGV[13])
 end
-if written then redis.call('HSET', marks, 'written', written) end
+if written then redis.call('HSET', meta, 'written', written) end
 return 1
 """
 
 
 def _reading(body: str) -> bytes:
-    """The reply is the body's result, the space's `written`, and INFO's text if a replica is connected."""
-    reply = "return {body(), redis.call('HGET', marks, 'written'), replication}"
+    """Build a script that returns the body's result, the space's `written`, and INFO's text if there is a replica."""
+    reply = "return {body(), redis.call('HGET', meta, 'written'), replication}"
     return f"{READING}{ON_PRIMARY}{HELPERS} local function body() {body} end {reply}".encode()
 
 
 def _writing(first_line: str, body: str) -> bytes:
-    """The reply has the same three parts. The result is 0 if nothing was written."""
+    """Build a script with the same three results as `_reading`. The first is 0 if nothing was written."""
     reply = "return {body(), written, replication}"
     return f"{first_line}{ON_PRIMARY}{WITH_REPLICAS}{HELPERS} local function body() {body} end {reply}".encode()
 
@@ -114,16 +114,16 @@ while #entries < tonumber(ARGV[2]) and budget > 0 do
   after, budget = next[1], budget - #next[2][2]
   entries[#entries + 1] = {after, next[2][2]}
 end
-return {entries, redis.call('HGET', marks, 'head') or 0, redis.call('HGET', marks, 'trimmed') or 0}
+return {entries, redis.call('HGET', meta, 'head') or 0, redis.call('HGET', meta, 'trimmed') or 0}
 """)
 TRIM = f"""{FREEING}{ON_PRIMARY}{HELPERS}
-if redis.call('EXISTS', marks) == 1 and tonumber(ARGV[1]) > tonumber(redis.call('HGET', marks, 'trimmed') or 0) then
-  redis.call('HSET', marks, 'trimmed', ARGV[1])
+if redis.call('EXISTS', meta) == 1 and tonumber(ARGV[1]) > tonumber(redis.call('HGET', meta, 'trimmed') or 0) then
+  redis.call('HSET', meta, 'trimmed', ARGV[1])
   redis.call('XTRIM', log, 'MINID', ARGV[1] .. '-1')
 end
 """.encode()
-# It always writes, so that WAIT also covers an earlier drop that the replicas did not confirm.
-DROP = _writing(FREEING, "redis.call('HSET', marks, 'head', 0) return redis.call('UNLINK', unpack(KEYS))")
+# A drop always writes, so that WAIT also covers an earlier drop that the replicas did not confirm.
+DROP = _writing(FREEING, "redis.call('HSET', meta, 'head', 0) return redis.call('UNLINK', unpack(KEYS))")
 
 REPLICATION = f"{READING}{ON_PRIMARY} return replication"
 
@@ -132,7 +132,7 @@ BARRIER = f"{FREEING}{ON_PRIMARY} redis.set_repl(redis.REPL_REPLICA) redis.call(
 
 SET_LAYOUT = f"{FREEING} return redis.call('SET', KEYS[1], ARGV[1], 'NX')"
 
-# It writes the fields from the third argument on, unless another node or the operator has changed the hash meanwhile.
+# This writes the fields from the third argument on, unless another node or the operator has changed the hash meanwhile.
 SAVE_TERM = f"""{FREEING}
 local stored = redis.call('HMGET', KEYS[1], 'name', 'replicas')
 if (stored[1] or '') ~= ARGV[1] or (stored[2] or '') ~= ARGV[2] then return 0 end

@@ -23,7 +23,7 @@ Address = tuple[str, int]
 Command = Sequence[bytes | str | int]
 Options = dict[str, Any]
 
-CROWDED_SECONDS = 1
+CONNECT_BACKOFF_SECONDS = 1
 FIXED_OPTIONS = {
     "protocol": 2,
     "decode_responses": False,
@@ -38,12 +38,12 @@ class RedisSettings(Settings, frozen=True, kw_only=True):
     cluster: bool = False
 
     sentinels: str = ""
-    """The Sentinels' URLs, with spaces between. The host in `url` is then their name for the primary."""
+    """This lists the Sentinels' URLs, with spaces between. The host in `url` is then their name for the primary."""
 
     durable: bool = True
 
     replicas: Annotated[int, Meta(ge=0)] | None = None
-    """How many replicas must have a write before it is acknowledged. None stands for as many as ADS has seen."""
+    """This many replicas must have a write before it is acknowledged. None stands for as many as ADS has seen."""
 
     backlog_bytes: Annotated[int, Meta(gt=0)] = 64 * 2**20
 
@@ -61,9 +61,9 @@ ADVICE = {
     "WRONGPASS": "correct the user or the password in the URL",
 }
 REROUTED = {"MOVED", "ASK", "TRYAGAIN", "CHANGED", "READONLY", "MASTERDOWN"}
-"""Codes which mean that the keys are now served elsewhere, or are on their way."""
+"""These codes mean that the keys are now served elsewhere, or are on their way."""
 REFUSED = {*ADVICE, *REROUTED, "OOM", "ALONE"}
-"""Codes with which a script is refused before it writes anything."""
+"""With these codes, a script is refused before it writes anything."""
 
 
 class Rerouted(Unavailable):
@@ -75,7 +75,7 @@ def code_of(error: Exception) -> str | None:
 
 
 def explain(error: Exception, address: str) -> BackendError:
-    """For a command that is known to have written nothing."""
+    """Turn a driver's error into the contract's, with its cause and fix. The command must have written nothing."""
     code = code_of(error) or ""
     text = str(error).rstrip(".") or "no answer in time"
     if code in REFUSED and not text.startswith(code):
@@ -122,7 +122,7 @@ async def send(connection: Connection, *command: bytes | str | int) -> Any:
 
 
 async def evaluate(connection: Connection, script: bytes, *arguments: bytes | str | int) -> Any:
-    """Sends the script's digest, and its text only if the server does not have it."""
+    """Send the script's digest, and its text only if the server does not have it."""
     try:
         return await send(connection, b"EVALSHA", _digest(script), *arguments)
     except exceptions.NoScriptError:
@@ -140,20 +140,20 @@ async def ping(connection: Connection) -> None:
 
 
 class Server:
-    def __init__(self, options: Options, greet: Callable[[Connection], Awaitable[None]] = ping) -> None:
-        """`greet` is run on each new connection. It needs a reply, since that is where a full server says so."""
+    def __init__(self, options: Options, on_connect: Callable[[Connection], Awaitable[None]] = ping) -> None:
+        """`on_connect` runs on each new connection. It must read a reply, which is how a full server refuses."""
         self.options = options
         self.name: str = options.get("path") or "{}:{}".format(*address_in(options))
-        self._greet = greet
+        self._on_connect = on_connect
         self._idle: list[Connection] = []
         self._calls: set[asyncio.Timeout] = set()
         self._lent = 0
         self._returned = asyncio.Event()
-        self._crowded_until = 0.0
+        self._backoff_until = 0.0
         self._is_closed = False
 
     async def use(self, work: Callable[[Connection], Awaitable[T]]) -> T:
-        """Lends a connection. The driver's errors become the contract's, as if nothing had been written."""
+        """Run `work` on a connection. The driver's errors become the contract's, as if nothing had been written."""
         try:
             async with asyncio.timeout(0 if self._is_closed else None) as call:
                 self._calls.add(call)
@@ -183,7 +183,7 @@ class Server:
         return result
 
     async def _take(self) -> Connection:
-        """Where the server takes no more clients, waits for a connection that is in use."""
+        """Take an idle connection or open one. If the server accepts no more clients, wait for one that is in use."""
         while True:
             while self._idle:
                 connection = self._idle.pop()
@@ -191,7 +191,7 @@ class Server:
                     if not await connection.can_read():
                         return connection
                 await connection.disconnect(nowait=True)
-            if self._lent and time.monotonic() < self._crowded_until:
+            if self._lent and time.monotonic() < self._backoff_until:
                 self._returned.clear()
                 await self._returned.wait()
                 continue
@@ -200,19 +200,19 @@ class Server:
             except exceptions.ConnectionError:
                 if not self._lent and not self._idle:
                     raise
-                self._crowded_until = time.monotonic() + CROWDED_SECONDS
+                self._backoff_until = time.monotonic() + CONNECT_BACKOFF_SECONDS
 
     async def _connect(self) -> Connection:
         connection: Connection = _new_connection(self.options)
         try:
             await connection.connect()  # type: ignore[no-untyped-call]
-            await self._greet(connection)
+            await self._on_connect(connection)
         except BaseException:
             await connection.disconnect(nowait=True)
             raise
         return connection
 
-    def silence(self) -> Unavailable:
+    def timeout_error(self) -> Unavailable:
         return Unavailable(f"Redis at {self.name} gave no answer in time")
 
     async def drop_idle(self) -> None:
@@ -220,7 +220,7 @@ class Server:
             await self._idle.pop().disconnect(nowait=True)
 
     async def aclose(self) -> None:
-        """Also ends the calls under way, which may be waiting for a server that hangs."""
+        """Close the connections and end the calls under way, which may be waiting for a server that hangs."""
         self._is_closed = True
         for call in self._calls:
             if not call.expired():

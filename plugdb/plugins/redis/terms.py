@@ -1,4 +1,4 @@
-"""How many replicas a write must reach, and which of them have it. Nothing here does I/O.
+"""Tracks how many replicas a write must reach, and which of them have it. Nothing here does I/O.
 
 A write must reach every replica that could be promoted. So ADS remembers the most replicas that a primary has had,
 and does not lower that number when one goes missing. Only a promotion lowers it, by the one replica that it used up.
@@ -21,13 +21,13 @@ class Term(msgspec.Struct, frozen=True):
     replicas: int = 0
 
     addresses: str = ""
-    """Those of the replicas, as `host:port` with spaces between."""
+    """This lists the replicas as `host:port`, with spaces between."""
 
     promoted_at: float = 0.0
-    """When ADS first saw that the server had been promoted, by the server's own clock."""
+    """ADS first saw at this time, by the server's own clock, that the server had been promoted."""
 
     replicated: str = ""
-    """The position that all replicas had reached before one went missing. What lies before it can still be read."""
+    """All replicas had reached this position before one went missing. What lies before it can still be read."""
 
 
 def was_promoted(info: Info) -> bool:
@@ -39,7 +39,7 @@ def server_time(info: Info) -> float:
 
 
 def replicas_in(replication: bytes | None) -> dict[str, int]:
-    """From INFO's text, each replica's address and the offset that it has acknowledged.
+    """Parse INFO's text into each replica's address and the offset that it has acknowledged.
 
     A replica that is still being sent its first copy is not counted, since that can take minutes.
     """
@@ -48,7 +48,7 @@ def replicas_in(replication: bytes | None) -> dict[str, int]:
 
 
 def next_term(known: Term | None, info: Info, addresses: list[str]) -> Term:
-    """Brings the last known term up to date with what the primary says now."""
+    """Bring the last known term up to date with what the primary says now."""
     name = f"{info['run_id']}:{info['master_replid2']}"
     term = known or Term(name)
     if term.name != name and was_promoted(info):
@@ -68,12 +68,12 @@ class Stream:
         self._prefix = f"{self.id}:".encode()
 
         self.replicated = 0
-        """The offset that enough replicas are known to have reached."""
+        """Enough replicas are known to have reached this offset."""
         self.overdue = 0
-        """The offset of the last write that they failed to confirm. No other is tried until they have it."""
+        """The replicas failed to confirm the write at this offset. No other write is tried until they have it."""
 
     def offset_of(self, position: bytes | None) -> int:
-        """What was written under another id is older than all of this stream."""
+        """Return a position's offset. A position under another id counts as older than all of this stream."""
         return int(position[len(self._prefix) :]) if position and position.startswith(self._prefix) else self._start
 
     def advance(self, offsets: list[int], wanted: int) -> None:

@@ -29,7 +29,7 @@ class Vote(NamedTuple):
 
 
 def slot_of(tag: str) -> int:
-    """For a whole key, or for what a key has in braces."""
+    """Return the cluster slot of a whole key, or of the hash tag that a key has in braces."""
     return crc_hqx(tag.encode(), 0) % SLOTS
 
 
@@ -52,7 +52,7 @@ class Topology:
         return self.options
 
     def key_prefix(self, first_slot: int) -> str:
-        """For the keys that must lie on the primary whose lowest slot this is."""
+        """Return a prefix that puts a key on the primary whose lowest slot is `first_slot`."""
         return self.settings.namespace
 
     def voters(self, nodes: frozenset[Address]) -> dict[Address, Options]:

@@ -1,7 +1,7 @@
 """Gives the file's free pages back to the file system.
 
 It works on a connection and a thread of its own, in transactions of a few milliseconds between which others write.
-That needs `auto_vacuum = incremental`, which an older file gets by being rewritten once. The rewrite is a single
+That needs `auto_vacuum = incremental`, which a file without it gets by being rewritten once. The rewrite is a single
 transaction, so it is safe from a crash and from other processes, but it keeps all writers waiting.
 """
 
@@ -19,18 +19,18 @@ import apsw
 
 log = logging.getLogger(__name__)
 
-LOOK_EVERY_SECONDS = 1
+CHECK_EVERY_SECONDS = 1
 BUSY_COMMITS = 20
-"""A file that took more commits than this since the last look is busy."""
+"""A file that took more commits than this since the last check is busy."""
 
 BUSY_SLACK_BYTES = 32 * 2**20
-"""A busy file may have so much free, because its journal and its logs will soon use the pages again."""
+"""A busy file may keep this much free, because its journal and its logs will soon use the pages again."""
 QUIET_SLACK_BYTES = 2**18
 
 STEP_SECONDS = 0.01
 FEWEST_PAGES, MOST_PAGES = 32, 1024
 CHECKPOINT_PAGES = 1024
-"""The file is cut at a checkpoint. Cutting much at once would hold up the disk."""
+"""A checkpoint is what truncates the file, and truncating much at once would hold up the disk."""
 LOCK_POLL_SECONDS, LOCK_POLLS = 0.001, 200
 
 QUICK_REWRITE_BYTES = 2 * 2**20
@@ -71,7 +71,7 @@ def _empty_wal(connection: apsw.Connection) -> None:
 
 
 def make_shrinkable(connection: apsw.Connection) -> None:
-    """Rewrites an older file, if that can be done now. The file is fit for use either way."""
+    """Rewrite a file that lacks auto_vacuum, if that can be done now. The file is fit for use either way."""
     if _can_shrink(connection):
         return
     try:
@@ -95,7 +95,7 @@ class Shrinker:
         self._count_commits = count_commits
         self._thread = ThreadPoolExecutor(1, "sqlite-shrink")
         self._stopping = threading.Event()
-        connection.pragma("synchronous", "normal")  # A step that a power loss undoes is only made again.
+        connection.pragma("synchronous", "normal")  # A step that a power loss undoes is simply repeated.
         self._task = asyncio.create_task(self._run())
 
     async def stop(self) -> None:
@@ -110,9 +110,9 @@ class Shrinker:
     async def _run(self) -> None:
         while True:
             commits = self._count_commits()
-            await asyncio.sleep(LOOK_EVERY_SECONDS)
+            await asyncio.sleep(CHECK_EVERY_SECONDS)
             is_busy = self._count_commits() - commits > BUSY_COMMITS
-            with suppress(apsw.Error, OSError):  # The pages stay free, so a later look finds them again.
+            with suppress(apsw.Error, OSError):  # The pages stay free, so a later check finds them again.
                 await asyncio.get_running_loop().run_in_executor(self._thread, self._shrink, is_busy)
 
     def _shrink(self, is_busy: bool) -> None:
@@ -120,7 +120,7 @@ class Shrinker:
         connection.set_busy_handler(self._wait_for_lock)
         slack = BUSY_SLACK_BYTES if is_busy else QUIET_SLACK_BYTES
         if _free_bytes(connection) <= slack:
-            # A reader may have kept the last checkpoint from cutting the file.
+            # A reader may have kept the last checkpoint from truncating the file.
             if Path(connection.filename).stat().st_size > _used_bytes(connection) + slack:
                 _empty_wal(connection)
         elif _can_shrink(connection):
@@ -129,7 +129,7 @@ class Shrinker:
             _rewrite(connection)
 
     def _release_free_pages(self) -> None:
-        connection, pages, uncut = self._connection, FEWEST_PAGES, 0
+        connection, pages, untruncated = self._connection, FEWEST_PAGES, 0
         while _free_bytes(connection) > QUIET_SLACK_BYTES:
             connection.execute("BEGIN IMMEDIATE")
             began = time.perf_counter()
@@ -139,8 +139,8 @@ class Shrinker:
                 if connection.in_transaction:
                     connection.execute("ROLLBACK")
             seconds, length = time.perf_counter() - began, connection.pragma("page_count")
-            if (uncut := uncut + pages) >= CHECKPOINT_PAGES:
-                uncut = 0
+            if (untruncated := untruncated + pages) >= CHECKPOINT_PAGES:
+                untruncated = 0
                 with suppress(apsw.BusyError):
                     connection.wal_checkpoint()
             pages = min(MOST_PAGES, 2 * pages) if seconds < STEP_SECONDS else max(FEWEST_PAGES, pages // 2)
