@@ -55,7 +55,7 @@ class WholeRequest:
         return any(step.operation.parts and not (step.failure or step.type.only_reads) for step in self._steps)
 
     def _run_steps(self, transaction: Transaction) -> list[OperationResult]:
-        results, (found, limit) = [], self.slice.run(transaction, may_pause=False)
+        results, (found, limit, _) = [], self.slice.run(transaction, may_pause=False)
         self.limit = limit or self.limit
         for (step, items), done in zip(self._runs, found, strict=False):
             if len(done.outcomes) < len(items):

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
@@ -31,7 +31,7 @@ from ads.query.indexer import Indexer
 from ads.runtime.pacing import next_turn
 from ads.runtime.resources import SMALL_REPLY_BYTES, RequestContext
 from ads.storage.instance import READ_BYTES, Instance
-from ads.storage.transactions import Arrivals, CommitQueue, Outdated, Transaction
+from ads.storage.transactions import ROUNDS, Arrivals, CommitQueue, Outdated, Transaction
 
 T = TypeVar("T")
 
@@ -163,7 +163,15 @@ class Execution:
             elif isinstance(part, Range):
                 await self._run_range(step, part)
             elif part:
-                await self._run_items()
+                runs = self._next_runs()
+                # What a write reports only takes room from later reads.
+                limit = self.limit if len(steps) > 1 or step.type.gives_values else None
+                try:
+                    self._add_runs(runs, await self.run_slice(runs, limit))
+                except Refusal as refusal:
+                    self._halt(runs[-1][0], refusal)
+                    for _ in runs:
+                        self.fail(*work.popleft(), refusal.failure)
                 continue
             work.popleft()
         return None
@@ -184,28 +192,21 @@ class Execution:
             self.slot.count()
         self.use(whole.limit, may_refuse=whole.slice.only_reads)
 
-    async def _run_items(self) -> None:
-        work, runs, count = self._work, list[Run](), 0
-        for step, part in work:
+    def _next_runs(self) -> list[Run]:
+        runs, count = [], 0
+        for step, part in self._work:
             if not part or isinstance(part, Range) or step.index > self._last_to_run:
                 break
             if (count := count + len(part)) > SLICE_ITEMS:
                 break
             runs.append((step, part))
-        # What a write reports only takes room from later reads.
-        limit = self.limit if len(self.steps) > 1 or runs[0][0].type.gives_values else None
-        try:
-            found = await self.run_slice(runs, limit)
-        except Refusal as refusal:
-            self._halt(runs[-1][0], refusal)
-            for step, items in runs:
-                work.popleft()
-                self.fail(step, items, refusal.failure)
-            return
-        for (step, items), done in zip(runs, found, strict=False):
-            work.popleft()
+        return runs
+
+    def _add_runs(self, runs: list[Run], found: list[Done]) -> None:
+        for done, (step, items) in zip(found, runs):  # noqa: B905
+            self._work.popleft()
             if len(done.outcomes) < len(items):
-                work.appendleft((step, items[len(done.outcomes) :]))
+                self._work.appendleft((step, items[len(done.outcomes) :]))
             self.add(step, done.outcomes, done.failed)
 
     async def run_slice(self, runs: list[Run], limit: ReplyLimit | None) -> list[Done]:
@@ -214,15 +215,15 @@ class Execution:
         if limit and limit.memory > SMALL_REPLY_BYTES:
             await self.wait_for_memory()
         items = Slice(runs, limit, stops_at_failure=not self.request.continue_on_failure)
-        found, limit = await self._submit(items.run, items)
-        for (step, _), done in zip(runs, found, strict=False):
-            if done.failed < len(done.outcomes) and not step.type.only_reads:
-                self.has_written = True
+        found, limit, has_written = await self._submit(items.run, items)
+        self.has_written |= has_written
         if limit:
             self.use(limit, may_refuse=not items.written)
         return found
 
-    def _submit(self, function: Callable[[Transaction], T], items: Slice, **options: Any) -> asyncio.Future[T]:
+    def _submit(
+        self, function: Callable[[Transaction], T], items: Slice, is_atomic: bool = False, rounds: int = ROUNDS
+    ) -> asyncio.Future[T]:
         target, deadline, self._deadline = self.target, self._deadline, None
         return (target.queues.reads if items.only_reads and not self.slot else target.queues.writes).run(
             function,
@@ -235,7 +236,8 @@ class Execution:
             context=self.context,
             deadline=deadline,
             only_reads=items.only_reads,
-            **options,
+            is_atomic=is_atomic,
+            rounds=rounds,
         )
 
     async def _run_range(self, step: Step, span: Range) -> None:

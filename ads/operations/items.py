@@ -17,7 +17,7 @@ from ads.query.documents import merge_patch, violation
 from ads.runtime.offload import is_time_short
 from ads.storage import layout
 from ads.storage.transactions import Transaction
-from plugdb import Record
+from plugdb import Record, pack
 
 ABSENT = Failure(Error.DoesNotExist, "there is no item with this key")
 PRESENT = Failure(Error.AlreadyExists, "an item with this key exists")
@@ -27,7 +27,6 @@ FULL = Failure(Error.QuotaExceeded, "this would take the dataspace past its max-
 
 UNREAD = Record(0)
 COUNTER_DIGITS = 1000
-CELL_OVERHEAD = 8
 
 Run = tuple[Step, list[Item]]
 """A run is items that follow each other in one operation."""
@@ -65,15 +64,16 @@ class Slice:
             elif step.overheard:
                 self.only_reads = False
 
-    def run(self, transaction: Transaction, *, may_pause: bool = True) -> tuple[list[Done], ReplyLimit | None]:
-        """Goes as far as there is room, and as values have been read. Also gives the room that is left in the reply.
+    def run(self, transaction: Transaction, *, may_pause: bool = True) -> tuple[list[Done], ReplyLimit | None, bool]:
+        """Goes as far as there is room, and as values have been read.
 
+        Also gives the room that is left in the reply, and whether anything was written.
         With `may_pause`, costly documents also stop it when its time on the event loop is nearly used up.
         """
         records = transaction.records
         if self._new_keys and (absent := [key for key in self._new_keys if records.get(key, True) is None]):
             transaction.need([layout.WATERMARK, *[layout.TOMBSTONES + key for key in absent]])
-        limit, found = self._limit and self._limit.copy(), list[Done]()
+        limit, found = self._limit and self._limit.copy(), []
         for (step, items), keys in zip(self._runs, self._keys, strict=True):
             done = _apply(transaction, step, items, keys, may_pause and step.definition.data_type == DOCUMENT)
             if limit:
@@ -87,7 +87,7 @@ class Slice:
         if not found:
             transaction.check_room()
             transaction.need(self.value_keys, values=True)
-        return found, limit
+        return found, limit, bool(transaction.writes)
 
 
 def _apply(transaction: Transaction, step: Step, items: list[Item], keys: list[bytes], may_pause: bool) -> Done:
@@ -95,6 +95,19 @@ def _apply(transaction: Transaction, step: Step, items: list[Item], keys: list[b
     records, writes, now, room = transaction.records, transaction.writes, transaction.now, transaction.room
     on_item, picked_from = kind.on_item, step.table if kind.gives_values else None
     assert on_item
+    if (
+        len(items) > 1
+        and on_item is get
+        and not (step.table or writes or step.definition.wrapped_key)
+        and room > transaction.weight
+    ):
+        plain = [
+            Outcome(item.key, found.stamp, found.value)
+            for item, found in zip(items, map(records.get, keys), strict=True)
+            if found is not None and found.value is not None and not (found.expires or item.version)
+        ]
+        if len(plain) == len(items):  # Each item is simply there, as is usual.
+            return Done(plain, 0)
     outcomes, failed = [], 0
     for item, key in zip(items, keys, strict=True):
         record = records.get(key, UNREAD)
@@ -185,16 +198,15 @@ def write(
     elif type(value) is Failure:
         return Outcome(item.key, failure=value)
     else:
-        size = size_of(value)
+        size = size_of(value) if table is None else len(pack(value))
 
-    if size > VALUE_BYTES:
+    if size > VALUE_BYTES and size_of(value) > VALUE_BYTES:  # The names of a row's columns do not count.
         message = f"with this change a {ITEM_KINDS[definition.data_type]} would pass 4 MiB"
         raise Refusal(Error.LimitExceeded, message, step.operation.line)
-    indexer = transaction.indexer
-    if indexer is not None and not indexer.has_room(transaction, key, len(key) - len(step.prefix) + size):
-        return Outcome(item.key, failure=FULL)
-    if table is not None:
-        size += size_of("".join(value)) + CELL_OVERHEAD * len(value)
+    if definition.max_bytes:
+        assert transaction.indexer
+        if not transaction.indexer.has_room(transaction, key, len(key) - len(step.prefix) + size_of(value)):
+            return Outcome(item.key, failure=FULL)
 
     if item.ttl_ms:
         expires = now + item.ttl_ms

@@ -122,7 +122,7 @@ class Scan:
         for page in self.pages if self._step.overheard else ():
             await target.queues.writes.run(partial(log_page, page), target.definition, self._execution.service)
 
-    async def _live_pages(self, expected: int) -> AsyncGenerator[Rows, None]:
+    async def _pages(self, expected: int) -> AsyncGenerator[Rows, None]:
         execution, count = self._execution, 0
         # An embedded backend answers without yielding. Pausing first lets the last reply leave before this scan.
         await asyncio.sleep(0)
@@ -132,10 +132,9 @@ class Scan:
                 if (count := count + 1) > 1 and self._step.selection:
                     execution.check_wanted()
                 self.examined += len(rows)
-                now = layout.now_ms()
-                yield [row for row in rows if not row[1].expires or row[1].expires > now]
+                yield rows
                 del rows
-                if count >= SHORT_PAGES:
+                if count > SHORT_PAGES:
                     execution.context.step_aside()
                     await next_turn()
                 await execution.wait_for_memory()
@@ -143,7 +142,7 @@ class Scan:
     async def _list(self, wanted: int) -> None:
         execution, selection = self._execution, self._step.selection
         is_shown, limit = policy.may_read_data(execution.target.rights), execution.limit.copy()
-        async with aclosing(self._live_pages(wanted + 1)) as pages:
+        async with aclosing(self._pages(wanted + 1)) as pages:
             async for rows in pages:
                 found = self._outcomes(await self._compute(partial(_matching, selection, rows)) if selection else rows)
                 page = found[: wanted - self._count]
@@ -160,8 +159,12 @@ class Scan:
         self.has_match = self.more or self._count > 0
 
     def _outcomes(self, rows: Rows) -> list[Outcome]:
-        step, skip = self._step, len(self._step.prefix)
-        outcomes = [Outcome(key[skip:].decode(), record.stamp, record.value, record.expires) for key, record in rows]
+        step, prefix, now = self._step, self._step.prefix, layout.now_ms()
+        outcomes = [
+            Outcome(key.removeprefix(prefix).decode(), record.stamp, record.value, record.expires)
+            for key, record in rows
+            if not record.expires or record.expires > now
+        ]
         if least := step.definition.min_version:
             for outcome in outcomes:
                 outcome.version = max(outcome.version, least)
@@ -179,7 +182,7 @@ class Scan:
         execution, reverse = self._execution, self._span.reverse
         before = execution.limit.copy()
         summary.restart()
-        async with aclosing(self._live_pages(PAGE_ROWS)) as pages:
+        async with aclosing(self._pages(PAGE_ROWS)) as pages:
             async for rows in pages:
                 summary.add(await self._compute(partial(_increment, selection, summary, rows)))
                 if self._span.limit:
@@ -217,7 +220,8 @@ def _matching(selection: Selection, rows: Rows) -> Rows:
 
 
 def _increment(selection: Selection, summary: Summary, rows: Rows) -> Increment:
-    values = [record.value for _, record in rows]
+    now = layout.now_ms()
+    values = [record.value for _, record in rows if not record.expires or record.expires > now]
     if Damaged in map(type, values):
         raise next(value for value in values if type(value) is Damaged)
     return summary.increment_for(selection.matching(values))

@@ -45,15 +45,20 @@ class ReplyLimit(Struct, gc=False):
     def copy(self) -> "ReplyLimit":
         return ReplyLimit(self.measure, self.items, self.size, self.memory, self.estimates)
 
-    def spend(self, outcomes: list[Outcome], step: Step) -> None:
-        """Counts outcomes that the reply must hold, whether or not they fit."""
-        self._take(outcomes, step, _weight(outcomes))
+    def spend(self, outcomes: list[Outcome], step: Step, weight: int = 0) -> None:
+        """Counts outcomes whether or not they fit."""
+        count, weight = len(outcomes), weight or _weight(outcomes)
+        bound = EXPANSION * weight + ITEM_BYTES * count
+        self.items -= count
+        self.size -= bound
+        self.memory += weight + ITEM_BYTES * count
+        self.estimates = outcomes, step, bound, self.estimates
 
     def fit(self, outcomes: list[Outcome], step: Step) -> int:
         """Counts the first outcomes that there is room for, and returns how many they are."""
         weight = _weight(outcomes)
         if len(outcomes) <= self.items and self.has_room(EXPANSION * weight + ITEM_BYTES * len(outcomes)):
-            self._take(outcomes, step, weight)
+            self.spend(outcomes, step, weight)
             return len(outcomes)
         for count, outcome in enumerate(outcomes):
             if self.items <= 0 or not self.has_room(size := self._measured([outcome], step)):
@@ -66,12 +71,6 @@ class ReplyLimit(Struct, gc=False):
         if fits := self.has_room(size := self._measured(group, step)):
             self.items, self.size, self.memory = self.items - 1, self.size - size, self.memory + size + ITEM_BYTES
         return fits
-
-    def _take(self, outcomes: list[Outcome], step: Step, weight: int) -> None:
-        bound = EXPANSION * weight + ITEM_BYTES * len(outcomes)
-        self.items, self.size = self.items - len(outcomes), self.size - bound
-        self.memory += weight + ITEM_BYTES * len(outcomes)
-        self.estimates = outcomes, step, bound, self.estimates
 
     def has_room(self, size: int) -> bool:
         """Measures only as many outcomes as it takes to tell."""

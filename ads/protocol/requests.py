@@ -179,11 +179,13 @@ def _value(element: Element, attributes: dict[str, str], default: str | None = N
 
 
 def _row(element: Element, operation: str, request: Request) -> Item:
-    item = _item(element, dict(element.items()), request)
+    given = element.values()
+    is_plain = len(given) == 1 and 0 < len(given[0]) < SURELY_SHORT_KEY  # The XSD has made sure that it is the key.
+    item = Item(given[0]) if is_plain else _item(element, dict(element.items()), request)
     if operation not in WRITES:
         item.value = _picks(element)
         return item
-    columns = item.value = {}
+    columns, size = {}, 0
     for column in element:
         given = column.values()
         name = given[0] if len(given) == 1 else column.attrib["cn"]
@@ -191,8 +193,11 @@ def _row(element: Element, operation: str, request: Request) -> Item:
             raise invalid(column, f"column {name} stands twice in one row")
         if not name.isascii():
             checked_name(column, name)
-        columns[name] = (column.text or "") if len(given) == 1 else _cell(column, operation)
-    _check_size(element, columns)
+        value = columns[name] = (column.text or "") if len(given) == 1 else _cell(column, operation)
+        size += len(value or "")
+    if size >= SURELY_SHORT_VALUE:
+        _check_size(element, columns)
+    item.value = columns
     return item
 
 

@@ -1,8 +1,10 @@
 """Writes an ADS-response or an ADS-event from outcomes, and a reply whose root carries an error."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
+
+import msgspec
 
 from ads.model.dataspaces import ITEM_KINDS, Definition
 from ads.model.errors import Failure
@@ -24,6 +26,7 @@ from ads.protocol.markup import (
 )
 
 GAP = b"<gap/>"
+FEW_ITEMS = 4
 
 
 def render_response(
@@ -79,7 +82,7 @@ def render_part(outcomes: list[Outcome] | Groups, data_type: str, is_write: bool
     if isinstance(outcomes, Groups):
         return "".join([f"<group>{''.join(map(_figure, group))}</group>" for group in outcomes.figures]).encode()
     tag = ITEM_KINDS[data_type]
-    if len(outcomes) > 1 and (plain := _plain_items(outcomes, tag, is_write)):
+    if len(outcomes) > FEW_ITEMS and (plain := _plain_items(outcomes, tag, is_write)):
         return plain.encode()
     success = ' success="true"' if is_write else ""
     parts = []
@@ -109,13 +112,13 @@ def _figure(figure: Figure) -> str:
     return element(tag, {"field": field, "missing": value is None or None}, escape_text(value or ""))
 
 
-def _plain_items(outcomes: Sequence[Outcome], tag: str, is_write: bool) -> str | None:
-    """The usual run of items: all alike, and with nothing to escape, which one look at all their text can tell."""
+def _plain_items(outcomes: list[Outcome], tag: str, is_write: bool) -> str | None:
+    """Renders the usual items, which are all alike and have nothing to escape. One look at all their text can tell."""
     if is_write:
         keys = [each.key for each in outcomes if each.value is None and each.failure is None]
         if len(keys) < len(outcomes) or needs_escaping("".join(keys)):
             return None
-        return "".join([f'<{tag} key="{it.key}" success="true" version="{it.version}"/>' for it in outcomes])
+        return _filled([f'<{tag} key="', '" success="true" version="', '"/>'], keys, _versions(outcomes))
     values = [each.value for each in outcomes if each.value is not None and not each.expires]
     if tag == "document" or len(values) < len(outcomes):
         return None
@@ -123,10 +126,10 @@ def _plain_items(outcomes: Sequence[Outcome], tag: str, is_write: bool) -> str |
         text = "".join(chain.from_iterable(map(dict.values, values)) if tag == "row" else values)
     except TypeError:  # Some of it is bytes.
         return None
-    if needs_escaping(text) or needs_escaping("".join([each.key for each in outcomes])):
+    if needs_escaping(text) or needs_escaping("".join(keys := [each.key for each in outcomes])):
         return None
     if tag == "entry":
-        return "".join([f'<entry key="{it.key}" value="{it.value}" version="{it.version}"/>' for it in outcomes])
+        return _filled(['<entry key="', '" value="', '" version="', '"/>'], keys, values, _versions(outcomes))
     parts = []
     for outcome in outcomes:
         parts.append(f'<row key="{outcome.key}" version="{outcome.version}">')
@@ -134,6 +137,19 @@ def _plain_items(outcomes: Sequence[Outcome], tag: str, is_write: bool) -> str |
             parts.append(f'<col cn="{name}">{value}</col>')
         parts.append("</row>")
     return "".join(parts)
+
+
+def _filled(template: list[str], *columns: list[str]) -> str:
+    """Repeats the template, with a text of each column between its parts. That is quicker than formatting each item."""
+    width = 2 * len(columns) + 1
+    parts = [part for literal in template for part in (literal, "")][:width] * len(columns[0])
+    for number, column in enumerate(columns):
+        parts[2 * number + 1 :: width] = column
+    return "".join(parts)
+
+
+def _versions(outcomes: list[Outcome]) -> list[str]:
+    return msgspec.json.encode([each.version for each in outcomes])[1:-1].decode().split(",")
 
 
 def _columns(columns: dict[str, Scalar]) -> str:

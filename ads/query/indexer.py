@@ -47,8 +47,6 @@ class Indexer:
 
     def has_room(self, transaction: Transaction, key: bytes, size: int) -> bool:
         """`size` is that of the client's key and the new value."""
-        if not self._max_bytes:
-            return True
         growth: int = size - _footprint(transaction, key).value[0]
         used: int = (transaction.get(layout.USAGE) or NO_USAGE).value
         return growth <= 0 or used + growth <= self._max_bytes

@@ -1,6 +1,7 @@
 """What a request holds of its worker's resources, and the bounds on what all requests hold together."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -83,16 +84,17 @@ class Reservation:
         self.resize(size)
 
     async def wait_to_grow(self, size: int, before_wait: Callable[[], object] = bool) -> None:
-        self._memory.waiting += 1
-        try:
-            async with asyncio.timeout(MEMORY_WAIT_SECONDS):
-                while not self._fits(size, share=0.5):
-                    before_wait()
+        give_up_at = time.monotonic() + MEMORY_WAIT_SECONDS
+        while not self._fits(size, share=0.5):
+            before_wait()
+            self._memory.waiting += 1
+            try:
+                async with asyncio.timeout(give_up_at - time.monotonic()):
                     await self._memory.has_shrunk.wait()
-        except TimeoutError:
-            raise _no_memory() from None
-        finally:
-            self._memory.waiting -= 1
+            except TimeoutError:
+                raise _no_memory() from None
+            finally:
+                self._memory.waiting -= 1
         self.resize(size)
 
     @property

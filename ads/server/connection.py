@@ -7,22 +7,20 @@ import socket
 import struct
 import time
 from collections.abc import Callable
-from http import HTTPStatus
 from typing import Any
 
 from aiohttp import StreamReader, web
-from aiohttp.http import RawRequestMessage, StreamWriter
+from aiohttp.http import RawRequestMessage
 from aiohttp.http_exceptions import LineTooLong
-from multidict import CIMultiDict
 
 from ads.model.errors import Error, Failure
 from ads.model.limits import KIB
 from ads.protocol.responses import render_refusal
 from ads.runtime.resources import ReplyMemory, Reservation
+from ads.server.responses import STATUS_LINES, Writer, refusal_response, reply_headers
 
 log = logging.getLogger(__name__)
 
-XML = "application/xml; charset=utf-8"
 HEAD_BYTES = 64 * KIB
 HEAD_TOO_LARGE = Failure(Error.LimitExceeded, "a request's headers hold at most 64 KiB")
 NO_ROOM = Failure(Error.Unavailable, "this node has no room for more connections; it is safe to retry")
@@ -34,23 +32,6 @@ IN_THE_WAY_SECONDS = 2
 LINGER_SECONDS = 10
 """Closing on a client that is still sending would reset the connection, and lose it the reply."""
 EMPTY_LINE = re.compile(rb"\A\r?\n|\n\r\n")
-
-
-def reply_headers(error: Error | None, failures: int, *, changed: bool = False) -> dict[str, str]:
-    performative = "failure" if error else "inform-done" if changed else "inform-result"
-    headers = {"Content-Type": XML, "FIPA-Performative": performative, "ADS-Failures": str(failures), "Server": "ADS"}
-    if error is Error.Unauthenticated:
-        headers["WWW-Authenticate"] = "Bearer"
-    elif error in (Error.Unavailable, Error.RateLimited):
-        headers["Retry-After"] = "1"
-    return headers
-
-
-def refusal_response(status: int, failure: Failure) -> web.Response:
-    """Answers a request that reached no route."""
-    return web.Response(
-        status=status, headers=reply_headers(failure.error, 1), body=render_refusal("ADS-response", failure, {})
-    )
 
 
 class HttpServer(web.Server):
@@ -68,15 +49,6 @@ def _new_request(
 ) -> web.BaseRequest:
     connection.begin(body)
     return web.BaseRequest(message, body, connection, connection.writer, task, writer.loop)
-
-
-class _Writer(StreamWriter):
-    begun = 0
-    """So many bytes of the status line have been sent ahead."""
-
-    async def write_headers(self, status_line: str, headers: CIMultiDict[str]) -> None:
-        """aiohttp would answer HTTP/1.0 in kind, where RFC 9110 asks for the highest version that the server has."""
-        await super().write_headers(f"HTTP/1.1{status_line[8:]}"[self.begun :], headers)
 
 
 class Connection(web.RequestHandler):
@@ -106,7 +78,7 @@ class Connection(web.RequestHandler):
         self._body: StreamReader | None = None
         self._head_bytes = self._body_left = 0
         self._last_bytes: bytes | None = b""
-        self._is_answering = self._is_at_eof = self._is_lingering = False
+        self._is_answering = self._is_at_eof = self._is_lingering = self._has_paused = False
         self._stalled_at = self._unsent = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -166,6 +138,15 @@ class Connection(web.RequestHandler):
             if self._head_bytes > HEAD_BYTES:
                 self._refuse(431, HEAD_TOO_LARGE)
 
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this twice for each body, and it runs the parser each time."""
+        if self._has_paused:
+            super().resume_reading(resume_parser)
+
     def eof_received(self) -> bool:  # type: ignore[override]
         """A client that has only stopped sending still gets its replies. TLS cannot stay half open."""
         self._is_at_eof = True
@@ -197,7 +178,8 @@ class Connection(web.RequestHandler):
 
     def begin(self, body: StreamReader) -> None:
         self._is_answering, self._body = True, body
-        self.writer = _Writer(self, self._loop)
+        self.writer = Writer(self, self._loop)
+        self.writer.reservation = self.reservation
         if self._is_at_eof:
             self._probe()
 
@@ -216,8 +198,6 @@ class Connection(web.RequestHandler):
         finally:
             if self.reservation.size:
                 self.reservation.resize(0)
-        if isinstance(resp, web.Response):
-            resp.body = None  # aiohttp keeps the response while the connection is idle.
         self._is_answering, self.since = False, time.monotonic()
         if not is_reset and not resp.keep_alive:
             self._linger()
@@ -250,8 +230,12 @@ class Connection(web.RequestHandler):
             self._socket_transport.pause_reading()
             return self.close()
         body = render_refusal("ADS-response", failure, {})
-        headers = reply_headers(failure.error, 1) | {"Connection": "close", "Content-Length": str(len(body))}
-        lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", *map(": ".join, headers.items()), "", ""]
+        headers = {
+            **reply_headers(failure.error, 1, False, int(time.time())),
+            "Connection": "close",
+            "Content-Length": str(len(body)),
+        }
+        lines = [STATUS_LINES[status], *map(": ".join, headers.items()), "", ""]
         self._socket_transport.write("\r\n".join(lines).encode() + body)
         return self._linger()
 

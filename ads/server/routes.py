@@ -2,22 +2,24 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import lru_cache, partial
+from functools import partial
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from aiohttp import hdrs, web
-from multidict import CIMultiDict
+from multidict import istr
 
 from ads.model import limits
 from ads.model.errors import Error, Failure, Refusal
 from ads.model.rights import Caller
 from ads.protocol.parameters import Parameters
 from ads.protocol.schemas import PUBLISHED, schema_text
+from ads.runtime.pacing import next_stage
 from ads.runtime.resources import RequestContext
 from ads.server.bodies import Bodies, pieces_of
-from ads.server.connection import XML, Connection, refusal_response, reply_headers
-from ads.server.streams import UNCACHED, WRITE_BYTES, Stream, send_pieces
+from ads.server.connection import Connection
+from ads.server.responses import XML, XmlResponse, refusal_response
+from ads.server.streams import UNCACHED, Stream
 from ads.service.node import Node
 from ads.service.replies import Reply, refuse
 
@@ -27,6 +29,7 @@ Handler = Callable[[Request], Awaitable[Response]]
 TakeIn = Callable[[Caller, Parameters, AsyncIterator[bytes], str | None], Awaitable[Reply]]
 
 POST, GET, GET_OR_HEAD = ("POST",), ("GET",), ("GET", "HEAD")
+IDEMPOTENCY_KEY = istr("Idempotency-Key")
 CONSOLE_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
 CONSOLE_HEADERS = {
     "Content-Security-Policy": (
@@ -97,7 +100,7 @@ class Routes:
         headers, content = request.headers, request.content
         try:
             context = RequestContext(_token(request), arrived, connection.is_abandoned, connection.reservation)
-            key = _idempotency_key(headers["Idempotency-Key"]) if "Idempotency-Key" in headers else None
+            key = _idempotency_key(headers[IDEMPOTENCY_KEY]) if IDEMPOTENCY_KEY in headers else None
             # A small body arrives with its headers, and then needs no timer.
             if content.is_eof() and content.total_bytes <= limit and hdrs.CONTENT_ENCODING not in headers:
                 reply = await node.request(context, content.read_nowait(), key)
@@ -108,7 +111,9 @@ class Routes:
                 del body
         except Exception as error:
             reply = await refuse("request", error)
-        return await self._respond(request, reply, arrived)
+        response = self._response(request, reply, arrived)
+        await next_stage()
+        return response
 
     async def _call(
         self, route: str, handle: Callable[[Request, Caller], Awaitable[Reply | Response | Stream]], request: Request
@@ -125,7 +130,7 @@ class Routes:
         if isinstance(answer, Stream):
             self._record(request, Reply([], route), arrived)
             return await answer.send(request, connection)
-        return await self._respond(request, answer, arrived) if isinstance(answer, Reply) else answer
+        return self._response(request, answer, arrived) if isinstance(answer, Reply) else answer
 
     async def _admin(self, request: Request, caller: Caller) -> Reply:
         async with self._bodies.of(request, caller.name, limits.ADMIN_BODY_BYTES) as body:
@@ -165,23 +170,9 @@ class Routes:
         if reply.act:
             self._node.audit.record(reply.act, request.remote)
 
-    async def _respond(self, request: Request, reply: Reply, arrived: float) -> Response:
+    def _response(self, request: Request, reply: Reply, arrived: float) -> Response:
         self._record(request, reply, arrived)
-        status, headers, pieces = (
-            STATUS[reply.error],
-            _headers(reply.error, reply.failures, reply.changed),
-            reply.pieces,
-        )
-        if len(pieces) == 1 and len(pieces[0]) <= WRITE_BYTES:
-            return web.Response(status=status, headers=headers, body=pieces[0])
-        response = web.StreamResponse(status=status, headers=headers)
-        await send_pieces(request, _connection(request), response, pieces)
-        return response
-
-
-@lru_cache(256)
-def _headers(error: Error | None, failures: int, changed: bool) -> CIMultiDict[str]:
-    return CIMultiDict(reply_headers(error, failures, changed=changed))
+        return XmlResponse(STATUS[reply.error], reply.pieces, reply.error, reply.failures, changed=reply.changed)
 
 
 def _connection(request: Request) -> Connection:

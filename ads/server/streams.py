@@ -1,4 +1,4 @@
-"""Sends replies that are too large or too long for one write, no faster than their clients take them."""
+"""Sends a watch or a backup, no faster than its client takes it."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -7,25 +7,9 @@ from contextlib import aclosing, suppress
 from aiohttp import web
 
 from ads.model.errors import Refusal
-from ads.runtime.resources import SMALL_REPLY_BYTES
 from ads.server.connection import Connection
 
-WRITE_BYTES = 2 * SMALL_REPLY_BYTES
 UNCACHED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-
-
-async def send_pieces(
-    request: web.BaseRequest, connection: Connection, response: web.StreamResponse, pieces: list[bytes]
-) -> None:
-    """Lets go of each piece, and of its reserved memory, once it is sent."""
-    response.content_length = left = sum(map(len, pieces))
-    pieces.reverse()
-    with suppress(ConnectionError):
-        await response.prepare(request)
-        while pieces:
-            connection.reservation.resize(left)
-            left -= len(pieces[-1])
-            await _write(response, pieces.pop())
 
 
 class Stream:
@@ -49,7 +33,7 @@ class Stream:
                 piece: bytes | None = self._first
                 while piece is not None and not connection.is_abandoned():
                     self._is_in_piece = True
-                    await _write(self._response, piece)
+                    await connection.writer.write_in_bits(piece)
                     self._is_in_piece, piece = False, None
                     piece = await anext(self._rest, None)
                 is_whole = piece is None
@@ -70,9 +54,3 @@ class Stream:
                     await self._response.write(b":\n\n")
 
         self._probing = asyncio.create_task(comment())
-
-
-async def _write(response: web.StreamResponse, piece: bytes) -> None:
-    """Writes a large piece bit by bit, since the transport would keep a copy of all that the client has not taken."""
-    for start in range(0, len(piece), WRITE_BYTES):
-        await response.write(memoryview(piece)[start : start + WRITE_BYTES])

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import aiohttp
 
 from ads.automation.sender import BROKE_OFF, TOO_LARGE
-from ads.server.connection import XML
+from ads.server.responses import XML
 
 TIMEOUT_SECONDS = 15
 

@@ -269,7 +269,8 @@ class Journal:
     def read(self, connection: apsw.Connection, space: str, keys: Sequence[bytes]) -> list[bytes]:
         """Return each key's current row, or ABSENT."""
         pending, cached = self.pending[space].rows if space in self.pending else {}, self._cache.of(space)
-        rows: list[Any] = [pending.get(key) or cached.get(key) for key in keys]
+        # A loop in C lets the processor wait for the memory of several keys at once.
+        rows: list[Any] = list(map(pending.get, keys, map(cached.get, keys)))
         if not all(rows):
             missing = sorted([key for key, row in zip(keys, rows, strict=True) if not row])
             stored: Any = connection.execute(READ_RECORDS, (space, apsw.carray(tuple(missing))))
