@@ -197,7 +197,7 @@ class FoundationDBStore:
             for key, stamp in commit.checks.items():
                 if int.from_bytes((headers[key] or b"")[:8]) != stamp:
                     raise Conflict
-            if coarse and commit.writes:
+            if coarse and (commit.writes or commit.log is not None):
                 transaction.add_read_conflict_range(prefix + b"h", prefix + b"i")
                 transaction.add_write_conflict_range(prefix + b"h", prefix + b"i")
             for key, record in commit.writes.items():
