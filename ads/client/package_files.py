@@ -10,7 +10,7 @@ from typing import BinaryIO
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from ads.client import errors
-from ads.model import package_limits as limits
+from ads.model import limits
 from ads.model.deployments import MANIFEST
 
 
@@ -32,7 +32,7 @@ def zipped(source: Path) -> Iterator[BinaryIO]:
         if source.is_dir():
             _write_zip(source, file)
             file.seek(0)
-        _check_limit(source, os.fstat(file.fileno()).st_size, limits.ZIP_BYTES, "bytes when zipped")
+        _check_limit(source, os.fstat(file.fileno()).st_size, limits.PACKAGE_BYTES, "bytes when zipped")
         yield file
 
 
@@ -41,8 +41,8 @@ def _write_zip(folder: Path, file: BinaryIO) -> None:
     for path in _files_in(folder):
         paths.append(path)
         size += path.stat().st_size
-        _check_limit(folder, len(paths), limits.MEMBERS, "files")
-        _check_limit(folder, size, limits.UNPACKED_BYTES, "bytes")
+        _check_limit(folder, len(paths), limits.PACKAGE_MEMBERS, "files")
+        _check_limit(folder, size, limits.PACKAGE_UNPACKED_BYTES, "bytes")
     with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
         for path in paths:
             try:

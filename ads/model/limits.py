@@ -29,6 +29,14 @@ UNREGISTERED_GRANTS = 1000
 """In one dataspace, where a service gives them."""
 IDEMPOTENCY_KEY_BYTES = 256
 IDEMPOTENCY_MS = 3_600_000
+PACKAGE_BYTES = 256 * MIB
+PACKAGE_UNPACKED_BYTES = 512 * MIB
+PACKAGE_MEMBERS = 10_000
+PACKAGE_MANIFEST_BYTES = MIB
+PACKAGE_TOOLS = 100
+PACKAGE_ARCHIVES = 1000
+ARCHIVE_NAME_BYTES = 255
+DEPLOY_DATASPACES = 500
 SMALL_BODY_BYTES = 64 * KIB
 """Larger requests have a queue of their own and take turns, so that small ones never wait long behind them."""
 

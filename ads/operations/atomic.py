@@ -5,7 +5,7 @@ from ads.model.errors import Error, Failure, Refusal
 from ads.model.requests import size_of
 from ads.model.results import OperationResult, Outcome
 from ads.operations.idempotency import ReplySlot, StoredReply
-from ads.operations.items import Run, Slice
+from ads.operations.items import Run, Slice, empty_result
 from ads.operations.reply_limit import ReplyLimit
 from ads.operations.steps import Step
 from ads.storage.transactions import Transaction
@@ -60,7 +60,7 @@ class WholeRequest:
         for (step, items), done in zip(self._runs, found, strict=False):
             if len(done.outcomes) < len(items):
                 raise _too_large()
-            results.append(result := step.result())
+            results.append(result := empty_result(step))
             result.parts, result.failed_items = [done.outcomes], done.failed
             if done.failed and self._is_atomic:
                 # The first failure keeps its error, and nothing else in the operation has happened.
@@ -72,7 +72,7 @@ class WholeRequest:
                 raise _too_large()
             if len(results) == len(self._steps):
                 return results
-            results.append((refused := self._steps[len(results)]).result(refused.failure))
+            results.append(empty_result(refused := self._steps[len(results)], refused.failure))
         only_the_failure = self._only(len(results) - 1, results[-1])
         if not self._is_atomic:
             return results + only_the_failure[len(results) :]
@@ -80,11 +80,11 @@ class WholeRequest:
         return only_the_failure
 
     def _only(self, index: int, result: OperationResult) -> list[OperationResult]:
-        return [result if step.index == index else step.result(NOT_EXECUTED) for step in self._steps]
+        return [result if step.index == index else empty_result(step, NOT_EXECUTED) for step in self._steps]
 
     def _replay(self, transaction: Transaction, slot: ReplySlot, stored: StoredReply) -> list[OperationResult]:
         if lost := [self._steps[index] for index in self._denied if index not in stored.denied]:
-            return self._only(lost[0].index, lost[0].result(lost[0].failure))
+            return self._only(lost[0].index, empty_result(lost[0], lost[0].failure))
         slot.check_body(stored)
         if (results := stored.unpacked()) is None:
             message = "this request has run before, and its reply was dropped when the database instance was full"

@@ -23,7 +23,7 @@ from ads.model.rights import Rights
 from ads.operations.atomic import NOT_EXECUTED, WholeRequest
 from ads.operations.dispatcher import Dispatchers
 from ads.operations.idempotency import ReplyBudget, ReplySlot
-from ads.operations.items import Done, Run, Slice
+from ads.operations.items import Done, Run, Slice, empty_result
 from ads.operations.rate_limiter import RateLimiter
 from ads.operations.reply_limit import Measure, ReplyLimit
 from ads.operations.steps import Step
@@ -177,7 +177,7 @@ class Execution:
         return None
 
     def _queue_work(self, step: Step) -> None:
-        self.results.append(step.result())
+        self.results.append(empty_result(step))
         for part in [[]] if step.failure or not step.operation.parts else step.operation.parts:
             if isinstance(part, Range) or len(part) <= SLICE_ITEMS:
                 self._work.append((step, part))

@@ -9,7 +9,7 @@ from ads.model.errors import Damaged, Error, Failure, Refusal
 from ads.model.json_values import StoredDocument, lease_id_of, parts_of
 from ads.model.limits import VALUE_BYTES
 from ads.model.requests import Counter, Item, size_of
-from ads.model.results import Outcome
+from ads.model.results import OperationResult, Outcome
 from ads.model.spellings import IS_VALID
 from ads.operations.reply_limit import TOO_MUCH, ReplyLimit
 from ads.operations.steps import Step
@@ -246,3 +246,8 @@ def _count(current: str | bytes, counter: Counter) -> str | Failure:
     if len(text := str(total)) > COUNTER_DIGITS:
         return Failure(Error.SchemaViolation, f"the result would pass {COUNTER_DIGITS} digits")
     return text
+
+
+def empty_result(step: Step, failure: Failure | None = None) -> OperationResult:
+    operation = step.operation
+    return OperationResult(operation.name, operation.table, [], 0, failure, None, False, not step.type.gives_values)

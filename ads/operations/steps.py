@@ -8,7 +8,7 @@ from msgspec import Struct
 from ads.model.dataspaces import DATA_TYPES, Definition
 from ads.model.errors import Failure
 from ads.model.requests import Item, Operation, Range
-from ads.model.results import OperationResult, Outcome
+from ads.model.results import Outcome
 from ads.operations.rows import Table
 from ads.query.selection import Selection
 from ads.storage import layout
@@ -67,8 +67,3 @@ class Step(Struct, gc=False):
 
     overheard: tuple[str, ...] = ()
     """Listeners want to hear when a key with one of these prefixes is read."""
-
-    def result(self, failure: Failure | None = None) -> OperationResult:
-        """Gives a result that has no items yet."""
-        operation = self.operation
-        return OperationResult(operation.name, operation.table, [], 0, failure, None, False, not self.type.gives_values)

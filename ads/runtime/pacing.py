@@ -5,9 +5,8 @@ slices with breaks between them, and the services that it is done for take turns
 """
 
 import asyncio
-import types
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from time import perf_counter
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -111,12 +110,3 @@ async def next_turn() -> None:
     async with _turnstiles.get(loop) or _turnstiles.setdefault(loop, asyncio.Lock()):
         for _ in range(LONGEST_BREAK_PASSES):
             await asyncio.sleep(0)
-
-
-@types.coroutine
-def next_stage() -> Generator[None, None, None]:
-    """Lets the other requests of this pass of the event loop catch up.
-
-    Taking many through one stage at a time keeps that stage's code in the processor's caches.
-    """
-    yield

@@ -6,12 +6,10 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from ads.model.errors import Refusal
-from ads.model.limits import MIB
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-THREAD_BYTES = 2 * MIB
 AT_ONCE = 16
 
 
@@ -29,13 +27,6 @@ async def best_effort(seconds: float) -> AsyncIterator[None]:
     with suppress(Refusal, TimeoutError):
         async with asyncio.timeout(seconds):
             yield
-
-
-async def joined(parts: list[bytes]) -> bytes:
-    """A large join lets go of the GIL, so in a thread it holds up nobody."""
-    if sum(map(len, parts)) > THREAD_BYTES:
-        return await asyncio.to_thread(b"".join, parts)
-    return b"".join(parts)
 
 
 async def each_of(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:

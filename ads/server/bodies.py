@@ -12,9 +12,10 @@ from aiohttp import HttpVersion11, web
 
 from ads.model.errors import Error, Refusal
 from ads.model.limits import MIB
-from ads.runtime.tasks import joined
 
 LARGE_BYTES = MIB
+JOIN_IN_THREAD_BYTES = 2 * MIB
+"""A large join lets go of the GIL, so in a thread it holds up nobody."""
 LARGE_AT_ONCE = 4
 """Of one caller. The rest of its large bodies stay in the network meanwhile."""
 
@@ -40,7 +41,8 @@ class Bodies:
                     await held.enter_async_context(self._large[caller])
                 if not await self._receive(request, chunks, most):
                     continue
-                body = await joined(chunks)
+                is_long = sum(map(len, chunks)) > JOIN_IN_THREAD_BYTES
+                body = await asyncio.to_thread(b"".join, chunks) if is_long else b"".join(chunks)
                 if encoding != "identity":
                     body = await asyncio.to_thread(_gunzip, body, most)
                 if len(body) <= most:

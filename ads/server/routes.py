@@ -14,12 +14,12 @@ from ads.model.errors import Error, Failure, Refusal
 from ads.model.rights import Caller
 from ads.protocol.parameters import Parameters
 from ads.protocol.schemas import PUBLISHED, schema_text
-from ads.runtime.pacing import next_stage
 from ads.runtime.resources import RequestContext
 from ads.server.bodies import Bodies, pieces_of
 from ads.server.connection import Connection
 from ads.server.responses import XML, XmlResponse, refusal_response
 from ads.server.streams import UNCACHED, Stream
+from ads.service.data_calls import next_stage
 from ads.service.node import Node
 from ads.service.replies import Reply, refuse
 

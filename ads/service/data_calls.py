@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Iterator
+import types
+from collections.abc import Generator, Iterator
 from functools import partial
 
 from ads.catalog import policy
@@ -23,7 +24,7 @@ from ads.protocol.requests import read_request
 from ads.protocol.responses import render_response
 from ads.protocol.trees import is_brief
 from ads.runtime.offload import offloader_of
-from ads.runtime.pacing import next_stage, next_turn
+from ads.runtime.pacing import next_turn
 from ads.runtime.resources import SMALL_REPLY_BYTES, RequestContext
 from ads.service.admission import Admission, SlowStart, cost_of
 from ads.service.replies import Reply, refuse
@@ -36,6 +37,15 @@ MOST_PLANS = 300
 """With their pauses they take about 15 s, which covers a cut-over whose node died and another's taking over."""
 LONGEST_PAUSE_SECONDS = 0.05
 RENDER_SECONDS = 0.005
+
+
+@types.coroutine
+def next_stage() -> Generator[None, None, None]:
+    """Lets the other requests of this pass of the event loop catch up.
+
+    Taking many through one stage at a time keeps that stage's code in the processor's caches.
+    """
+    yield
 
 
 class DataCalls:

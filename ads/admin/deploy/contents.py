@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from ads.admin.deploy.zips import CheckedZip, Member, plain_path, unusable
-from ads.model import package_limits as limits
+from ads.model import limits
 from ads.model.deployments import MANIFEST, Archive, Manifest, Tool
 from ads.model.errors import Error, Refusal
 from ads.model.limits import MIB
@@ -38,12 +38,14 @@ class Contents:
         manifests = [each for each in self._zip if posixpath.basename(each.path).casefold() == MANIFEST]
         if not manifests:
             raise unusable(f"it holds no {MANIFEST}; each tool needs one")
-        _check_limit(len(manifests), limits.TOOLS, "tools")
-        _check_limit(sum(each.info.file_size for each in manifests), limits.MANIFEST_BYTES, "bytes of manifests")
+        _check_limit(len(manifests), limits.PACKAGE_TOOLS, "tools")
+        _check_limit(
+            sum(each.info.file_size for each in manifests), limits.PACKAGE_MANIFEST_BYTES, "bytes of manifests"
+        )
         tools = {each.path: self._tool(each) for each in manifests}
         _check_services_differ(tools)
         self.tools = sorted(tools.values(), key=lambda tool: tool.manifest.service.name)
-        _check_limit(sum(len(tool.archives) for tool in self.tools), limits.ARCHIVES, "archives")
+        _check_limit(sum(len(tool.archives) for tool in self.tools), limits.PACKAGE_ARCHIVES, "archives")
         self.digest = hashlib.sha256(pack([(tool.manifest.text, tool.archives) for tool in self.tools])).hexdigest()
 
     def _tool(self, member: Member) -> Tool:

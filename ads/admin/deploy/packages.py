@@ -14,7 +14,7 @@ from ads.admin.deploy.zips import unusable
 from ads.catalog.catalog import Catalog
 from ads.catalog.records import ROLLOUT_KEY
 from ads.catalog.system import System
-from ads.model import package_limits as limits
+from ads.model import limits
 from ads.model.commands import PackageName
 from ads.model.deployments import Package, PackageView
 from ads.model.errors import Error, Refusal
@@ -72,8 +72,8 @@ async def upload(
 async def _receive(body: AsyncIterator[bytes], file: IO[bytes]) -> None:
     size = 0
     async for piece in body:
-        if (size := size + len(piece)) > limits.ZIP_BYTES:
-            raise unusable(f"its zip is over {limits.ZIP_BYTES:,} bytes", Error.LimitExceeded)
+        if (size := size + len(piece)) > limits.PACKAGE_BYTES:
+            raise unusable(f"its zip is over {limits.PACKAGE_BYTES:,} bytes", Error.LimitExceeded)
         try:
             await asyncio.to_thread(file.write, piece)
         except OSError as error:

@@ -16,7 +16,7 @@ from typing import BinaryIO
 import msgspec
 
 from ads.model.deployments import Archive
-from ads.model.package_limits import ARCHIVES
+from ads.model.limits import PACKAGE_ARCHIVES
 
 LIST, NEW_LIST, LOCK, INCOMING = ".ads-placed", ".ads-placed.new", ".ads-lock", ".ads-incoming"
 NOT_A_FILE = "not a file"
@@ -102,7 +102,7 @@ def _close_durably(file: BinaryIO) -> None:
     file.close()
 
 
-@lru_cache(ARCHIVES)
+@lru_cache(PACKAGE_ARCHIVES)
 def _sha256(path: Path, version: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

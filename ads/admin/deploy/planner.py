@@ -13,7 +13,7 @@ from ads.admin.deploy.plan import Plan
 from ads.admin.listings import view_of
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.records import Claim
-from ads.model import package_limits as limits
+from ads.model import limits
 from ads.model.dataspaces import Definition, full_name
 from ads.model.deployments import Effect, Step, Tool
 from ads.model.errors import Error, Refusal
@@ -46,8 +46,8 @@ class Planner:
                 with self._plan.noting_refusal(full_name(spec.reference.name, spec.reference.owner)):
                     need = needs.need_of(tool.manifest.service.name, spec)
                     asked[full_name(spec.reference.name, need.spec.reference.owner)].append(need)
-        if len(asked) > limits.DATASPACES:
-            raise Refusal(Error.LimitExceeded, f"one deploy names at most {limits.DATASPACES} dataspaces")
+        if len(asked) > limits.DEPLOY_DATASPACES:
+            raise Refusal(Error.LimitExceeded, f"one deploy names at most {limits.DEPLOY_DATASPACES} dataspaces")
         return asked
 
     async def _left_by_undeployed(self) -> list[str]:

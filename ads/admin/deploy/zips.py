@@ -13,7 +13,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from msgspec import Struct
 
-from ads.model import package_limits as limits
+from ads.model import limits
 from ads.model.errors import Error, Refusal
 from ads.model.limits import MIB
 
@@ -61,11 +61,11 @@ class CheckedZip:
         with _refusing("it is not a zip file, or is cut short"):
             self._zip = ZipFile(_SmallReads(file))
         infos = self._zip.infolist()
-        if len(infos) > limits.MEMBERS:
-            raise unusable(f"it has over {limits.MEMBERS:,} members", Error.LimitExceeded)
+        if len(infos) > limits.PACKAGE_MEMBERS:
+            raise unusable(f"it has over {limits.PACKAGE_MEMBERS:,} members", Error.LimitExceeded)
         # zipfile gives no more of a member than its stated size, and then fails its checksum if that was a lie.
-        if sum(info.file_size for info in infos) > limits.UNPACKED_BYTES:
-            raise unusable(f"it unpacks to over {limits.UNPACKED_BYTES:,} bytes", Error.LimitExceeded)
+        if sum(info.file_size for info in infos) > limits.PACKAGE_UNPACKED_BYTES:
+            raise unusable(f"it unpacks to over {limits.PACKAGE_UNPACKED_BYTES:,} bytes", Error.LimitExceeded)
         self._members: dict[str, Member] = {}
         for info in infos:
             if path := _file_path(info):

@@ -255,7 +255,7 @@ async def test_an_upload_that_a_crash_cuts_short_leaves_nothing(embed, monkeypat
 
 
 async def test_a_zip_past_the_limit_is_refused_as_it_arrives(embed, monkeypatch):
-    monkeypatch.setattr("ads.model.package_limits.ZIP_BYTES", 100)
+    monkeypatch.setattr("ads.model.limits.PACKAGE_BYTES", 100)
     ads = await embed()
     caller = await ads.node.identify("admin")
     reply = await ads.node.admin_calls.upload(caller, [("name", "p")], pieces(zipped(FILES), None))
