@@ -1,4 +1,4 @@
-"""Write and read the frames of a backup file, and check that it is complete. docs/backup.md describes the format."""
+"""Writes and reads the frames of a backup file, and checks that it is complete. docs/backup.md has the format."""
 
 import hashlib
 import struct

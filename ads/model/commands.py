@@ -1,4 +1,4 @@
-"""An admin call, and what each kind of call may hold."""
+"""Defines an admin call, and what each kind of call may hold."""
 
 from msgspec import Struct
 
@@ -28,7 +28,7 @@ PACKAGE = frozenset(("name", "number"))
 
 
 class Signature(Struct, frozen=True):
-    """Names the one kind of element that a function takes, and the attributes and children that may stand in it."""
+    """Names the one kind of element that a function takes, and the attributes and children that it may have."""
 
     tag: str | None = None
     content: frozenset[str] = frozenset()
@@ -37,15 +37,14 @@ class Signature(Struct, frozen=True):
     """The element must have this attribute or child."""
 
     as_filter: bool = False
-    """The function takes any number of the elements, and not exactly one."""
+    """If true, the function takes any number of the elements instead of exactly one."""
 
     or_metrics: bool = False
 
     as_manifest: bool = False
-    """Any number of dataspaces may stand beside the element, or one package in place of them all."""
+    """If true, any number of dataspaces may accompany the element, or one package may replace them all."""
 
     options: tuple[str, ...] = ()
-    """The root may have these attributes."""
 
 
 class ListenerSpec(Struct, frozen=True):
@@ -54,8 +53,6 @@ class ListenerSpec(Struct, frozen=True):
 
 
 class DataspaceSpec(Struct, frozen=True):
-    """A `dataspace` element. None means that it was not given."""
-
     reference: Reference
     instance_id: str | None = None
     default_ttl_ms: int | None = None
@@ -70,8 +67,6 @@ class DataspaceSpec(Struct, frozen=True):
 
 
 class ServiceSpec(Struct, frozen=True):
-    """A `service` element. None means that it was not given."""
-
     name: str
     endpoint: str | None = None
     schema_crud: int | None = None
@@ -100,14 +95,13 @@ class Command(Struct, frozen=True):
     deletes_data: bool = False
 
     digest: str | None = None
-    """Of the plan that the admin has confirmed."""
+    """This digest identifies the plan that the admin has confirmed."""
 
     instance_ids: list[str] = []
 
 
 class RestoreOptions(Struct, frozen=True):
     only: Reference | None = None
-    """One of the backup's dataspaces, in place of all."""
 
     new_name: str | None = None
     instance_id: str | None = None

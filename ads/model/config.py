@@ -1,4 +1,4 @@
-"""How a node is set up."""
+"""Defines a node's configuration."""
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ class InstanceConfig(Struct, frozen=True):
     settings: dict[str, str]
 
     adopt: bool | str = False
-    """Whether to take it over from another installation, or the name of the one installation to take it from."""
+    """True takes the store over from any other installation, and a name takes it only from that installation."""
 
 
 class Config(Struct, frozen=True):
@@ -23,13 +23,13 @@ class Config(Struct, frozen=True):
     limits: Limits = Limits()
 
     deploy_folder: str | None = None
-    """Relative to the data directory."""
+    """The path is relative to the data directory."""
 
     master_keys: list[bytes] = []
-    """From the environment, newest first."""
+    """The keys come from the environment, newest first."""
 
     follows_system: bool = False
-    """Set for a worker that replaces another, since the system instance may have moved after the config was read."""
+    """A worker that replaces another sets this, since the system instance may have moved after the config was read."""
 
 
 DEFAULT_CONFIG = Config([InstanceConfig("main", "sqlite", "main", {"path": "main.db"})], "main")

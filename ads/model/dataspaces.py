@@ -1,4 +1,4 @@
-"""What a dataspace is: its name, schema and stored definition."""
+"""Defines a dataspace's name, schema and stored definition."""
 
 from typing import Literal
 
@@ -14,17 +14,15 @@ DATA_TYPES = (KEY_VALUE, COLUMN, DOCUMENT)
 ITEM_KINDS = {KEY_VALUE: "entry", COLUMN: "row", DOCUMENT: "document"}
 
 NO_TABLE = ""
-"""Stands for a dataspace's entries or documents where a table's name is wanted."""
+"""This serves as the table name of entries and documents, which are in no table."""
 
 
 def full_name(name: str, owner: str | None) -> str:
-    """Unique in an installation, since neither part can hold a slash."""
+    """Returns a name that is unique in an installation, since neither part can hold a slash."""
     return f"{owner}/{name}" if owner else name
 
 
 class Reference(Struct, frozen=True, gc=False):
-    """A dataspace as a caller names it."""
-
     name: str
     owner: str | None = None
     private: bool | None = None
@@ -50,30 +48,25 @@ class Schema(Struct, frozen=True):
 
 
 CHANGES = frozenset(("add", "put", "set", "delete", "take", "expire"))
-"""Every operation type but `get`."""
 
 
 class Interest(Struct, frozen=True):
-    """Which events a listener or a watcher wants."""
-
     operations: frozenset[str] = CHANGES
     prefix: str = ""
     table: str | None = None
 
 
 class Subscription(Struct, frozen=True):
-    """One service's share in a listener."""
-
     id: str
 
     since: str
-    """The place in the log at which it began."""
+    """The subscription began at this log offset."""
 
     begins_with_gap: bool = False
-    """It stands in for one whose events were lost when the backend went back in time."""
+    """If true, it replaces a subscription whose events were lost when the backend went back in time."""
 
     is_paused: bool = False
-    """It came from another installation's backup. Its events wait until the admin resumes it."""
+    """A subscription from another installation's backup is paused: its events wait until the admin resumes it."""
 
 
 class Listener(Struct, frozen=True):
@@ -87,7 +80,7 @@ class Listener(Struct, frozen=True):
 
 class Index(Struct, frozen=True):
     number: int
-    """Begins its entries' keys. Never used twice in a dataspace."""
+    """The number begins the keys of the index's entries, and is never reused in a dataspace."""
 
     is_built: bool = field(name="is_whole")
 
@@ -97,48 +90,43 @@ class Move(Struct, frozen=True):
     last_error: str | None = None
 
     handover: str | None = None
-    """Set for the cut-over, during which the definition cannot change."""
+    """This is set during the cut-over, when the definition cannot change."""
 
 
 class Staging(Struct, frozen=True):
-    """What a staged copy is for."""
-
     handover: str
 
     replaces: str | None
-    """The id of the dataspace that has the name."""
+    """The staged copy will replace the dataspace with this id, which now has the name."""
 
 
 class Use(Struct, frozen=True):
-    """What a service's deployment needs of a dataspace, and what it was given there."""
+    """Records what a service's deployment needs of a dataspace, and what it was granted there."""
 
     major: int | None
-    """None if it named no schema, and so relies on whichever is stored."""
+    """None means that the deployment named no schema, and so relies on whichever is stored."""
 
     has_rights: bool
     listener_ids: frozenset[str]
 
 
 class Stored(Struct, frozen=True, kw_only=True):
-    """Whatever the catalogue keeps."""
-
     revision: int = 0
-    """The stamp of its record: a change commits only if this is still the stored one."""
+    """This is the stamp of its catalogue record. A change commits only if the stored stamp is still the same."""
 
 
 class Definition(Stored, frozen=True, kw_only=True):
     id: str
-    """Names the dataspace's space in the backend. Never used twice."""
+    """The id names the dataspace's space in the backend, and is never reused."""
 
     name: str
     owner: str | None
     data_type: str
 
     state: Literal["pending", "staged", "active", "removed"] = "pending"
-    """Other than active, these are steps of a `create`, of a move or restore, and of a `remove`."""
+    """A dataspace is pending during `create`, staged during a move or restore, and removed during `remove`."""
 
     store_format: int = 1
-    """The records of its space are in this format."""
 
     schema: Schema | None = None
     grants: dict[str, Rights] = {}
@@ -150,40 +138,39 @@ class Definition(Stored, frozen=True, kw_only=True):
     max_requests_per_second: int = 0
 
     wrapped_key: bytes = b""
-    """Empty unless it is encrypted."""
 
     indexes: dict[str, dict[str, Index]] = {}
-    """By table and field."""
+    """The indexes are keyed by table and then by field."""
 
     indexes_made: int = 0
 
     epoch: int = field(default=1, name="generation")
-    """Grows with the schema or the ledger. The first write under a new one fences out all work under the old."""
+    """The epoch grows when the schema changes or max-bytes goes on or off. Its first write fences out older epochs."""
 
     cells: dict[str, dict[str, str]] = {}
-    """By table and column, the new name under which a retyped column is stored."""
+    """Maps a table and a retyped column to the new name under which that column is stored."""
 
     backfill_tables: frozenset[str] = field(default=frozenset(), name="untidy_tables")
-    """Tables whose items may still be stored as an earlier epoch had them."""
+    """The items of these tables may still be stored as an earlier epoch required."""
 
     is_clearing: bool = False
-    """Whether those may still hold dropped rows or columns."""
+    """If true, `backfill_tables` may still hold dropped rows or columns."""
 
     move: Move | None = None
 
     moved_from: str | None = None
-    """The id that it had before its first move."""
+    """The dataspace had this id before its first move."""
 
     staging: Staging | None = None
 
     min_version: int = field(default=0, name="version_floor")
-    """Every item counts as being at this version at least. It rises when the backend has gone back in time."""
+    """Every item counts as having at least this version. It rises when the backend has gone back in time."""
 
     renewed_log_id: str | None = None
-    """Takes the id's place in cursors once the backend has gone back in time, so that older cursors expire."""
+    """This replaces the id in cursors once the backend has gone back in time, so that older cursors expire."""
 
     set_by_admin: frozenset[str] = frozenset()
-    """The parts that an admin call has changed. The config file leaves them alone."""
+    """An admin call has changed these parts of the definition, so the config file leaves them alone."""
 
     @property
     def full_name(self) -> str:
@@ -191,7 +178,7 @@ class Definition(Stored, frozen=True, kw_only=True):
 
     @property
     def reference(self) -> Reference:
-        """Means this dataspace to whoever may use it."""
+        """Returns a reference that resolves to this dataspace for every caller who may use it."""
         return Reference(self.name, self.owner, bool(self.owner))
 
     @property
@@ -200,12 +187,11 @@ class Definition(Stored, frozen=True, kw_only=True):
 
     @property
     def origin(self) -> str:
-        """The same before and after a move."""
         return self.moved_from or self.id
 
     @property
     def log_id(self) -> str:
-        """A position means the same entry only under the same log id. A later log id sorts after an earlier one."""
+        """Identifies the log, since positions compare only within one. A later log id sorts after an earlier one."""
         return self.renewed_log_id or self.id
 
     @property
@@ -216,7 +202,6 @@ class Definition(Stored, frozen=True, kw_only=True):
         return replace(self, indexes=self._indexes(False), backfill_tables=self.backfill_tables.union(self.indexes))
 
     def backfilled(self) -> "Definition":
-        """Gives the definition as it is once every item is stored as it asks."""
         return replace(self, indexes=self._indexes(True), backfill_tables=frozenset(), is_clearing=False)
 
     def _indexes(self, is_built: bool) -> dict[str, dict[str, Index]]:

@@ -1,4 +1,4 @@
-"""Packages, deployments, and the plans that lead from one to the other."""
+"""Defines packages, deployments, and the plans that turn a package into deployments."""
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ MANIFEST = "manifest.xml"
 
 class Archive(Struct, frozen=True):
     name: str
-    """In the deploy folder."""
+    """The archive has this file name in the deploy folder."""
 
     size: int
     sha256: str
@@ -31,18 +31,17 @@ class Tool(Struct, frozen=True):
 
 
 class Package(Stored, frozen=True, kw_only=True):
-    """One upload, which never changes. Its tools and archives are in a space of its own."""
+    """Describes one upload, which never changes. Its tools and archives are stored in a space of its own."""
 
     name: str
 
     number: int
-    """Counts the uploads under this name."""
 
     space: str
     chunks: int
 
     digest: str
-    """Of its manifests and archives, however they were zipped."""
+    """The digest covers the manifests and archives, and does not depend on how they were zipped."""
 
     size: int
     uploaded_ms: int
@@ -54,67 +53,65 @@ class Package(Stored, frozen=True, kw_only=True):
 
 
 class Loose(Stored, frozen=True, kw_only=True):
-    """By its name, a package's space that is still being filled, or is to be dropped."""
+    """Records, under its name, a package's space that is still being filled or is to be dropped."""
 
     is_abandoned: bool = False
 
 
 class Deployment(Stored, frozen=True, kw_only=True):
-    """By its service. What it gave on each dataspace is kept in that dataspace's definition."""
+    """Records one service's deployment. What it granted on a dataspace is kept in that dataspace's definition."""
 
     service: str
     deployed_ms: int
 
     package: str | None = None
-    """Its label."""
+    """This is the package's `label`."""
 
     dataspaces: list[str] = []
-    """Full names."""
+    """The dataspaces are listed by their full names."""
 
     archives: list[Archive] = []
 
     displaced: dict[str, tuple[int, int]] = {}
-    """The rights in the registration that it set: what each was before, and what it gave."""
+    """Maps each right that the deployment set in the service's registration to its old and its new mask."""
 
 
 class Step(Struct, frozen=True):
-    """What a rollout does to one dataspace. Taking it twice is the same as taking it once."""
+    """Describes what a rollout does to one dataspace. A step is idempotent."""
 
     spec: DataspaceSpec | None = None
     uses: dict[str, Use] = {}
 
     redeployed: list[str] = []
-    """These lose what their earlier deployments gave and `uses` does not."""
+    """These services lose whatever their earlier deployments granted and `uses` does not."""
 
     undeployed: list[str] = []
 
     blank: Definition | None = None
-    """Given if the dataspace is new."""
+    """A new dataspace starts from this definition. It is None if the dataspace exists."""
 
     removes: bool = False
 
 
 class Rollout(Stored, frozen=True, kw_only=True):
-    """The journal of the one deploy or undeploy that is under way. Between two, it is empty."""
+    """Journals the one deploy or undeploy that is under way. It is empty when there is none."""
 
     id: str = ""
     services: list[str] = []
 
     steps: dict[str, Step] = {}
-    """By full name, those that may be left to take."""
+    """The steps that may still have to run are keyed by their dataspace's full name."""
 
     is_decided: bool = False
 
 
 class Effect(Struct, frozen=True):
-    """One line of a plan."""
-
     kind: str
     subject: str
     text: str
 
     caution: bool = False
-    """It reaches beyond the service's own access to data, or loses something."""
+    """If true, the effect reaches beyond the service's own access to data, or loses something."""
 
 
 class Blocker(Struct, frozen=True):
@@ -136,7 +133,6 @@ class PackageView(Struct, frozen=True):
     package: Package
 
     deployed: list[str]
-    """The services that are deployed from it."""
 
     tools: list[Tool] = []
     action: str | None = None

@@ -1,4 +1,4 @@
-"""The protocol's errors."""
+"""Defines the protocol's errors."""
 
 from enum import IntEnum
 
@@ -31,14 +31,14 @@ class Error(IntEnum):
 
 
 class Failure(Struct, frozen=True, gc=False):
-    """An error as it stands on an element of a reply."""
+    """Reports an error on one element of a reply."""
 
     error: Error
     message: str
 
 
 class Refusal(Exception):
-    """An error for the root of the reply. Nothing was written, unless it is OutcomeUnknown."""
+    """Reports an error on the root of the reply. Nothing was written, unless the error is OutcomeUnknown."""
 
     def __init__(self, error: Error, message: str, line: int | None = None) -> None:
         self.error = error
@@ -60,8 +60,6 @@ class NoSpace(Refusal):
 
 
 class Damaged(Refusal):
-    """Something that is stored encrypted fails authentication."""
-
     def __init__(self, what: str) -> None:
         super().__init__(Error.UnknownFatalError, f"{what} was altered in the backend, and cannot be decrypted")
 

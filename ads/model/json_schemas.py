@@ -1,4 +1,4 @@
-"""Check documents against a JSON Schema. Any of this can take unbounded time and memory, so it runs in a sandbox."""
+"""Checks documents against a JSON Schema. This can take unbounded time and memory, so it runs in a sandbox."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -50,14 +50,12 @@ def is_valid(schema: str, text: str) -> bool:
 
 
 def explanation(schema: str, text: str) -> str:
-    """Return the location and cause of one fault in an invalid document."""
     if '"anyOf"' in schema or '"oneOf"' in schema:
         return _described(_Search(*_subschemas(schema)).fault("#", decode(text)))
     return _described(_first_fault(_compiled(schema), decode(text)))
 
 
 def subschema_at(root: Any, pointer: str) -> Any:
-    """Return the subschema at a pointer such as `#/$defs/part`, or raise LookupError."""
     node = root
     for token in pointer.split("/")[1:]:
         if type(node) is list and token.isdecimal():
@@ -81,9 +79,9 @@ class _Search:
         self._faults: dict[tuple[str, int], Fault] = {}
 
     def fault(self, pointer: str, value: Any) -> Fault:
-        """Return a fault of a value that is known to be invalid under the subschema."""
+        """Returns a fault of a value that is known to be invalid under the subschema."""
         if (key := (pointer, id(value))) not in self._faults:
-            self._faults[key] = (), "the value is not valid"  # This stands if a reference leads back here.
+            self._faults[key] = (), "the value is not valid"  # A cyclic reference gets this.
             self._faults[key] = self._find(pointer, value)
         return self._faults[key]
 
@@ -112,7 +110,7 @@ class _Search:
 
 
 def _children(pointer: str, node: dict[str, Any], value: Any) -> Iterator[tuple[Path, str, Any]]:
-    """Yield (path, subschema pointer, value) for each check that the node delegates, on the value or a child of it."""
+    """Yields (path, subschema pointer, value) for each check that the node delegates, on the value or a child."""
     if type(node.get("$ref")) is str:
         yield (), unquote(node["$ref"]), value
     for n in range(len(node.get("allOf", ()))):
@@ -131,7 +129,7 @@ def _children(pointer: str, node: dict[str, Any], value: Any) -> Iterator[tuple[
 
 
 def _likeliest(keyword: str, faults: list[Fault]) -> Fault:
-    """Pick the fault of the alternative that fits furthest down, since that is probably the one that was meant."""
+    """Picks the fault of the alternative that fits furthest down, since that is probably the one that was meant."""
     path, _ = deepest = max(faults, key=_depth)
     rivals = {fault for fault in faults if _depth(fault) == len(path)}
     if len(rivals) == 1:

@@ -1,4 +1,4 @@
-"""JSON with exact numbers, and a document as it is stored."""
+"""Handles JSON with exact numbers, and the stored form of a document."""
 
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
@@ -11,14 +11,14 @@ from ads.model.limits import KIB, MIB, NUMBER_DIGITS
 from ads.model.spellings import XML_SPACE
 
 StoredDocument = str | list[Any]
-"""Its text. Once it has been leased: its text, how often it was taken, when its lease ends or 0, and perhaps its id."""
+"""A document is its text or, once leased, [text, attempts, end of the lease or 0], perhaps with the lease's id."""
 
 SHORT_CHARACTERS = 4 * KIB
 SHORT_DIGITS = 25
 LONG_DIGITS = b"0" * SHORT_DIGITS
 DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
-# What decoding takes at worst: for a value, for a digit of a long integer, and for any other character.
+# Decoding takes at most this long for a value, for a digit of a long integer, and for any other character.
 VALUE_SECONDS, DIGIT_SECONDS, TEXT_SECONDS = 4e-7, 3e-8, 3e-9
 
 decode: Callable[[str], Any] = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -30,7 +30,7 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def _bounded(text: str, digits: int = NUMBER_DIGITS) -> Decimal:
-    """Adding 1 to 1e999999999 exactly would take a gigabyte."""
+    """Rejects a huge number, because adding 1 to 1e999999999 exactly would take a gigabyte."""
     try:
         if len(text) <= digits and abs((number := Decimal(text)).adjusted()) <= digits:
             return number
@@ -45,7 +45,7 @@ _decode_short = msgspec.json.Decoder(float_hook=lambda text: _bounded(text, SHOR
 
 
 def decode_short_numbers(text: str) -> Any:
-    """Gives None if there may be a number that is slow to compute with."""
+    """Returns None if the text may hold a number that is slow to compute with."""
     try:
         return None if _has_long_digits(text) else _decode_short(text)
     except msgspec.ValidationError:
@@ -57,19 +57,18 @@ def _has_long_digits(text: str) -> bool:
 
 
 def count_values(text: str) -> int:
-    """At least as many as the arrays and objects in the text hold."""
+    """Returns an upper bound on the number of values in the text's arrays and objects."""
     return text.count(",") + text.count("[") + text.count("{")
 
 
 def decoding_seconds(text: str) -> float:
-    """An upper bound. It is loose for a short text, where a closer look would cost more than it saves."""
+    """Returns an upper bound. It is loose for a short text, where a closer look would cost more than it saves."""
     if len(text) <= SHORT_CHARACTERS or len(text) > MIB:
         return len(text) * VALUE_SECONDS / 2
     return count_values(text) * VALUE_SECONDS + len(text) * (DIGIT_SECONDS if _has_long_digits(text) else TEXT_SECONDS)
 
 
 def checked_object(text: str, depth_limit: int, default: str = "") -> str:
-    """The text, less the space around it."""
     if not (text := text.strip(XML_SPACE) or default).startswith("{"):
         raise Refusal(Error.InvalidRequest, 'the text must be a JSON object, such as {"kind": "resize"}')
     try:
@@ -96,8 +95,6 @@ def _is_deeper(value: Any, levels: int) -> bool:
 
 
 class JsonText(str):
-    """Text that is known to be JSON."""
-
     def on_one_line(self) -> msgspec.Raw:
         return msgspec.Raw(msgspec.json.format(self.encode(), indent=-1))
 
@@ -112,7 +109,7 @@ def parts_of(stored: StoredDocument) -> tuple[str, int, int]:
 
 
 def lease_id_of(stored: StoredDocument, now: int) -> str | None:
-    """The id of the lease that holds at this time. Only a lease that began with `take` has one."""
+    """Returns the id of the lease that is in force at `now`. Only a lease that began with `take` has one."""
     return stored[3] if isinstance(stored, list) and len(stored) > 3 and stored[2] > now else None
 
 
@@ -121,7 +118,7 @@ def decode_document(stored: StoredDocument) -> Any:
 
 
 def merge_patch(text: str, patch: str) -> str:
-    """RFC 7386. Whatever the patch does not name keeps its spelling."""
+    """Applies an RFC 7386 merge patch. Whatever the patch does not name keeps its spelling."""
     return encode(_merged(decode_fields(text), decode_fields(patch)))
 
 

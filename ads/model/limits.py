@@ -1,4 +1,4 @@
-"""The limits that a request can meet."""
+"""Defines the limits on requests."""
 
 from typing import Annotated, Literal
 
@@ -26,7 +26,7 @@ SERVICE_TOKENS = 1000
 SUBSCRIPTIONS = 1000
 FORMER_SECRETS = 10
 UNREGISTERED_GRANTS = 1000
-"""In one dataspace, where a service gives them."""
+"""A service may grant rights on one dataspace to at most this many unregistered services."""
 IDEMPOTENCY_KEY_BYTES = 256
 IDEMPOTENCY_MS = 3_600_000
 PACKAGE_BYTES = 256 * MIB
@@ -38,15 +38,13 @@ PACKAGE_ARCHIVES = 1000
 ARCHIVE_NAME_BYTES = 255
 DEPLOY_DATASPACES = 500
 SMALL_BODY_BYTES = 64 * KIB
-"""Larger requests have a queue of their own and take turns, so that small ones never wait long behind them."""
+"""Larger requests have their own queue and share the event loop in turns, so that small ones never wait long."""
 
 Positive = Annotated[int, Meta(gt=0)]
 Policy = Literal["earliest-deadline-first", "fifo", "lifo", "priority", "deadline-monotonic", "shortest-job-first"]
 
 
 class Limits(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
-    """The config file's settings that govern requests."""
-
     request_bytes: Positive = 32 * MIB
     request_items: Positive = 100_000
     request_depth: Annotated[int, Meta(ge=6, le=DEEPEST)] = 64

@@ -1,4 +1,4 @@
-"""A data request."""
+"""Defines a parsed data request."""
 
 from typing import Any
 
@@ -14,14 +14,14 @@ class Comparison(Struct, frozen=True):
     text: str
 
     is_json: bool = False
-    """It comes from a `match`, so its text is JSON even for a column."""
+    """If true, the comparison comes from a `match`, so its text is JSON even for a column."""
 
     as_datetime: bool = False
 
 
 class Junction(Struct, frozen=True):
     operator: str
-    """and, or, or not, which denies that all of its parts hold."""
+    """The operator is "and", "or" or "not". "not" negates the conjunction of its parts."""
 
     parts: "tuple[Comparison | Junction, ...]"
 
@@ -43,7 +43,7 @@ class Query(Struct, frozen=True):
     max_attempts: int | None
 
     size: int
-    """Its conditions, groups and aggregates, and the values in the arrays and objects that it compares with."""
+    """The size counts conditions, groups, aggregates, and the values in the arrays and objects that are compared."""
 
 
 Scalar = str | bytes
@@ -59,7 +59,7 @@ class Item(Struct, gc=False):
     key: str
 
     value: Any = None
-    """An entry's text or bytes, or a document's text. For a row, a dict by column, where None removes or picks it."""
+    """An entry has text or bytes, and a document text. A row has a dict, in which None removes or picks a column."""
 
     version: int = 0
     ttl_ms: int = 0
@@ -77,7 +77,7 @@ class Range(Struct, frozen=True, gc=False):
     limit: int | None
 
     only: list[Item]
-    """If not empty, no other keys match."""
+    """If this is not empty, no other keys match."""
 
     columns: dict[str, None]
 
@@ -88,7 +88,6 @@ class Operation(Struct, gc=False):
     line: int | None
 
     parts: list[list[Item] | Range]
-    """Its ranges, and the runs of single items between them."""
 
     has_counter: bool = False
     has_lease_id: bool = False
@@ -97,7 +96,7 @@ class Operation(Struct, gc=False):
     """An operation that has a query has one part, which is a range."""
 
     waited_ms: int = 0
-    """This is the sum of the request's waits, up to this operation's own."""
+    """This is the sum of the request's waits, up to and including this operation's."""
 
 
 class Request(Struct, gc=False):
@@ -105,10 +104,9 @@ class Request(Struct, gc=False):
     operations: list[Operation]
 
     item_types: set[str]
-    """The data types that its items belong to."""
 
     auto_keyed: list[Item]
-    """Those of its items whose keys still lack their automatic suffix."""
+    """The keys of these items still lack their automatic suffix."""
 
     atomic: bool
     continue_on_failure: bool
@@ -116,10 +114,9 @@ class Request(Struct, gc=False):
     idempotency: "Idempotency | None"
 
     unchecked: list[tuple[Item, int | None]]
-    """The documents whose JSON was too costly to check while reading, with their lines."""
+    """These documents, each with its line number, were too costly to check while the request was parsed."""
 
     query_size: int = 0
-    """This is the sum of its queries' sizes."""
 
     wait_ms: int = 0
     has_ranges: bool = False
@@ -131,13 +128,12 @@ class Idempotency(Struct, frozen=True, gc=False):
 
 
 def size_of(value: Scalar | dict[str, Scalar | None] | StoredDocument | None) -> int:
-    """The bytes that count towards the value limits."""
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode())
     if isinstance(value, dict):
         try:
             return size_of("".join(value.values()))  # type: ignore[arg-type]
-        except TypeError:  # Not all of it is text.
+        except TypeError:  # Some columns are bytes or None.
             return sum(map(size_of, value.values()))
     if isinstance(value, list):
         return size_of(value[0])

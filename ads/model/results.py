@@ -1,4 +1,4 @@
-"""What a data request gives, and what listeners and watchers are told. The protocol layer renders these values."""
+"""Defines the results of data requests, and the events for listeners and watchers. The protocol layer renders them."""
 
 from typing import Any
 
@@ -8,8 +8,6 @@ from ads.model.errors import Failure
 
 
 class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
-    """Says what became of one item."""
-
     key: str
     version: int = 0
     value: Any = None
@@ -56,12 +54,10 @@ class OperationResult(Struct, array_like=True, omit_defaults=True, gc=False):
     more: bool = False
 
     is_write: bool = False
-    """The outcomes of a write report its success, and not the items' values."""
+    """If true, the outcomes report success instead of the items' values."""
 
 
 class EventGroup(Struct, gc=False):
-    """Holds the items that one operation changed."""
-
     operation: str
     table: str | None
     service: str | None

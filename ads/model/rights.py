@@ -1,4 +1,4 @@
-"""CRUD masks, and who is calling."""
+"""Defines CRUD masks and the caller's identity."""
 
 from msgspec import Struct
 
@@ -8,7 +8,6 @@ LETTERS = {"C": C, "R": R, "U": U, "D": D}
 
 
 def parse_mask(text: str) -> int:
-    """From four binary digits or from letters, as the XSD allows them."""
     return int(text, 2) if text.isdigit() else sum({LETTERS[letter] for letter in text.upper()})
 
 
@@ -31,10 +30,10 @@ ALL_RIGHTS = Rights(CRUD, CRUD, CRUD)
 
 class Caller(Struct, frozen=True):
     name: str
-    """Category.Name, or "admin", which no service can be called."""
+    """The name is Category.Name, or "admin", which no service can be called."""
 
     own_rights: Rights
-    """What it holds on its private dataspaces."""
+    """The caller has these rights on its private dataspaces."""
 
     is_admin: bool = False
     priority: int = 0
@@ -42,4 +41,4 @@ class Caller(Struct, frozen=True):
 
 ADMIN = Caller("admin", ALL_RIGHTS, is_admin=True)
 METRICS = "metrics"
-"""Holds the tokens that may read the metrics and nothing else. It is kept like a service, but none has that name."""
+"""The tokens that may only read the metrics are stored like a service of this name, which no real service can have."""

@@ -1,4 +1,4 @@
-"""Bound the time that checking a document against a JSON Schema takes, for the schemas where that can be known.
+"""Bounds the time that checking a document against a JSON Schema takes, for the schemas where that can be known.
 
 Each figure is for the costliest path from a document's root to one of its values, so a document costs at most that
 for each of its values. A schema with anything that is not understood here has no bound.
@@ -26,7 +26,7 @@ DEPTHS = 64
 
 KEYWORD_SECONDS = 5e-8
 NUMBER_SECONDS = 4e-6
-"""Decimals are compared as exact fractions."""
+"""A number is costly because decimals are compared as exact fractions."""
 CHARACTER_SECONDS = 1e-8
 
 IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies")
@@ -60,13 +60,12 @@ class Cost(Struct, frozen=True, array_like=True):
 
 class Bound(Struct, frozen=True):
     by_depth: list[Cost]
-    """The cost at index n applies to documents that are nested n levels deep."""
 
     is_final: bool
     """If this is true, the last cost also holds for deeper documents."""
 
     def seconds_for(self, text: str) -> float:
-        """Return the most that checking a document can take. The document must have no long numbers."""
+        """Returns the longest that checking a document can take. The document must have no long numbers."""
         depth = text.count("{") + text.count("[")
         if depth >= len(self.by_depth) and not self.is_final:
             return math.inf
@@ -78,7 +77,7 @@ class _Unbounded(Exception): ...
 
 
 def linear_validator(schema: str) -> "Validator":
-    """Compile a validator whose patterns match in linear time and little memory, or raise ValueError."""
+    """Compiles a validator whose patterns match in linear time and little memory, or raises ValueError."""
     import jsonschema_rs  # The import is deferred because most processes never need it.
 
     patterns = jsonschema_rs.RegexOptions(size_limit=PATTERN_BYTES, dfa_size_limit=PATTERN_BYTES)
@@ -86,7 +85,7 @@ def linear_validator(schema: str) -> "Validator":
 
 
 def bound_of(schema: str) -> Bound | None:
-    """Return None if the schema is unbounded or slow to compile. Only compiling shows that, so use a sandbox."""
+    """Returns None if the schema is unbounded or slow to compile. Only compiling shows that, so use a sandbox."""
     root = decode(schema)
     try:
         bound = _Analysis(root).bound()
@@ -166,7 +165,6 @@ class _Analysis:
         )
 
     def _states(self, pattern: str) -> int:
-        """Estimate how many states the pattern's automaton can be in at once."""
         self._patterns += 1
         if self._patterns > PATTERNS or COSTLY_PATTERN.search(pattern):
             raise _Unbounded

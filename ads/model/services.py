@@ -1,4 +1,4 @@
-"""A registered service."""
+"""Defines a registered service."""
 
 from ads.model.dataspaces import Stored
 from ads.model.rights import R
@@ -13,11 +13,10 @@ class Service(Stored, frozen=True, kw_only=True):
     priority: int = 0
 
     tokens: dict[str, bytes] = {}
-    """Digests by token id."""
+    """Maps each token's id to the token's digest."""
 
     former_secrets: dict[str, int] = {}
-    """Signing secrets that have been rotated out, oldest first, each with the time until which it still signs."""
+    """Maps each signing secret that was rotated out, oldest first, to the time until which it still signs."""
 
     def secrets_at(self, time_ms: int) -> list[str]:
-        """Those that sign a delivery."""
         return [self.signing_secret, *(secret for secret, until in self.former_secrets.items() if until > time_ms)]

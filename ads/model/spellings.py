@@ -1,4 +1,4 @@
-"""The spellings that the XSDs accept for names and typed values, for text that they do not see."""
+"""Checks names and typed values by the XSDs' rules, for text that no XSD validates."""
 
 import calendar
 import re

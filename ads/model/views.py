@@ -1,4 +1,4 @@
-"""What admin calls answer."""
+"""Defines the answers to admin calls."""
 
 from msgspec import Struct
 
@@ -8,8 +8,6 @@ from ads.model.services import Service
 
 
 class DeliveryView(Struct, frozen=True):
-    """How deliveries to one service stand."""
-
     backlog: int
     backlog_is_exact: bool
     last_success_ms: int
@@ -23,10 +21,9 @@ class ListenerView(Struct, frozen=True):
     services: dict[str, DeliveryView | None]
 
     dataspace: Reference | None = None
-    """Given unless it stands inside its dataspace."""
+    """This is None if the listener is shown inside its dataspace."""
 
     paused: frozenset[str] = frozenset()
-    """The services whose deliveries wait for `resume`."""
 
 
 class MoveView(Struct, frozen=True):
@@ -36,8 +33,6 @@ class MoveView(Struct, frozen=True):
 
 
 class DataspaceView(Struct, frozen=True):
-    """As much of a definition as the caller is shown."""
-
     name: str
     owner: str | None
     data_type: str
@@ -56,10 +51,10 @@ class DataspaceView(Struct, frozen=True):
     move: MoveView | None = None
 
     note: str | None = None
-    """Why the stored schema stands, where a call asked for an older one."""
+    """The note explains why the stored schema was kept when a call asked for an older one."""
 
     building: frozenset[tuple[str, str]] = frozenset()
-    """The tables and fields whose indexes are not whole yet."""
+    """The indexes of these (table, field) pairs are still being built."""
 
 
 class ServiceView(Struct, frozen=True):

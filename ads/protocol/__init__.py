@@ -1,1 +1,1 @@
-"""XML to and from the model's values. Nothing here does I/O."""
+"""Converts between XML and the model's values. Nothing here does I/O."""

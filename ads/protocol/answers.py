@@ -198,7 +198,6 @@ def _service_naming(service: str) -> dict[str, object]:
 
 
 def _standing(each: list[DeliveryView | None]) -> dict[str, object]:
-    """Of several services: the longest backlog, and the latest success and error."""
     if not (deliveries := [delivery for delivery in each if delivery]):
         return {}
     success_ms = max(delivery.last_success_ms for delivery in deliveries)

@@ -44,7 +44,7 @@ def is_name_character(character: str) -> bool:
 
 
 def checked_name(element: Element, name: NameT) -> NameT:
-    """The XSD checks the ASCII characters of a name; this checks the others."""
+    """Checks the non-ASCII characters of a name, since the XSD checks only the ASCII ones."""
     if name and not name.isascii():
         for character in name:
             if not is_name_character(character):

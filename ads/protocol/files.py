@@ -1,4 +1,4 @@
-"""Reads the config file and manifests, which xmlschema validates."""
+"""Reads the config file and manifests, and validates them with xmlschema."""
 
 from collections.abc import Mapping
 

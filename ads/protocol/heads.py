@@ -13,18 +13,18 @@ from ads.protocol.trees import OPTIONS
 HEAD_BYTES = 2048
 
 Head = tuple[Reference | None, int | None]
-"""The dataspace and the deadline in milliseconds, as far as they can be told."""
+"""Holds the dataspace and the deadline in milliseconds. Either is None if the root element does not tell it."""
 
 
 def head_of(body: bytes) -> bytes:
-    """The bytes that `read_head` needs. Most requests of one client share them."""
+    """Returns the body up to the end of the root's start tag, which most requests of one client share."""
     end = body.find(b">", body.find(b"<ADS-request", 0, HEAD_BYTES), HEAD_BYTES)
     return body[: end + 1 if end > 0 else HEAD_BYTES]
 
 
 @lru_cache(256)
 def _root_in(head: bytes) -> Element | None:
-    """Whatever is wrong with it is left for the real reading to refuse."""
+    """Ignores errors, because the full parse will report them."""
     parser = etree.XMLPullParser(("start",), **OPTIONS)
     with suppress(etree.XMLSyntaxError):
         parser.feed(head)
@@ -33,7 +33,6 @@ def _root_in(head: bytes) -> Element | None:
 
 
 def root_of(body: bytes) -> dict[str, str]:
-    """Its attributes, for the refusal of a request that was never parsed."""
     return echo_of(_root_in(head_of(body)))
 
 
@@ -50,5 +49,5 @@ ECHOED = ("dataspace", "function", "conversation-id")
 
 
 def echo_of(root: Element | None) -> dict[str, str]:
-    """Of a root that may be invalid. lxml takes quadratic time to give all of very many attributes."""
+    """Looks attributes up by name, since the root may be invalid and lxml takes quadratic time to list very many."""
     return {} if root is None else {name: value for name in ECHOED if (value := root.get(name)) is not None}

@@ -13,7 +13,7 @@ class LargeRequest:
     def __init__(
         self, body: bytes, limits: Limits, idempotency: Idempotency | None, attributes: dict[str, str]
     ) -> None:
-        """`attributes` gets the root's, as in `read_request`."""
+        """Fills `attributes` with those of the root element, as `read_request` does."""
         self._attributes = attributes
         self._body = body
         self._limits = limits
@@ -22,7 +22,7 @@ class LargeRequest:
         self.request: Request | None = None
 
     def steps(self) -> Iterator[None]:
-        """Each is brief. After the last, `request` is whole."""
+        """Parses the body in short steps. `request` is complete after the last one."""
         root = None
         for root in growing_tree(self._body, self._limits):
             if root is not None and len(root) and (len(root) > 1 or len(root[-1]) > 1):
@@ -35,7 +35,7 @@ class LargeRequest:
                 check_whole(request, root)
 
     def _read_finished(self, root: Element) -> None:
-        """Takes out of the tree all but the last operation, and of that all but the last item."""
+        """Reads and removes everything in the tree except the last item of the last operation."""
         piece, (*finished, last) = emptied(root), root
         piece.extend(finished)
         is_cut = last.tag in WITH_ITEMS and len(last) > 1

@@ -11,7 +11,7 @@ from ads.model.errors import Failure
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
 
-# Literal white space would be normalised by the reader.
+# A parser would normalise literal white space.
 ESCAPES = (
     ("&", "&amp;"),
     ("<", "&lt;"),
@@ -29,7 +29,7 @@ def needs_escaping(text: str) -> bool:
 
 
 def escape(text: str) -> str:
-    """For attributes and text alike. The text came out of XML, so it holds nothing that XML cannot carry."""
+    """Escapes an attribute or text. The text came out of XML, so it holds nothing that XML cannot carry."""
     if needs_escaping(text):
         for character, reference in ESCAPES:
             text = text.replace(character, reference)
@@ -37,7 +37,7 @@ def escape(text: str) -> str:
 
 
 def escape_text(text: str) -> str:
-    """For an element's text, where quotes can stay as JSON has them."""
+    """Escapes an element's text, but leaves quotes alone so that JSON stays readable."""
     if "&" in text or "<" in text or ">" in text or "\n" in text or "\r" in text:
         return escape(text).replace("&quot;", '"')
     return text
@@ -48,7 +48,6 @@ def to_base64(value: bytes) -> str:
 
 
 def attributes(values: Mapping[str, object]) -> str:
-    """Those that are None are left out."""
     return "".join(f' {name}="{_text(value)}"' for name, value in values.items() if value is not None)
 
 
@@ -63,7 +62,7 @@ def element(tag: str, values: Mapping[str, object], content: str = "") -> str:
 
 
 def failed_element(tag: str, rendered_attributes: str, failure: Failure) -> str:
-    # A message may quote a header or a broken body.
+    # A message may quote a header or a broken body, and so hold characters that XML cannot carry.
     message = escape_text(NOT_XML.sub("\ufffd", failure.message))
     return f'<{tag}{rendered_attributes} error-code="{failure.error:d}" error="{failure.error.name}">{message}</{tag}>'
 

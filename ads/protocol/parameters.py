@@ -1,4 +1,4 @@
-"""Reads what the routes without an XML body take in their URLs."""
+"""Reads the URL parameters of the routes that have no XML body."""
 
 from collections.abc import Iterable
 
@@ -46,7 +46,7 @@ def _checked_name(name: str) -> str:
 
 
 def read_watch(parameters: Parameters, last_id: str | None) -> tuple[Reference, Interest, str | None]:
-    """The header wins over `after`, because a browser reconnects to the URL that it began with."""
+    """Prefers the Last-Event-ID header to `after`, because a browser reconnects to the URL that it began with."""
     given = _given(parameters, "a watch", (*NAMING, "key", "table", "after"))
     interest = Interest(prefix=given.get("key", ""), table=given.get("table"))
     return _reference(given, "a watch"), interest, last_id or given.get("after")

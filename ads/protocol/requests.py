@@ -32,7 +32,7 @@ WHOLE = 'a request with atomic="true" or an Idempotency-Key'
 def read_request(
     body: bytes, bounds: limits.Limits, idempotency: Idempotency | None, attributes: dict[str, str]
 ) -> Request:
-    """For a brief one. `attributes` gets the root's as soon as they are known, for a refusal to echo."""
+    """Parses a body that `is_brief`. Fills `attributes` with the root's early, so that a refusal can echo them."""
     root = parse(body, bounds)
     validate_request(root, bounds, attributes, is_narrow=True)
     request = begin_request(root, attributes, idempotency)
@@ -180,7 +180,7 @@ def _value(element: Element, attributes: dict[str, str], default: str | None = N
 
 def _row(element: Element, operation: str, request: Request) -> Item:
     given = element.values()
-    is_plain = len(given) == 1 and 0 < len(given[0]) < SURELY_SHORT_KEY  # The XSD has made sure that it is the key.
+    is_plain = len(given) == 1 and 0 < len(given[0]) < SURELY_SHORT_KEY  # The XSD requires the key.
     item = Item(given[0]) if is_plain else _item(element, dict(element.items()), request)
     if operation not in WRITES:
         item.value = _picks(element)
@@ -316,10 +316,10 @@ _content = _xpath("count(*/@*) + count(*/node())")
 
 
 def plain_items(operation: Element, writes: bool) -> tuple[str, list[Item]] | None:
-    """With their data type. None leaves them to the general route. The XSD has made sure that each has a key."""
+    """Returns the data type and items, or None if they need the slow path. The XSD ensures that each has a key."""
     if not (count := len(operation)):
         return None
-    first = operation[0]  # It shows what to expect of the rest.
+    first = operation[0]
     tag, attributes = str(first.tag), first.items()
     if len(attributes) != 1 + writes or not (tag == "entry" if writes else tag in TYPES):
         return None

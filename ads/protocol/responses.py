@@ -32,7 +32,7 @@ FEW_ITEMS = 4
 def render_response(
     definition: Definition, results: list[OperationResult], conversation_id: str | None
 ) -> Iterator[bytes]:
-    """Gives the reply in pieces. It empties the results as it goes, so that a large reply is in memory only once."""
+    """Yields the reply in pieces. It empties the results as it goes, so that a large reply is in memory only once."""
     data_type = definition.data_type
     start = _start(definition.name, data_type, definition.owner)
     yield start if conversation_id is None else start[:-1] + f' conversation-id="{escape(conversation_id)}">'.encode()
@@ -113,7 +113,7 @@ def _figure(figure: Figure) -> str:
 
 
 def _plain_items(outcomes: list[Outcome], tag: str, is_write: bool) -> str | None:
-    """Renders the usual items, which are all alike and have nothing to escape. One look at all their text can tell."""
+    """Renders items that are all alike and need no escaping, as is usual. Returns None for any others."""
     if is_write:
         keys = [each.key for each in outcomes if each.value is None and each.failure is None]
         if len(keys) < len(outcomes) or needs_escaping("".join(keys)):
@@ -124,7 +124,7 @@ def _plain_items(outcomes: list[Outcome], tag: str, is_write: bool) -> str | Non
         return None
     try:
         text = "".join(chain.from_iterable(map(dict.values, values)) if tag == "row" else values)
-    except TypeError:  # Some of it is bytes.
+    except TypeError:  # Some values are bytes.
         return None
     if needs_escaping(text) or needs_escaping("".join(keys := [each.key for each in outcomes])):
         return None
@@ -140,7 +140,7 @@ def _plain_items(outcomes: list[Outcome], tag: str, is_write: bool) -> str | Non
 
 
 def _filled(template: list[str], *columns: list[str]) -> str:
-    """Repeats the template, with a text of each column between its parts. That is quicker than formatting each item."""
+    """Repeats the template with the columns' texts between its parts, which is quicker than formatting each item."""
     width = 2 * len(columns) + 1
     parts = [part for literal in template for part in (literal, "")][:width] * len(columns[0])
     for number, column in enumerate(columns):
@@ -174,7 +174,7 @@ def _document(key: str, outcome: Outcome, expires: str) -> str:
 
 
 def render_refusal(tag: str, failure: Failure, root: dict[str, str]) -> bytes:
-    """`root` has the request's attributes. They may be invalid, so only what is valid in a reply is echoed."""
+    """Echoes only those of the request's attributes in `root` that are valid in a reply."""
     echoed: dict[str, str | None] = {}
     if tag == "ADS-admin":
         echoed["function"] = root.get("function")
@@ -185,7 +185,7 @@ def render_refusal(tag: str, failure: Failure, root: dict[str, str]) -> bytes:
 
 
 def render_changes(groups: Iterable[EventGroup], data_type: str) -> bytes:
-    """Gives the content of an ADS-event. It is one line, since line breaks in text are escaped."""
+    """Returns the content of an ADS-event. It is one line, since line breaks in text are escaped."""
     parts: list[bytes] = []
     for group in groups:
         values = attributes({"table": group.table, "service": group.service, "time": timestamp(group.time_ms)})

@@ -1,7 +1,7 @@
-"""The published XSDs, and the faults that xmlschema finds by them, in plain words.
+"""Loads the published XSDs, and explains violations of them in plain words.
 
 xmlschema validates config files and manifests. It is too slow for requests, which libxml2 validates, so there it
-only explains a fault that libxml2 has found. It is imported on first use, which most workers never come to.
+only explains a fault that libxml2 has found. It is imported on first use, since most workers never need it.
 """
 
 import re
@@ -24,16 +24,16 @@ PUBLISHED = ("request", "response", "admin", "event", "config", "package")
 INCLUDE = "{http://www.w3.org/2001/XMLSchema}include"
 MESSAGE_CHARACTERS = 400
 ATTRIBUTES = 32
-"""No valid element has this many. lxml takes quadratic time to give all of very many attributes."""
+"""No valid element has this many attributes, and lxml takes quadratic time to list very many."""
 SIBLINGS = 8
-"""An excerpt keeps this many of the elements that stand before a fault, which is all that any content model needs."""
+"""An excerpt keeps this many of the elements before a fault, which is all that any content model needs."""
 BAD_VALUE = re.compile(r"attribute ([^\s=]+)=")
 BUILT_IN = {"boolean": "true or false", "positiveInteger": "a positive integer"}
 
 
 @cache
 def schema_text(name: str) -> bytes:
-    """Makes an XSD stand alone, so that a client needs only one file. It names all the files that it includes."""
+    """Inlines an XSD's includes, so that a client needs only one file. The XSD must name indirect includes too."""
     schema = _load(f"{name}.xsd")
     for include in schema.findall(INCLUDE):
         schema.remove(include)
@@ -65,14 +65,13 @@ class Invalid(Refusal):
 
 
 def emptied(element: Element) -> Element:
-    """Copies an element without its content."""
     copy = element.makeelement(element.tag, {name: element.attrib[name] for name in element.keys()[:ATTRIBUTES]})
     copy.sourceline = min(element.sourceline or 1, 2**16 - 1)  # type: ignore[misc]
     return copy
 
 
 def _excerpt(faulty: Element) -> Element:
-    """Copies the way from the root to an element, so that explaining its fault takes no longer in a large tree."""
+    """Copies the path from the root to an element, so that explaining its fault takes no longer in a large tree."""
     copy = emptied(faulty)
     copy.text = "".join([faulty.text or "", *(child.tail or "" for child in faulty)])
     copy.extend(_marked(child) for child in faulty[:SIBLINGS])
@@ -84,12 +83,11 @@ def _excerpt(faulty: Element) -> Element:
 
 
 def _marked(element: Element) -> Element:
-    """Stands in for an element that matters only as a part of its parent's content."""
+    """Returns a placeholder for an element that matters only as a part of its parent's content."""
     return element.makeelement(element.tag, {"{urn:ads}skipped": ""})
 
 
 def first_fault(root: Element, schema_name: str) -> tuple[Element, str] | None:
-    """Gives the element that is at fault, and the cause."""
     declarations: dict[object, Any] = {}
 
     def visit(element: Any, declaration: Any) -> bool:
@@ -154,6 +152,5 @@ def _suggestion(name: str, known: list[str]) -> str:
 
 
 def shorten(message: str) -> str:
-    """A message may quote a huge value."""
     half = MESSAGE_CHARACTERS // 2
     return message if len(message) <= MESSAGE_CHARACTERS else f"{message[:half]}…{message[-half:]}"

@@ -1,4 +1,4 @@
-"""From bytes to a valid XML tree, or to a refusal that names the line and the cause."""
+"""Parses bytes into a valid XML tree, or raises a refusal that names the line and the cause."""
 
 import re
 import threading
@@ -21,11 +21,11 @@ WIDE_ELEMENTS = 10_000
 WIDE_DECLARATION = re.compile(
     rb"""<\?xml[^>]{,99}encoding\s*=\s*["'](utf-?(?:16|32)\w*|ucs-?[24]|unicode)["']""", re.IGNORECASE
 )
-"""A declaration that can be read as ASCII, and so cannot be in the encoding that it names."""
+"""A declaration that matches is readable as ASCII, and so cannot be in the encoding that it names."""
 WITH_ITEMS = frozenset(name for name, kind in OPERATIONS.items() if kind.content != "query")
 
-# huge_tree, because a legal 4 MiB value full of escapes passes libxml2's limit for one node.
-# With resolve_entities off, a fed parser would pass over an undefined entity and start a new document.
+# huge_tree is on because a legal 4 MiB value full of escapes exceeds libxml2's limit for one node.
+# With resolve_entities off, a fed parser would skip an undefined entity and start a new document.
 OPTIONS: dict[str, Any] = {
     "resolve_entities": "internal",
     "no_network": True,
@@ -48,8 +48,8 @@ _local = _PerThread()
 
 
 def is_brief(body: bytes, limits: Limits) -> bool:
-    """Whether it can be parsed and validated in one go. Any other is watched for limits as it is read."""
-    if (fit := len(body) // 3) <= WIDE_ELEMENTS and fit <= limits.request_items:  # Each takes at least <a>.
+    """Says whether the body can be parsed and validated in one go. Any other is checked for limits as it is read."""
+    if (fit := len(body) // 3) <= WIDE_ELEMENTS and fit <= limits.request_items:  # An element is at least <a>.
         return True
     return len(body) <= BRIEF_BYTES and body.count(b"<") <= min(WIDE_ELEMENTS, limits.request_items)
 
@@ -63,13 +63,13 @@ def parse(body: bytes, limits: Limits) -> Element:
         root: Element = etree.fromstring(body, _local.parser)
     except etree.XMLSyntaxError as error:
         raise _malformed(error, body, limits) from None
-    if not body.startswith(b"<ADS-"):  # Otherwise nothing stands before the root.
+    if not body.startswith(b"<ADS-"):  # Otherwise nothing precedes the root.
         _check_doctype(root, body)
     return root
 
 
 def growing_tree(body: bytes, limits: Limits) -> Iterator[Element | None]:
-    """The root, once it has begun, after each part of the body. Stops at the first limit that is passed."""
+    """Yields the root, or None before it begins, after each piece of the body. Raises at the first limit exceeded."""
     parser = etree.XMLPullParser(("start", "end"), **OPTIONS)
     root, has_rows = None, False
     depth = items = operations = columns = 0
@@ -116,7 +116,7 @@ def _malformed(error: etree.XMLSyntaxError, body: bytes, limits: Limits) -> Refu
 
 
 def check_depth(root: Element, limits: Limits) -> None:
-    """Only an invalid request, a query or an unknown operation can be deep, so only those pay for this."""
+    """Only an invalid request, a query or an unknown operation can be deep, so only those need this check."""
     if deepest := root.xpath("/*" * (limits.request_depth + 1)):
         raise _too_deep(limits, deepest[0].sourceline)
 
@@ -136,7 +136,7 @@ def _check_doctype(root: Element, body: bytes) -> None:
 
 
 def _refuse_doctype(body: bytes) -> None:
-    """lxml does not tell on which line a DOCTYPE stands, nor that one was the cause of an error."""
+    """Finds a DOCTYPE with expat, since lxml tells neither its line nor that it was the cause of an error."""
     parser = expat.ParserCreate()
 
     def found(*_: object) -> NoReturn:
@@ -170,12 +170,12 @@ def validate(root: Element, schema_name: str, root_name: str, limits: Limits, *,
 
 
 def _element_at(root: Element, path: str) -> Element:
-    """libxml2's path may use the document's prefixes, which XPath would want to have declared."""
+    """Matches prefixed names in libxml2's path as text, because XPath would need the prefixes declared."""
     return next(iter(root.xpath(re.sub(r"/([^/\[]+:[^/\[]+)", r"/*[name()='\1']", path) or ".")), root)
 
 
 def _cut_after_first_fault(root: Element, schema: etree.XMLSchema) -> None:
-    """For each fault in a tree, lxml counts the element's siblings. A stream has no such cost, but no lines either."""
+    """Trims the tree after its first fault, since lxml counts siblings for each fault and a stream has no lines."""
     parser, data, begun = etree.XMLPullParser(("start",), schema=schema, **OPTIONS), etree.tostring(root), 0
     for offset in range(0, len(data), 4 * KIB):
         with suppress(etree.XMLSyntaxError):
@@ -190,7 +190,7 @@ def _cut_after_first_fault(root: Element, schema: etree.XMLSchema) -> None:
 
 
 def check_content(node: Element, allowed: frozenset[str], user: str) -> None:
-    """One XSD type serves several uses, and what a use would ignore must not pass in silence."""
+    """Refuses content that this use of the element would ignore, since one XSD type serves several uses."""
     for name in (*node.attrib, *(child.tag for child in node)):
         if name not in allowed:
             raise invalid(node, f"{user} takes no {name!s} in {node.tag!s}")

@@ -1,1 +1,1 @@
-"""What queries mean: typed fields, conditions, aggregates and indexes."""
+"""Evaluates queries: typed fields, conditions, aggregates and indexes."""

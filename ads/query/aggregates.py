@@ -1,4 +1,4 @@
-"""Groups and their aggregates, worked out a page of items at a time."""
+"""Computes groups and their aggregates, a page of items at a time."""
 
 import heapq
 import sys
@@ -22,12 +22,10 @@ SHORT_NUMBER_BYTES = sys.getsizeof(Decimal())
 GROUP_OVERHEAD = 32
 
 Groups = dict[Any, tuple[list[Any], list[Any]]]
-"""By their ranked values: the values, and each function's state."""
+"""Maps a group's ranked values to its plain values and the state of each aggregate function."""
 
 
 class Increment(Struct):
-    """What a page of items changes in a summary."""
-
     groups: Groups
     matched: int
     size: int
@@ -36,7 +34,7 @@ class Increment(Struct):
 def _values(field: Field, items: list[Any]) -> Iterator[Any]:
     if len(items) > 1:
         return map(field.read, with_checkpoints(items))
-    checkpoint()  # This is quicker, which counts where each item is a group of its own.
+    checkpoint()  # This is quicker, which matters where each item is a group of its own.
     return map(field.read, items)
 
 
@@ -53,8 +51,6 @@ class Count:
 
 
 class Total:
-    """sum and avg."""
-
     def __init__(self, function: str, field: Field) -> None:
         field.require(function, "integer", "decimal")
         self._field, self._averages = field, function == "avg"
@@ -67,14 +63,14 @@ class Total:
     def show(self, state: tuple[Any, int] | None) -> str | None:
         total, count = state or (0, 0)
         if count and self._averages:
-            # Room for every digit of a quotient that ends.
+            # This precision holds every digit of a quotient that terminates.
             with localcontext(EXACT, prec=len(Decimal(total).as_tuple().digits) + AVERAGE_DIGITS):
                 total = Decimal(total) / count
         return show_number(total) if count else None
 
 
 class Extreme:
-    """min and max. In documents, numbers come before strings, and other values are passed over."""
+    """Computes min and max. In documents, numbers sort before strings, and other values are ignored."""
 
     def __init__(self, function: str, field: Field) -> None:
         self._field, self._pick = field, min if function == "min" else max
@@ -109,7 +105,7 @@ class Summary:
         self._groups: Groups = {}
         self.matched = 0
         self.size = 0
-        """Roughly the bytes that the groups would take in a reply."""
+        """The groups would take about this many bytes in a reply."""
         if not self._by:
             self._groups[()] = [], [None] * len(self._functions)
 
@@ -117,7 +113,7 @@ class Summary:
         return len(self._groups)
 
     def increment_for(self, items: list[Any]) -> Increment:
-        """Changes nothing, so that it can be cut short."""
+        """Leaves the summary unchanged, so that the call can be interrupted and repeated."""
         increment = Increment({}, len(items), 0)
         with localcontext(EXACT):
             for key, members in with_checkpoints(self._split(items).items()):
@@ -146,7 +142,7 @@ class Summary:
         return split
 
     def keep_first(self, count: int, *, reverse: bool) -> None:
-        """A group that is dropped can never come among the first again, so a page of groups needs little memory."""
+        """Drops later groups to save memory. A dropped group can never be among the first `count` again."""
         if len(self._groups) > 2 * count:
             keys = with_checkpoints(islice(self._sorted_keys(reverse=reverse), count))
             kept = {key: self._groups[key] for key in keys}
@@ -174,7 +170,7 @@ def _size(value: Any) -> int:
 
 
 def _state_size(state: Any) -> int:
-    """What a long text or a long number takes beyond GROUP_OVERHEAD."""
+    """Returns the bytes that a long text or a long number takes beyond GROUP_OVERHEAD."""
     value = state[0] if type(state) is tuple else state
     if type(value) is int:
         return value.bit_length() // 64 * 20

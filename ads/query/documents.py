@@ -1,7 +1,4 @@
-"""Parses, patches and checks documents: in this process where that is surely cheap, and otherwise in the sandbox.
-
-Call these from a function that an Offloader runs.
-"""
+"""Parses, patches and checks documents, here if surely cheap and else in the sandbox. Call it through an Offloader."""
 
 import pickle
 from collections.abc import Callable, Collection
@@ -22,7 +19,7 @@ KEPT_VALIDATORS = 64
 SCHEMA_SECONDS = 1
 SECONDS_PER_MIB = 1
 PASS_SECONDS = 3e-9
-"""For one character of JSON that is passed over without being decoded."""
+"""Skipping one character of JSON without decoding it takes this long."""
 
 TOO_COSTLY = Failure(Error.LimitExceeded, "checking the document against the JSON Schema takes too much time or memory")
 
@@ -89,9 +86,9 @@ def _quick_test(schema: str) -> Callable[[Any], bool]:
 
 
 def outline(names: Collection[str], stored: StoredDocument) -> Any:
-    """The named fields read the same from it as from the document, except that a huge one is Oversized."""
+    """Decodes at least the named fields of a document. The value of a huge field may be replaced by Oversized."""
     text = stored if isinstance(stored, str) else stored[0]
-    if len(text) <= SHORT_CHARACTERS:  # The usual document spares two calls.
+    if len(text) <= SHORT_CHARACTERS:  # This fast path saves two calls.
         checkpoint()
         return decode(text)
     if is_affordable(decoding_seconds(text)):
@@ -101,7 +98,7 @@ def outline(names: Collection[str], stored: StoredDocument) -> Any:
 
 
 def pickled_fields(names: list[str], text: str) -> list[tuple[str, bytes]]:
-    """Each is pickled by itself, so that no one call to unpickle keeps the GIL for long."""
+    """Pickles each field separately, so that no single call to unpickle holds the GIL for long."""
     document = decode(text)
     values = [(name, value) for name in names if (value := DocumentField(name).read(document)) is not MISSING]
     return [(name, pickle.dumps(Oversized() if _is_oversized(value) else value)) for name, value in values]

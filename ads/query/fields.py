@@ -1,4 +1,4 @@
-"""A column or a path into documents: how its values are read, typed by a user, and shown.
+"""Reads, parses and shows the values of a column, or of a path into documents.
 
 A value is text, bytes, an int or Decimal, a bool, or in a document also None, a list or a dict.
 """
@@ -47,7 +47,7 @@ def show_number(number: int | Decimal) -> str:
 
 
 def instant(value: Any) -> Any:
-    """The seconds that a document's text names. Any other value that is present gives None, which is no number."""
+    """Converts a datetime text to seconds. MISSING stays MISSING, and any other value becomes None."""
     if type(value) is str and IS_VALID["datetime"](value):
         return instants.to_seconds(value)
     return MISSING if value is MISSING else None
@@ -78,7 +78,7 @@ class ColumnField:
         )
 
     def operand(self, comparison: Comparison) -> Any:
-        """MISSING stands for a pattern's null, since a row holds no null but may lack the column."""
+        """Returns MISSING for a pattern's null, since a row holds no null but may lack the column."""
         text = comparison.text
         if comparison.as_datetime:
             self.require('as="datetime"', "datetime")
@@ -92,7 +92,7 @@ class ColumnField:
             return text
         if comparison.operator == "prefix":
             self.require("prefix", "string")
-        # Asking whether an integer is below 2.5 makes sense.
+        # An integer column may be compared with a decimal such as 2.5.
         kind = "decimal" if self.type == "integer" and "." in text else self.type
         if not IS_VALID[kind](text := text.strip(XML_SPACE)):
             raise Unfit(f"column {self.name} takes the type {self.type}, such as {EXAMPLES[self.type]}")
@@ -117,7 +117,7 @@ class DocumentField:
         self.read: Callable[[Any], Any] = self._walk if "." in name else lambda document: document.get(name, MISSING)
 
     def _walk(self, document: Any) -> Any:
-        """Where the path leads nowhere, a top-level name that holds the dots stands in."""
+        """Falls back on a top-level name that contains the dots if the path leads nowhere."""
         value = document
         for name in self._path:
             if type(value) is not dict or (value := value.get(name, MISSING)) is MISSING:
@@ -143,7 +143,7 @@ class DocumentField:
         return value
 
     def require(self, what: str, *types: str) -> None:
-        """Any type may turn up, and those that do not fit are passed over."""
+        """Accepts any type, because a document's values of the wrong type are ignored."""
 
     def show(self, value: Any) -> Any:
         return json_values.encode(value)
@@ -160,7 +160,7 @@ RANKS = {type(MISSING): 0, type(None): 1, bool: 2, int: 3, Decimal: 3, str: 4, b
 
 
 def ranked(value: Any) -> tuple[int, Any]:
-    """Equal exactly for equal values, though Python takes true for 1. Any two can be ordered."""
+    """Returns a sort key that orders any two values and, unlike Python, tells true from 1."""
     kind = type(value)
     if kind is list:
         value = tuple(map(ranked, value))

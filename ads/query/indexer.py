@@ -41,12 +41,11 @@ class Indexer:
         return not key.startswith(layout.REPLIES) and (self._covers_all or layout.prefix_of(key) in self._indexes)
 
     def keys_for(self, keys: Iterable[bytes]) -> list[bytes]:
-        """Gives the keys whose values must be read before these items are written."""
         footprints = [layout.FOOTPRINTS + key for key in keys if self.covers(key)]
         return [layout.USAGE, *footprints] if footprints else []
 
     def has_room(self, transaction: Transaction, key: bytes, size: int) -> bool:
-        """`size` is that of the client's key and the new value."""
+        """Says whether the write fits the quota. `size` counts the client's key and the new value."""
         growth: int = size - _footprint(transaction, key).value[0]
         used: int = (transaction.get(layout.USAGE) or NO_USAGE).value
         return growth <= 0 or used + growth <= self._max_bytes

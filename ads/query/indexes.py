@@ -1,4 +1,4 @@
-"""The keys of index entries, and the spans of them that hold every match of a condition.
+"""Builds the keys of index entries, and the spans of them that hold every match of a condition.
 
 An entry's key is the index's prefix, the item's encoded value, and the item's key. An index only narrows a search:
 each item that it names is still tested.
@@ -25,7 +25,7 @@ class Span(Struct, frozen=True):
     stop: bytes
 
     is_one_value: bool = False
-    """Then `start` is followed by the items' keys, and so they come in order."""
+    """If true, each key in the span is `start` plus an item's key, so the items come in key order."""
 
 
 Source = list[Span]
@@ -36,7 +36,6 @@ def index_prefix(index: Index) -> bytes:
 
 
 def encoded(value: Any) -> bytes | None:
-    """Gives None for what no index holds: an array, an object, or a missing field."""
     return codec.abridged(codec.encode(value)) if type(value) in codec.TYPES else None
 
 
@@ -45,7 +44,7 @@ def item_key(entry_key: bytes) -> bytes:
 
 
 def sources(condition: Condition, indexes: Mapping[str, Index], field_of: Callable[[str], Field]) -> list[Source]:
-    """Any one of them is enough."""
+    """Returns alternative sources, each of which covers every match of the condition."""
     if isinstance(condition, Comparison):
         index = indexes.get(condition.field)
         span = index and index.is_built and _span(condition, field_of(condition.field), index_prefix(index))
@@ -66,7 +65,7 @@ def _span(comparison: Comparison, field: Field, prefix: bytes) -> Span | None:
         return Span(prefix + value, layout.successor(prefix + value), is_one_value=True)
     if name == "prefix":
         return Span(start := prefix + codec.text_prefix(operand)[: codec.EXACT_BYTES], layout.successor(start))
-    # The values that share the beginning of an abridged one are in no order, so the span takes all of them in.
+    # Long values that share an abridged prefix are in no order, so the span includes all of them.
     takes_bound = name in ("ge", "le") or len(value) > codec.EXACT_BYTES
     bound, of_its_type = prefix + value[: codec.EXACT_BYTES], prefix + value[:1]
     if name in ("gt", "ge"):
@@ -86,7 +85,7 @@ def _span_of_dates(operator: str, seconds: int | Decimal, texts: bytes) -> Span 
 
 
 def _narrowed(all_needed: list[Source]) -> list[Source]:
-    """Two bounds on one field make one span."""
+    """Intersects the spans on each index, so that two bounds on one field make one span."""
     spans: dict[bytes, Span] = {}
     for (span,) in (source for source in all_needed if len(source) == 1):
         index = span.start[:PREFIX_BYTES]

@@ -1,4 +1,4 @@
-"""XSD datetimes as seconds, so that those of different time zones compare. One without a zone is in UTC."""
+"""Converts XSD datetimes to seconds, so that different time zones compare. A datetime without a zone is in UTC."""
 
 import re
 from datetime import datetime, timedelta

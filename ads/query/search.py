@@ -29,7 +29,7 @@ class Search:
     def __init__(
         self, dataspace: Dataspace, prefix: bytes, span: Range, sources: list[Source], *, values: bool
     ) -> None:
-        """`prefix` is the table's. Each of the `sources` holds the index entries of every match."""
+        """Takes the table's key `prefix`, and `sources` that each hold the index entries of every match."""
         self._instance, self._space = dataspace.home.instance, dataspace.definition.id
         self._prefix, self._values, self._reverse = prefix, values, span.reverse
         self._named, self._sources = span.only, sources
@@ -42,7 +42,7 @@ class Search:
             self.stop = min(self.stop, prefix + span.before.encode())
 
     async def undamaged_pages(self, expected: int) -> Pages:
-        """For a `take`, which passes over damaged documents so that they do not hold up the others."""
+        """Skips damaged documents, so that they do not keep `take` from reaching the others."""
         async with aclosing(self.all_pages(expected)) as pages:
             async for rows in pages:
                 for _, record in rows:
@@ -74,7 +74,7 @@ class Search:
                 return
             last = page.rows[-1][0]
             start, stop = (start, last) if self._reverse else (last + b"\0", stop)
-            limit = min(limit * 4, PAGE_ROWS)  # Items that are expired or do not match may lie in the way.
+            limit = min(limit * 4, PAGE_ROWS)  # Expired or unmatched items may be in the way.
 
     async def _fetch(self, keys: Iterable[bytes], expected: int = PAGE_ROWS) -> Pages:
         wanted = sorted({key for key in keys if self.start <= key < self.stop}, reverse=self._reverse)
@@ -85,7 +85,7 @@ class Search:
             yield [(key, record) for key, record in zip(some, records, strict=False) if record]
 
     async def _walk_index(self, value_prefix: bytes, expected: int) -> Pages:
-        """Through the entries of one value, which are in the order of their items' keys."""
+        """Follows the index entries of one value, which are in the order of their items' keys."""
         prefix, skip = self._prefix, len(self._prefix)
         stop = value_prefix + self.stop[skip:] if self.stop.startswith(prefix) else layout.successor(value_prefix)
         async for entries in self._scan(value_prefix + self.start[skip:], stop, expected, values=False):
@@ -93,10 +93,7 @@ class Search:
                 yield rows
 
     async def _race(self, walk: Pages, expected: int) -> Pages:
-        """Collects each source's keys while it walks, and once one source is whole goes on with those keys alone.
-
-        So it needs no statistics, and never costs much more than the best way would have.
-        """
+        """Races the walk against collecting each source's keys, which comes near the best plan without statistics."""
         probes = [self._collect(source) for source in self._sources]
         while True:
             for probe in list(probes):
@@ -115,7 +112,7 @@ class Search:
                 self.start = rows[-1][0] + b"\0"
 
     async def _collect(self, source: Source) -> AsyncGenerator[list[bytes] | None, None]:
-        """Gives None after each step, and then the keys, unless they would take too much memory."""
+        """Yields None after each step, and then the keys, unless they would take too much memory."""
         keys: list[bytes] = []
         size = step = 0
         room = PROBE_ROWS[0]

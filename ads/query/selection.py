@@ -1,4 +1,4 @@
-"""A query's condition, made ready for one table or document dataspace."""
+"""Compiles a query's condition for one table or document dataspace."""
 
 import operator
 from collections.abc import Callable
@@ -78,26 +78,24 @@ def _compare_ranked(compare: Callable[[Any, Any], bool], value: Any, operand: An
 
 class Selection:
     def __init__(self, definition: Definition, table: str | None, query: Query) -> None:
-        """Raises Unfit."""
+        """Raises Unfit if the query does not fit the table's schema."""
         self.fields: dict[str, Field] = {}
-        """Those that the query names."""
 
         def field(name: str) -> Field:
             return self.fields.get(name) or self.fields.setdefault(name, field_of(definition, table, name))
 
         self.query = query
         self.holds = test = compile_test(query.where, field)
-        """Takes a row's cells or a decoded document."""
+        """`holds` tests a row's cells or a decoded document, while `matches` tests a stored value."""
         self.sources = sources(query.where, definition.indexes.get(table or NO_TABLE, {}), field)
         self.summary = Summary(query, field) if query.group_by or query.aggregates else None
         self._decode = decode = partial(outline, self.fields) if table is None and self.fields else None
 
         self.matches: Callable[[Any], bool] = test
-        """Takes a stored value."""
         if decode and query.where.parts:
             self.matches = lambda stored: test(decode(stored))
 
     def matching(self, stored: list[Any]) -> list[Any]:
-        """As the fields read them."""
+        """Returns the matching items, decoded so that the fields can read them."""
         items = map(self._decode, stored) if self._decode else with_checkpoints(stored)
         return list(filter(self.holds, items) if self.query.where.parts else items)
