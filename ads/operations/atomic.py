@@ -14,7 +14,7 @@ from plugdb import MAX_COMMIT_BYTES, MAX_WRITES
 NOT_EXECUTED = Failure(Error.NotExecuted, "not executed, because another part of the request failed")
 
 REPLY_MARGIN_BYTES = 512 * limits.KIB
-"""A stored reply may take this much more, so that the largest value can be written under an Idempotency-Key."""
+"""A stored reply may exceed the value limit by this much, so that the largest value fits under an Idempotency-Key."""
 MAX_WEIGHT = MAX_COMMIT_BYTES - 64 * limits.KIB
 OWN_WRITES = 10
 
@@ -49,7 +49,7 @@ class WholeRequest:
         return results
 
     def _is_worth_storing(self, transaction: Transaction) -> bool:
-        """A refusal that changed nothing is not kept, so that a retry works once the right is given."""
+        """A refusal that changed nothing is not stored, so that a retry works once the right is granted."""
         if self._denied:
             return any(event != "get" for event, _, _ in transaction.changes)
         return any(step.operation.parts and not (step.failure or step.type.only_reads) for step in self._steps)

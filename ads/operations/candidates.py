@@ -1,4 +1,4 @@
-"""The documents that one pattern's takers may be offered: found by a search, and kept current from the log."""
+"""Tracks the documents that one pattern's takers may be offered, by a search and then by following the log."""
 
 import heapq
 from bisect import bisect_left, insort
@@ -22,11 +22,11 @@ FIRST_PAGE_ROWS = 32
 CHEAP_CHARACTERS = 16 * KIB
 """A document is tested on the event loop if its length times the pattern's comparisons is no more than this."""
 UNSEEN_BYTES = 8 * MIB
-"""A pattern that is further behind the log searches afresh."""
+"""A pattern that falls further behind the log than this restarts its search."""
 
 
 class Version:
-    """One version of a document. A small one is decoded at most once, however many patterns test it."""
+    """Wraps one version of a document, so that a small one is decoded at most once for all patterns."""
 
     def __init__(self, key: bytes, record: Record) -> None:
         self.key, self.record = key, record
@@ -38,13 +38,12 @@ class Version:
 
 
 def free_at(selection: Selection, record: Record | None) -> int | None:
-    """When the document can be taken, if it ever can as it stands."""
+    """Returns the time from which the document can be taken, or None if this version of it never can."""
     when = _lease_end(selection, record) if record else None
     return when if record and when is not None and selection.matches(record.value) else None
 
 
 def _lease_end(selection: Selection, record: Record) -> int | None:
-    """None if the document is gone, or has been taken too often."""
     if record.value is None:
         return None
     _, attempts, lease_end = parts_of(record.value)
@@ -52,15 +51,15 @@ def _lease_end(selection: Selection, record: Record) -> int | None:
 
 
 class Candidates:
-    """What it holds may lag, so whoever takes a document checks it again."""
+    """The candidates may be out of date, so whoever takes a document checks it again."""
 
     service = ""
-    """Its work counts as that of the service whose taker joined last."""
+    """The work is charged to the service whose taker joined last."""
 
     worked_at = 0.0
 
     failure: Refusal | None = None
-    """Why its pattern could not be tested. Its takers are told, and then it is dropped."""
+    """This is set if the pattern could not be tested. Its takers get the error, and then the pattern is dropped."""
 
     def __init__(self, new_search: Callable[[], Search], selection: Selection) -> None:
         self._new_search = new_search
@@ -80,12 +79,12 @@ class Candidates:
         self._versions: dict[bytes, int] = {}
         self._free: list[bytes] = []
         self._leased: list[tuple[int, bytes, int]] = []
-        """A heap of lease ends, keys and versions, some of them outdated."""
+        """This is a heap of (lease end, key, version), in which some entries are outdated."""
         self._horizon: int | None = None
         """Leases that end at this time or later are not remembered, so the search starts over then."""
 
     async def search_on(self, *, keeps_page: bool) -> None:
-        """A search holds its last page in memory, so one of many gives it up and goes on from its last key."""
+        """Reads the next page. Without `keeps_page` it frees the page's memory, and later resumes at the last key."""
         if not self._pages:
             search = self._new_search()
             search.start = max(search.start, self._searched_to + b"\0")
@@ -149,8 +148,8 @@ class Candidates:
                 del self._free[at]
 
     def tidy(self, now: int, room: int) -> int | None:
-        """Frees what has lapsed, and keeps about `room` documents at most. Returns when the next lease ends."""
-        # After a restart it holds one page of the search, which must not cause another.
+        """Frees documents whose leases ended, and keeps about `room` at most. Returns when the next lease ends."""
+        # The page that the search reads after a restart must not cause another restart.
         if len(self._free) > room + PAGE_ROWS or (self._horizon and self._horizon <= now):
             self.restart()
         if len(self._leased) > room:

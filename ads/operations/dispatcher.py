@@ -22,16 +22,16 @@ from ads.storage.consumer import Consumer
 from ads.storage.log import Offset
 
 IDLE_SECONDS = 1
-"""How long what has been found is kept for the next taker."""
+"""An idle dispatcher keeps its candidates this long for the next taker."""
 IDLE_PATTERNS = 16
 KEPT_DOCUMENTS = 20_000
-"""The patterns share this much memory of documents that are free or leased."""
+"""The patterns together remember about this many free or leased documents."""
 LEAST_KEPT_DOCUMENTS = 100
 ROUND_SECONDS = 0.02
-"""After so much work on patterns that lag, the takers of the others are served again."""
+"""After this much work on patterns that lag, the takers of the others are served again."""
 
 Offer = tuple[bytes, int]
-"""A stored key and its version."""
+"""An offer is a document's stored key and its version."""
 
 
 class Taker(Struct, eq=False):
@@ -41,13 +41,13 @@ class Taker(Struct, eq=False):
     new_candidates: Callable[[], Candidates]
 
     offer: asyncio.Future[Offer | None]
-    """None if nothing was free by `until`."""
+    """The result is None if nothing was free by `until`."""
 
     service: str
     candidates: Candidates | None = None
 
     has_looked: bool = False
-    """Whether it has been found, at some time since it arrived, that nothing was free."""
+    """This becomes true once a complete, current search has found nothing free since the taker arrived."""
 
 
 class Dispatcher:
@@ -117,7 +117,7 @@ class Dispatcher:
             await _work_on([each for each in self._patterns.values() if each.unseen], Candidates.catch_up)
 
     async def _serve(self, takers: list[Taker]) -> float:
-        """Returns how long nothing is due."""
+        """Returns the seconds until something is next due."""
         for pattern in [pattern for pattern, candidates in self._patterns.items() if candidates.failure]:
             del self._patterns[pattern]
         in_use = set(await paced(self._space, map(self._candidates_of, takers)))
@@ -139,7 +139,6 @@ class Dispatcher:
         return taker.candidates
 
     def _serve_one(self, taker: Taker, searching: set[Candidates]) -> float:
-        """Returns how long the taker can be left alone."""
         if taker.offer.done():
             return IDLE_SECONDS
         candidates, left = self._candidates_of(taker), taker.until - time.monotonic()
@@ -177,7 +176,7 @@ class Dispatchers:
 
 
 async def _work_on(patterns: Iterable[Candidates], work: Callable[[Candidates], Awaitable[None]]) -> None:
-    """On as many as one round has time for. The services take turns, and so do each one's patterns."""
+    """Works on as many patterns as one round has time for, round-robin by service and by each one's patterns."""
     by_service: dict[str, list[Candidates]] = defaultdict(list)
     for candidates in sorted(patterns, key=attrgetter("worked_at")):
         by_service[candidates.service].append(candidates)

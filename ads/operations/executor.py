@@ -37,7 +37,6 @@ T = TypeVar("T")
 
 SLICE_ITEMS = 1000
 RECHECK_SECONDS = 0.5
-"""A request that waits checks its rights this often."""
 
 
 class Queues(Struct, frozen=True):
@@ -50,8 +49,6 @@ class Queues(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True, gc=False):
-    """A dataspace, as one caller may use it under one copy of the catalogue."""
-
     dataspace: Dataspace
     definition: Definition
     name: str
@@ -61,8 +58,6 @@ class Target(Struct, frozen=True, gc=False):
 
 
 class Engine:
-    """Holds what all the requests of one process share."""
-
     def __init__(self, catalog: Catalog, feeds: Feeds, measure: Measure) -> None:
         self.catalog, self.feeds = catalog, feeds
         self.empty_reply = ReplyLimit.of(catalog.limits, measure)
@@ -103,7 +98,7 @@ class Engine:
 
 
 class Execution:
-    """Runs one request. Work leaves its queue only once it is done, so after Outdated `run` can go on where it was."""
+    """Runs one request. Work leaves its queue only once it is done, so `run` can resume after Outdated."""
 
     has_written = False
 
@@ -128,7 +123,7 @@ class Execution:
         self.target, self.steps, self._deadline = target, steps, deadline
         self.slot = ReplySlot(request.idempotency, engine.reply_budget(service)) if request.idempotency else None
         self.limit = engine.empty_reply
-        """Requests begin with the same one, so spend from a copy."""
+        """All requests begin with the same object, so spend only from a copy."""
         self.results: list[OperationResult] = []
         self._work: deque[tuple[Step, list[Item] | Range]] = deque()
         self._last_to_run = len(steps)
@@ -143,7 +138,7 @@ class Execution:
             self.give_up(Outdated())
 
     def give_up(self, refusal: Refusal) -> None:
-        """The next piece of work fails with this, and the rest is not executed."""
+        """Makes the next piece of work fail with the refusal. The rest is not executed."""
         self._outage = refusal
 
     async def run(self) -> None:
@@ -153,7 +148,7 @@ class Execution:
         while work or len(results) < len(steps):
             while len(results) < len(steps) and len(work) < SLICE_ITEMS:
                 self._queue_work(steps[len(results)])
-            if (pieces := pieces + 1) % SLICE_ITEMS == 0:  # Operations that do not run wait for nothing.
+            if (pieces := pieces + 1) % SLICE_ITEMS == 0:  # Skipped operations never yield otherwise.
                 await next_turn()
             step, part = work[0]
             if step.index > self._last_to_run or step.failure:
@@ -164,7 +159,7 @@ class Execution:
                 await self._run_range(step, part)
             elif part:
                 runs = self._next_runs()
-                # What a write reports only takes room from later reads.
+                # A write's outcomes need counting only because they take room from later reads.
                 limit = self.limit if len(steps) > 1 or step.type.gives_values else None
                 try:
                     self._add_runs(runs, await self.run_slice(runs, limit))
@@ -253,7 +248,7 @@ class Execution:
         self.unfinished = None
 
     def _halt(self, step: Step, refusal: Refusal) -> None:
-        """An error on the root says that nothing was written, so after a write it must stand on the items."""
+        """An error on the root means that nothing was written, so after a write the error goes on the items."""
         if not self.has_written or (isinstance(refusal, Outdated) and not self._outage):
             raise refusal
         self._is_halted, self._last_to_run = True, step.index
@@ -282,13 +277,11 @@ class Execution:
             self._last_to_run = min(self._last_to_run, step.index)
 
     def use(self, limit: ReplyLimit, *, may_refuse: bool = True) -> None:
-        """Takes note of what has been added to the reply, and reserves its memory."""
         if limit.memory > SMALL_REPLY_BYTES and (reservation := self.context.reservation):
             (reservation.grow if may_refuse else reservation.resize)(limit.memory)
         self.limit = limit
 
     async def wait_for_memory(self) -> None:
-        """A large reply awaits this before it reads more."""
         if (reservation := self.context.reservation) and reservation.size:
             await reservation.wait_to_grow(reservation.size, before_wait=self.context.step_aside)
 
@@ -303,7 +296,7 @@ class Execution:
             raise Outdated
 
     def end_of_wait(self, step: Step) -> float:
-        """A request's waits add up, and none begins afresh when the request is planned again."""
+        """Returns when the step's wait ends. A request's waits add up, and replanning does not restart them."""
         return (
             self.context.arrived + step.operation.waited_ms / 1000
             if step.selection and step.selection.query.wait_ms
@@ -311,7 +304,7 @@ class Execution:
         )
 
     def waiting(self) -> AbstractContextManager[None]:
-        """Meanwhile the request counts among its service's waiting ones, and not among those that run."""
+        """Counts the request among its service's waiting requests instead of the running ones."""
         self.context.step_aside()
         return self.engine.feeds.waits.hold(self.service, self.context.body_bytes)
 

@@ -1,4 +1,4 @@
-"""The replies that are stored under Idempotency-Keys, and the bound on them.
+"""Stores replies under Idempotency-Keys, and bounds their total size.
 
 A reply's lifetime is chosen when it is stored, from what its own service has stored through this process. So no
 service can push out another's replies, and no shared record has to count them.
@@ -24,11 +24,11 @@ from plugdb import Record, pack
 log = logging.getLogger(__name__)
 
 SHORT_LIFE_MS = 120_000
-"""Every key lasts at least so long."""
+"""Every Idempotency-Key lasts at least this long."""
 KEY_BYTES = 96
-"""What a reply's key and its entry in the index of expiry times count for."""
+"""A reply's key and its entry in the expiry index count as this many bytes."""
 HOUR_SHARE = 4
-"""Replies that last an hour may take one such share of `stored-reply-bytes`."""
+"""Replies that last an hour may take up `stored-reply-bytes` divided by this."""
 COMPRESSED_SIZES = range(limits.KIB, 256 * limits.KIB)
 """A smaller reply gains nothing from compression, and a larger one would hold up the event loop."""
 TALLY_STEPS = 120
@@ -38,15 +38,15 @@ class StoredReply(msgspec.Struct, array_like=True):
     body_digest: bytes
 
     results: list[OperationResult] | bytes | None
-    """Bytes are the results, packed and compressed. None means that they are not kept."""
+    """Bytes hold the results packed and compressed. None means that the results are not kept."""
 
     denied: list[int]
-    """The operations for which a right was missing."""
+    """The operations at these indexes were denied for lack of a right."""
 
     service: str = ""
 
     lease: tuple[bytes, str] | None = None
-    """For a `take`, the document's stored key and the lease's id."""
+    """A `take` stores the document's stored key and the lease's id here."""
 
     def unpacked(self) -> list[OperationResult] | None:
         return _decode_results(zlib.decompress(self.results)) if isinstance(self.results, bytes) else self.results
@@ -57,14 +57,12 @@ _decode_results = msgspec.msgpack.Decoder(list[OperationResult]).decode
 
 
 class Tally:
-    """The bytes of the replies of one lifetime that have not expired yet."""
-
     def __init__(self, life_ms: int) -> None:
         self.life_ms = life_ms
         self._lock = threading.Lock()  # A costly transaction runs in a thread.
         self._total = 0
         self._steps: deque[list[int]] = deque()
-        """Each has a time on the monotonic clock, and the bytes that will have expired by then."""
+        """Each step holds a time on the monotonic clock, and the bytes that will have expired by then."""
 
     def total(self) -> int:
         now = time.monotonic() * 1000
@@ -83,8 +81,6 @@ class Tally:
 
 
 class ReplyBudget:
-    """One service's room for stored replies."""
-
     def __init__(self, service: str, most_bytes: int) -> None:
         self.service = service
         self._most_bytes = most_bytes
@@ -111,7 +107,7 @@ class ReplyBudget:
 
 
 class ReplySlot:
-    """Where one request's reply is stored. A transaction that uses it reads `key` with its value."""
+    """Stores and finds one request's reply. A transaction that uses it must read `key` with its value."""
 
     def __init__(self, idempotency: Idempotency, budget: ReplyBudget) -> None:
         self.key = layout.reply_key(budget.service, idempotency.key)
@@ -134,10 +130,7 @@ class ReplySlot:
             raise Refusal(Error.InvalidRequest, "this Idempotency-Key was used within the hour for another body")
 
     def confirm(self, transaction: Transaction) -> None:
-        """Writes the stored reply again, because a replay acknowledges the commit that stored it.
-
-        That commit may be visible but not yet replicated, and only a write waits for the replicas.
-        """
+        """Rewrites the reply, since a replay acknowledges its commit and only a write waits for the replicas."""
         record = transaction.get(self.key)
         assert record
         transaction.store(self.key, record, record, len(record.value))
@@ -149,7 +142,6 @@ class ReplySlot:
         denied: list[int],
         lease: tuple[bytes, str] | None = None,
     ) -> int:
-        """Returns the size of what it stored."""
         tally = self.budget.tally_for_next_reply()
         reply = StoredReply(self.body_digest, results, denied, self.budget.service, lease)
         value = pack(reply)

@@ -29,12 +29,9 @@ UNREAD = Record(0)
 COUNTER_DIGITS = 1000
 
 Run = tuple[Step, list[Item]]
-"""A run is items that follow each other in one operation."""
 
 
 class Done(Struct, gc=False):
-    """Says what became of the first items of a run."""
-
     outcomes: list[Outcome]
     failed: int
 
@@ -65,9 +62,9 @@ class Slice:
                 self.only_reads = False
 
     def run(self, transaction: Transaction, *, may_pause: bool = True) -> tuple[list[Done], ReplyLimit | None, bool]:
-        """Goes as far as there is room, and as values have been read.
+        """Runs items until the batch is full or a value has not been read.
 
-        Also gives the room that is left in the reply, and whether anything was written.
+        Returns the outcomes, the room that is left in the reply, and whether anything was written.
         With `may_pause`, costly documents also stop it when its time on the event loop is nearly used up.
         """
         records = transaction.records
@@ -106,7 +103,7 @@ def _apply(transaction: Transaction, step: Step, items: list[Item], keys: list[b
             for item, found in zip(items, map(records.get, keys), strict=True)
             if found is not None and found.value is not None and not (found.expires or item.version)
         ]
-        if len(plain) == len(items):  # Each item is simply there, as is usual.
+        if len(plain) == len(items):  # Every item exists and needs no check, as is usual.
             return Done(plain, 0)
     outcomes, failed = [], 0
     for item, key in zip(items, keys, strict=True):
@@ -145,7 +142,6 @@ def _needs_own_value(step: Step, item: Item) -> bool:
 
 
 def _count_in_reply(done: Done, step: Step, limit: ReplyLimit) -> None:
-    """Turns the values that do not fit into failures."""
     if not step.type.gives_values:
         limit.spend(done.outcomes, step)
     elif (count := limit.fit(done.outcomes, step)) < len(done.outcomes):
@@ -193,7 +189,7 @@ def write(
         value = _document(item, kept.value if kept else None, definition, now)
     elif item.counter is not None:
         value = _count(record.value if record else "0", item.counter)
-    if type(value) is str and value.isascii():  # The usual value spares a call.
+    if type(value) is str and value.isascii():  # This fast path saves a call.
         size = len(value)
     elif type(value) is Failure:
         return Outcome(item.key, failure=value)

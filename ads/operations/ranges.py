@@ -32,7 +32,7 @@ from ads.storage.transactions import Transaction
 T = TypeVar("T")
 
 SHORT_PAGES = 2
-"""A scan of more pages gives up its place among the requests that run."""
+"""A scan of more pages than this gives its capacity back to the admission queue."""
 PAGE_FIGURES = 2000
 
 
@@ -45,7 +45,7 @@ async def read(execution: Execution, step: Step, span: Range) -> None:
 
 
 async def delete(execution: Execution, step: Step, span: Range) -> None:
-    """Items that have gone since the scan are passed over."""
+    """Skips items that have disappeared since the scan."""
     if not execution.unfinished:
         scan = Scan(execution, step, span)
         if failure := await scan.run():
@@ -81,8 +81,6 @@ async def query(execution: Execution, step: Step, span: Range) -> None:
 
 
 class Scan:
-    """Collects as many items or groups as the range's limit and the reply allow."""
-
     def __init__(self, execution: Execution, step: Step, span: Range) -> None:
         self._execution, self._step, self._span = execution, step, span
         self._values = step.type.gives_values and span.element != "entry-key-range"
@@ -214,7 +212,7 @@ class Scan:
 
 
 def _matching(selection: Selection, rows: Rows) -> Rows:
-    """A damaged item is among them, since it may match."""
+    """Includes damaged items, since they may match."""
     matches = selection.matches
     return [row for row in with_checkpoints(rows) if type(value := row[1].value) is Damaged or matches(value)]
 
@@ -233,7 +231,7 @@ async def _wait_for_match(execution: Execution, step: Step, span: Range, head: i
         return False
     engine, dataspace = execution.engine, execution.target.dataspace
     search, prefix = Search(dataspace, step.prefix, span, [], values=True), step.prefix + span.prefix.encode()
-    # A change wakes all of a service's waiting queries, and they take turns to read and test it.
+    # A change wakes all of a service's waiting queries, so the lock lets one at a time read and test it.
     lock = engine.locks.setdefault((execution.service, dataspace.definition.id), asyncio.Lock())
     with execution.waiting(), engine.feeds.following(dataspace, head) as feed:
         consumer = feed.consumer(Offset(head))

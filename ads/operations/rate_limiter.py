@@ -1,10 +1,10 @@
-"""Holds a dataspace to its max-requests-per-second, across all workers and nodes.
+"""Limits a dataspace to its max-requests-per-second, across all workers and nodes.
 
 One record says up to which moment the quota is spent; that may be a second ahead of now. A busy process takes
 several requests' worth at a time, so that few requests wait for a commit.
 
-The moments are on a clock of the limiter's own, so a step of the system's clock changes nothing. It runs at the pace of
-the monotonic clock, and jumps forward when the record shows that another process's is ahead.
+The moments are on the limiter's own clock, so a step of the system's clock changes nothing. That clock runs at the
+pace of the monotonic clock, and jumps forward when the record shows that another process's clock is ahead.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from plugdb import Commit, Record
 
 SECOND = 1_000_000
 SHARES = 20
-"""A process takes at most one such share of a second's quota at a time."""
+"""A process takes at most a second's quota divided by this at a time."""
 SHARE_LIFE = SECOND // 4
 FAR_AHEAD = 3 * SECOND
 

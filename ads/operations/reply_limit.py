@@ -1,4 +1,4 @@
-"""Keeps what a request reads within the limits of a reply, whichever way the reply will be spelt."""
+"""Keeps what a request reads within the limits of a reply, whatever format the reply is rendered in."""
 
 from collections.abc import Callable
 
@@ -13,17 +13,17 @@ from plugdb import pack
 TOO_MUCH = Failure(Error.LimitExceeded, "this would pass the reply's size limit; ask for less, or page with limit")
 
 MARGIN_BYTES = 8192
-"""This much is kept for what stands around the items."""
+"""This much of a reply is reserved for the markup around the items."""
 EXPANSION = 6
-"""No spelling takes more bytes than this for one character."""
+"""No format takes more bytes than this for one character."""
 ITEM_BYTES = 256
 COLUMN_BYTES = 48
-"""An item and a column take no more than these beside their text, in memory or in any spelling."""
+"""An item and a column take at most this many bytes beyond their text, in memory or in any format."""
 
 Measure = Callable[[list[Outcome] | Groups, str, bool], int]
-"""It gives the bytes that a part takes in the reply, given the data type and whether the part answers a write."""
+"""A Measure returns a part's size in the reply, given the data type and whether the part answers a write."""
 Estimates = tuple[list[Outcome], Step, int, "Estimates"] | None
-"""This linked list has the outcomes that have not been measured, each with the bytes that were taken for them."""
+"""This linked list holds the outcomes that have not been measured, each with its estimated size."""
 
 
 class ReplyLimit(Struct, gc=False):
@@ -34,7 +34,6 @@ class ReplyLimit(Struct, gc=False):
     size: int
 
     memory: int = 0
-    """The outcomes that have been counted take about this much memory."""
 
     estimates: Estimates = None
 
@@ -55,7 +54,7 @@ class ReplyLimit(Struct, gc=False):
         self.estimates = outcomes, step, bound, self.estimates
 
     def fit(self, outcomes: list[Outcome], step: Step) -> int:
-        """Counts the first outcomes that there is room for, and returns how many they are."""
+        """Counts as many leading outcomes as fit, and returns their number."""
         weight = _weight(outcomes)
         if len(outcomes) <= self.items and self.has_room(EXPANSION * weight + ITEM_BYTES * len(outcomes)):
             self.spend(outcomes, step, weight)
@@ -73,7 +72,7 @@ class ReplyLimit(Struct, gc=False):
         return fits
 
     def has_room(self, size: int) -> bool:
-        """Measures only as many outcomes as it takes to tell."""
+        """Replaces estimates by measurements only until `size` fits."""
         while size > self.size and self.estimates:
             outcomes, step, bound, self.estimates = self.estimates
             self.size += bound - self._measured(outcomes, step)

@@ -12,7 +12,7 @@ from ads.storage import layout
 Cells = dict[str, Scalar]
 
 SPARSE_SHARE = 16
-"""A row that fills less than one such share of its table's columns is read by its cells, and not by the columns."""
+"""A row with fewer cells than its table's columns divided by this is read by its cells, not by the columns."""
 
 
 class Table:
@@ -35,7 +35,6 @@ class Table:
         return Failure(Error.SchemaViolation, f"table {self.name} has no column {unknown}")
 
     def write(self, columns: dict[str, Any], onto: Cells) -> Cells | Failure:
-        """A copy of the cells with the columns written, or removed where they are None."""
         if unknown := self.check_names(columns):
             return unknown
         written = dict(columns)
@@ -51,7 +50,6 @@ class Table:
         return {cell: value for cell, value in cells.items() if value is not None} if None in cells.values() else cells
 
     def read(self, cells: Cells, picked: dict[str, None]) -> Cells:
-        """The row's columns in schema order: the picked ones, or all."""
         if not picked and list(cells) == self._whole_row:
             return cells
         if len(cells) * SPARSE_SHARE < len(self.cell_names):

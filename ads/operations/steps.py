@@ -1,4 +1,4 @@
-"""What an operation is, and what the executor needs to know to run one."""
+"""Defines what the executor needs to know to run an operation."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
@@ -17,16 +17,11 @@ from plugdb import Record
 
 
 class OperationType(Struct, frozen=True, kw_only=True):
-    """An entry of the table in `table.py`."""
-
     rights: int
-    """The caller needs all of these in its data-crud."""
 
     content: Literal["keys", "values", "query"]
-    """Its element holds items that have only keys, items with values, or a query."""
 
     event: str
-    """Listeners hear of it under this name."""
 
     on_item: "Callable[[Transaction, Step, Item, bytes, Record | None], Outcome] | None" = None
     """This gets an item, its stored key and its record, once the item's version and lease have been checked."""
@@ -37,24 +32,21 @@ class OperationType(Struct, frozen=True, kw_only=True):
     data_types: tuple[str, ...] = DATA_TYPES
 
     reads_values_of: tuple[str, ...] = ()
-    """In dataspaces of these types it looks at stored values. In others it sees only versions and expiry."""
+    """The operation reads stored values in dataspaces of these types, and only versions and expiry in others."""
 
     creates: bool = False
-    """`on_item` is also called for an absent item, with None for its record."""
+    """If true, `on_item` is also called for an absent item, with None for its record."""
 
     only_reads: bool = False
     gives_values: bool = False
 
     scans: bool = True
-    """Its ranges count as scans in the admission queue."""
 
     stores_own_reply: bool = False
-    """It may stand alone under an Idempotency-Key although it holds a query, since `on_range` sees to the key."""
+    """If true, `on_range` handles the Idempotency-Key, so the operation may have one if it is alone in its request."""
 
 
 class Step(Struct, gc=False):
-    """An operation of a request that is ready to run, or that has already failed."""
-
     index: int
     operation: Operation
     type: OperationType

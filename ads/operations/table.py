@@ -1,4 +1,4 @@
-"""The table of operations, and the planning of a request by it. An operation that is not in the table is refused.
+"""Lists the operations, and plans a request with them. An operation that is not listed is refused.
 
 To add an operation, give it an entry here and an element in `xsd/request.xsd` and `xsd/response.xsd`.
 """
@@ -58,7 +58,7 @@ NO_SUCH_OPERATION = Failure(Error.UnknownOperation, f"the operations are {', '.j
 
 
 def plan(request: Request, definition: Definition, rights: Rights) -> list[Step]:
-    """Settles all that can be known about a request before any data is read."""
+    """Makes every check that needs no data, and returns a step for each operation."""
     for item_type in request.item_types:
         policy.check_type(item_type, definition)
     if len(request.operations) == 1:

@@ -1,4 +1,4 @@
-"""`take`: waits for the dispatcher to offer a document, and leases it. Also answers the repeat of a `take`."""
+"""Runs `take`, which waits for the dispatcher to offer a document and leases it. Also replays a repeated `take`."""
 
 import asyncio
 import secrets
@@ -29,7 +29,7 @@ T = TypeVar("T")
 STORED_DOCUMENT_BYTES = 64 * KIB
 """A larger document is not copied into the stored reply, since a commit could not always hold it twice."""
 REPLY_POLL_SECONDS = 3
-"""A waiting `take` looks this often whether a request with its Idempotency-Key got a job in another process."""
+"""A waiting `take` checks this often whether a request with its Idempotency-Key got a job in another process."""
 
 
 class AlreadyTaken(Exception):
@@ -110,7 +110,6 @@ class Take:
         return target.queues.writes.run(function, target.definition, self._execution.service, value_keys=value_keys)
 
     def _lease(self, key: bytes, transaction: Transaction) -> list[Outcome] | None:
-        """Leases the document if it is still free and matches."""
         slot, now = self._slot, transaction.now
         if slot and slot.find(transaction):
             raise AlreadyTaken
@@ -140,9 +139,9 @@ class Take:
         return stored
 
     async def _replay(self, slot: ReplySlot) -> Part | None:
-        """Gives the document that the first request leased, or None if no reply is stored.
+        """Returns the document that the first request leased, or None if no reply is stored.
 
-        Where the reply holds no copy, that is the document as it stands, or no document once the lease is over.
+        If the reply holds no copy, it returns the current document, or no document once the lease is over.
         """
         if not (first := await self._stored_reply(slot)):
             return None

@@ -28,15 +28,15 @@ LOOP_SECONDS = 0.02
 SHORT_SECONDS = 0.004
 LOOP_CALL_SECONDS = 0.01
 THREAD_SECONDS = 10
-"""The processor time for one function, with its calls in the sandbox."""
+"""One function may use this much processor time in a thread, including its calls in the sandbox."""
 THREAD_CALL_SECONDS = 0.001
-"""The loop needs the GIL many times for each request, so a thread may not keep it for long."""
+"""The loop needs the GIL many times for each request, so a thread may not hold it for long."""
 THREADS = 4
 
 SECONDS_PER_COST = 1e-7
-"""The time that the scheduler reckons with for one unit of a request's cost."""
+"""Admission control assumes that one unit of a request's cost takes this long."""
 FREE_SECONDS = 0.005
-"""How much of the loop's time a service may use beyond that, before its work has to take turns."""
+"""A service may use this much loop time beyond its requests' cost before its work has to wait for a turn."""
 FORGIVEN_PER_SECOND = 0.25
 
 WAITING_BYTES = 64 * MIB
@@ -71,15 +71,13 @@ _threads = ThreadPoolExecutor(THREADS, "offload")
 
 
 class Offloader:
-    """Runs the functions of one service. `offloader_of` gives it."""
-
     def __init__(self) -> None:
         self._thread = asyncio.Lock()
         self._forgiven_at = 0.0
         self._waiting_bytes = 0
 
     async def run(self, function: Callable[[], T], cost: int = 0, before_wait: Callable[[], object] = bool) -> T:
-        """`function` may be cut short and run again, so it must change nothing. `cost` is its request's."""
+        """`function` may be interrupted and run again, so it must change nothing. `cost` is its request's cost."""
         if self._forgiven_at > perf_counter() + FREE_SECONDS / FORGIVEN_PER_SECOND:
             before_wait()
             await next_turn()
@@ -99,7 +97,6 @@ class Offloader:
             return await asyncio.wrap_future(_threads.submit(_within, function, is_on_loop=False))
 
     async def run_for(self, context: RequestContext, function: Callable[[], T]) -> T:
-        """Like `run`, for a request that is set aside if it has to wait."""
 
         def before_wait() -> None:
             self.check_room(context)
@@ -113,7 +110,7 @@ class Offloader:
             raise Refusal(Error.Unavailable, message)
 
     def set_aside(self, context: RequestContext) -> None:
-        """Gives the request's place in the scheduler to others, and counts it against its own service instead."""
+        """Frees the request's capacity in the admission queue, and counts it against its own service instead."""
         if context.leave:
             context.step_aside()
             self._waiting_bytes += max(context.cost, LEAST_WAITING_BYTES)
@@ -140,20 +137,19 @@ def _within(function: Callable[[], T], *, is_on_loop: bool) -> T:
 
 
 def checkpoint() -> None:
-    """Ends a function that has used up its time."""
+    """Interrupts the calling function if it has used up its time."""
     if (limits := _current.limits) and perf_counter() > limits.check_at:
         limits.check()
 
 
 def is_time_short() -> bool:
-    """A function that can do a part of its work should then return, rather than be cut short and lose it."""
+    """Says whether a function that can do part of its work should return now, before it is interrupted."""
     if not (limits := _current.limits) or not limits.is_on_loop or perf_counter() < limits.check_at - SHORT_SECONDS:
         return False
     return time.thread_time() > limits.processor_end - SHORT_SECONDS
 
 
 def with_checkpoints(values: Iterable[T]) -> Iterator[T]:
-    """Has a checkpoint before each value."""
     if not (limits := _current.limits):
         yield from values
         return
@@ -164,7 +160,7 @@ def with_checkpoints(values: Iterable[T]) -> Iterator[T]:
 
 
 def is_affordable(seconds: float) -> bool:
-    """Whether a call that may take so long can run in this process. It is also a checkpoint."""
+    """Says whether a call that may take this long can run in this process. It is also a checkpoint."""
     if not (limits := _current.limits):
         return True
     if perf_counter() > limits.check_at:
@@ -173,7 +169,7 @@ def is_affordable(seconds: float) -> bool:
 
 
 def sandboxed(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
-    """Raises TooCostly if the call takes more than so much processor time, or too much memory."""
+    """Raises TooCostly if the call takes more than `seconds` of processor time, or too much memory."""
     if not (limits := _current.limits):
         return sandbox.call(seconds, function, arguments)[0]
     if limits.is_on_loop:

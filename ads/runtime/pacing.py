@@ -1,7 +1,7 @@
 """Shares the event loop between requests and the work that one change can multiply.
 
 A single commit may have to be matched against thousands of watches, listeners and takers. That work runs in short
-slices with breaks between them, and the services that it is done for take turns.
+slices with breaks between them, and the services that it is done for take turns on the loop.
 """
 
 import asyncio
@@ -71,9 +71,9 @@ class _Pacer:
             self._runner = None
 
     async def _take_break(self) -> None:
-        """It sees a small request through, unless the loop is busy. The next slice is as long, within limits."""
+        """Yields long enough for a small request, unless the loop is busy. The next slice is about as long."""
         began = perf_counter()
-        enough = began + LONGEST_SLICE_SECONDS - self._left  # A step that overran makes it longer.
+        enough = began + LONGEST_SLICE_SECONDS - self._left  # A step that overran lengthens the break.
         for _ in range(LONGEST_BREAK_PASSES):
             await asyncio.sleep(0)
             if perf_counter() > enough:
@@ -96,7 +96,7 @@ _pacers: WeakKeyDictionary[asyncio.AbstractEventLoop, _Pacer] = WeakKeyDictionar
 
 
 async def paced(service: str, steps: Iterable[T]) -> list[T]:
-    """Like `list(steps)` for a lazy iterable, but other tasks may run between any two steps."""
+    """Works like `list(steps)` for a lazy iterable, but lets other tasks run between any two steps."""
     loop = asyncio.get_running_loop()
     return await (_pacers.get(loop) or _pacers.setdefault(loop, _Pacer())).run(service, iter(steps))
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 PROCESSES = 2
 PATIENCE_SECONDS = 60
-"""For a process that gets no processor time, and so never reaches its own limit."""
+"""This timeout catches a process that gets no processor time, and so never reaches its own limit."""
 
 
 class TooCostly(Refusal):
@@ -56,13 +56,12 @@ class _Process:
 
 
 _threads = ThreadPoolExecutor(PROCESSES, "sandbox")
-"""Its queue serves the callers in order of arrival."""
 _idle: list[_Process] = []
 _idle_lock = threading.Lock()
 
 
 def call(seconds: float, function: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[T, float]:
-    """Gives the result, and the processor time that it took. `function` must be importable."""
+    """Returns the result and the processor time that it took. `function` must be importable."""
     return _threads.submit(_call, seconds, function, arguments).result()
 
 

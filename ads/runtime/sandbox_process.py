@@ -1,7 +1,4 @@
-"""The process in which a call that cannot be interrupted runs. The kernel ends it if the call passes its limits.
-
-It also ends when its parent closes the connection or dies.
-"""
+"""Runs uninterruptible calls in a process that ends if one exceeds its limits, or if its parent disconnects or dies."""
 
 import gc
 import os
@@ -17,16 +14,16 @@ from ads.model.errors import Refusal
 from ads.model.limits import MIB
 
 MEMORY_BYTES = 320 * MIB
-"""Enough to decode any document of 4 MiB."""
+"""This is enough to decode any document of 4 MiB."""
 RETIRING_BYTES = 96 * MIB
-"""A process that has grown so large ends after its call, so that the next call has the memory to itself."""
+"""A process that has grown this large exits after its call, so that the next call has the memory to itself."""
 NICENESS = 5
 
 
 def serve(connection: Connection) -> None:
     os.nice(NICENESS)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):  # A lower limit stands already, or this is macOS, which has none.
+    with suppress(ValueError):  # A lower limit is already set, or this is macOS, which has none.
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     gc.disable()  # Decoded JSON has no cycles, and looking for them takes longer than decoding.
     connection.send(None)
@@ -47,7 +44,7 @@ def serve(connection: Connection) -> None:
 
 
 def _memory_in_use() -> int:
-    """Linux carries the parent's peak over to a new program, so there the peak would say nothing."""
+    """Reads the current size on Linux, where a new program inherits its parent's peak."""
     if sys.platform == "linux":
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -14,7 +14,6 @@ AT_ONCE = 16
 
 
 async def cancel_all(tasks: Iterable[asyncio.Task[Any] | None]) -> None:
-    """Returns once they have ended, however they did."""
     started = [task for task in tasks if task]
     for task in started:
         task.cancel()
@@ -23,14 +22,13 @@ async def cancel_all(tasks: Iterable[asyncio.Task[Any] | None]) -> None:
 
 @asynccontextmanager
 async def best_effort(seconds: float) -> AsyncIterator[None]:
-    """For what somebody else will see to if it is refused or takes too long."""
+    """Ignores a refusal or a timeout. Use it for work that something else will finish if this attempt fails."""
     with suppress(Refusal, TimeoutError):
         async with asyncio.timeout(seconds):
             yield
 
 
 async def each_of(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
-    """Gives the results in order, with a few calls under way at a time."""
     waiting, results = list(items), list[R]()
     while some := waiting[len(results) : len(results) + AT_ONCE]:
         results += await asyncio.gather(*map(call, some))

@@ -1,4 +1,4 @@
-"""Admission control: lets a bounded amount of work run on each instance, and keeps a bounded queue of the rest.
+"""Lets a bounded amount of work run on each instance, and keeps a bounded admission queue of the rest.
 
 The policy picks among the services that have not had much more than the others lately, so no order of requests
 lets one of them starve the rest.
@@ -30,7 +30,7 @@ class Demand(Struct, gc=False):
     arrived: float
 
     allowed: float
-    """The seconds that it has, by its own deadline or the default one."""
+    """The request has this many seconds, by its own deadline or the default one."""
 
     has_deadline: bool
     cost: int
@@ -47,11 +47,11 @@ RANKS: dict[str, Callable[[Demand], float]] = {
 
 
 LEAD_CAPACITIES = 4
-"""How far a service may get ahead of another that waits."""
+"""A service may get this many times the queue's capacity ahead of another service that waits."""
 LONGEST_WAIT_SECONDS = 30
 SMOOTHING = 0.05
 MARGIN = 2
-"""Over the mean time that requests run: for the slower half, and for their way in and out."""
+"""The mean run time is multiplied by this to allow for slower requests, and for receiving and answering them."""
 
 
 class Ticket(Struct, order=True):
@@ -60,7 +60,7 @@ class Ticket(Struct, order=True):
     demand: Demand
 
     verdict: asyncio.Future[Failure | None]
-    """Not an exception, whose traceback would keep the body alive until the next collection."""
+    """A failure is not set as an exception, whose traceback would keep the body alive until garbage collection."""
 
     timer: asyncio.TimerHandle | None = None
 
@@ -72,9 +72,9 @@ def _busy(why: str) -> Refusal:
 class AdmissionQueue:
     def __init__(self, instance: Instance, capacity: int, policy: str, size: int, total_cost: int) -> None:
         self.free = capacity
-        """While none is queued, a request starts if any is free, whatever it costs."""
+        """While nothing is queued, a request of any cost starts if this is positive."""
         self._kept_free = capacity // 2
-        """While there is a queue. The less runs at once, the sooner an urgent request is done."""
+        """This much stays unused while requests are queued, so that an urgent request finishes sooner."""
         self.queued = 0
         self._instance = instance
         self._lead = LEAD_CAPACITIES * capacity
@@ -85,7 +85,7 @@ class AdmissionQueue:
         self._served: dict[str, float] = {}
         self._most_served = 0.0
         self._run_seconds = 0.0
-        """How long requests have taken once they ran, since the queue was last empty."""
+        """This is the moving average of the requests' run times since the queue was last empty."""
 
     async def queue(self, demand: Demand) -> None:
         """Returns once the demand's cost has been taken from `free`."""
@@ -105,7 +105,7 @@ class AdmissionQueue:
             raise Refusal(failure.error, failure.message)
 
     def leave(self, cost: int, queued_until: float) -> None:
-        """`queued_until` is when a request that had to queue began to run, else 0."""
+        """Frees a request's capacity. `queued_until` is when the request left the queue, or 0 if it never queued."""
         self.free += cost
         if not self.queued:
             return
@@ -166,7 +166,6 @@ QUEUED_BYTES = 128 * MIB
 
 
 def cost_of(body_bytes: int, request: Request | None) -> int:
-    """A request that has not been parsed yet counts by its size alone."""
     if request and request.wait_ms:
         return body_bytes + (WAITING_SCAN_COST if _scans(request) else SCAN_COST)
     return body_bytes + (SCAN_COST if request and request.has_ranges and _scans(request) else BASE_COST)
@@ -196,7 +195,7 @@ class Admission:
     def enter(
         self, context: RequestContext, caller: Caller, reference: Reference | None, deadline_ms: int | None
     ) -> Awaitable[None] | None:
-        """Returns None if the request may run at once, and otherwise what it has to await first."""
+        """Returns None if the request may run at once, and otherwise an awaitable that waits in the queue."""
         queue = self._queues[self._instance_id(caller, reference)][context.body_bytes > SMALL_BODY_BYTES]
         if queue.free <= 0 or queue.queued:
             return self._wait_in(queue, context, caller, deadline_ms)
@@ -205,7 +204,7 @@ class Admission:
         return None
 
     def _instance_id(self, caller: Caller, reference: Reference | None) -> str:
-        """Gives the instance that the name seems to lead to. Whether it does is settled once the request runs."""
+        """Guesses the dataspace's instance from its name. The name is resolved properly once the request runs."""
         if reference and len(self._queues) > 1:
             claims = self._system.claims
             private = reference.private is not False and full_name(reference.name, reference.owner or caller.name)
@@ -227,7 +226,7 @@ class Admission:
 FREE_REQUESTS = 8
 SECONDS_PER_REQUEST = 0.001
 PAUSE_SECONDS = 0.2
-"""Lets the server accept the rest of the crowd first, since other callers' new connections queue behind it."""
+"""The pause lets the server accept the rest of the crowd first, since other callers' connections queue behind it."""
 WINDOW_SECONDS = 10
 
 
@@ -235,20 +234,16 @@ class _Crowd(Struct):
     open: int = 0
 
     peak: int = 0
-    """The most that were open in this window."""
 
     allowed: int = FREE_REQUESTS
-    """So many may be open without a pause. It is a little above the last window's peak."""
+    """This many requests may be open without a pause. It is a little above the last window's peak."""
 
     window_end: float = 0
     due: float = 0
 
 
 class SlowStart:
-    """Spreads out a crowd of waiting requests that arrives at one moment, such as a fleet of workers that starts up.
-
-    Only growth is slowed. A service whose waiting requests come and go in steady numbers is never held back.
-    """
+    """Spreads out a sudden crowd of waiting requests, as when workers start up. Steady numbers are never slowed."""
 
     def __init__(self) -> None:
         self._crowds: dict[str, _Crowd] = {}

@@ -34,17 +34,14 @@ SHORT_BODY_BYTES = KIB
 """A shorter body is parsed before it is admitted, since that costs little and tells what the request will cost."""
 FEW_OPERATIONS = 8
 MOST_PLANS = 300
-"""With their pauses they take about 15 s, which covers a cut-over whose node died and another's taking over."""
+"""This many replans take about 15 s, which is enough for another node to finish a cut-over whose node died."""
 LONGEST_PAUSE_SECONDS = 0.05
 RENDER_SECONDS = 0.005
 
 
 @types.coroutine
 def next_stage() -> Generator[None, None, None]:
-    """Lets the other requests of this pass of the event loop catch up.
-
-    Taking many through one stage at a time keeps that stage's code in the processor's caches.
-    """
+    """Yields once, so that many requests pass a stage together and its code stays in the processor's caches."""
     yield
 
 
@@ -178,7 +175,7 @@ class DataCalls:
         await self._catalog.system.refresh()
 
     async def _resolve(self, caller: Caller, request: Request) -> Target:
-        """The answer holds for as long as the copy of the catalogue that it came from."""
+        """Caches the target for as long as the copy of the catalogue that it came from is current."""
         targets = self._targets
         target = self._engine.target(*await policy.resolve(self._catalog, caller, request.dataspace))
         targets[caller.name, request.dataspace] = target
@@ -200,7 +197,6 @@ async def _joined_in_turns(pieces: Iterator[bytes]) -> list[bytes]:
 
 
 def _operation_of(request: Request) -> str:
-    """Gives the name that the metrics count the request under."""
     operations = request.operations
     name = operations[0].name if operations else ""
     is_one_kind = len(operations) == 1 or all(each.name == name for each in operations)

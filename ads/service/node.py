@@ -1,4 +1,4 @@
-"""One ADS process, apart from HTTP: puts its parts together, and starts and stops them."""
+"""Assembles, starts and stops the parts of one ADS process, apart from HTTP."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -112,7 +112,7 @@ class Node:
     def watch(
         self, token: str, parameters: Parameters, last_id: str | None, reservation: Reservation | None = None
     ) -> AsyncGenerator[bytes, None]:
-        """Server-sent events. Before the first, a Refusal says why there will be none."""
+        """Yields server-sent events, or raises Refusal before the first one."""
         return watch(
             self._catalog,
             self._feeds,

@@ -1,4 +1,4 @@
-"""What a call answers, apart from HTTP."""
+"""Defines the reply to a call, apart from HTTP."""
 
 import logging
 
@@ -28,19 +28,17 @@ class Reply(Struct, gc=False):
     failures: int = 0
 
     error: Error | None = None
-    """This is the error on the root."""
+    """This is the error on the reply's root element."""
 
     changed: bool = False
-    """It answers an admin call that has made a change."""
 
     act: Act | None = None
-    """The audit record is to get this."""
 
 
 async def refuse(
     route: str, error: Exception, root: dict[str, str] | None = None, caller: Caller | None = None
 ) -> Reply:
-    """`root` has the attributes of the request's root, for the reply to echo."""
+    """Builds the reply to a failed call. It echoes `root`, the attributes of the request's root element."""
     if isinstance(error, Invalid) and caller:
         error = await offloader_of(caller.name).run_in_thread(error.explained)
     if not isinstance(error, Refusal):

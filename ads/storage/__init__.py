@@ -1,1 +1,1 @@
-"""Records, transactions and the change log, on top of the backend contract."""
+"""Builds records, transactions and the change log on top of the backend contract."""

@@ -1,4 +1,4 @@
-"""Seals all that an encrypted dataspace stores, binding each value to the dataspace and its key."""
+"""Encrypts all that an encrypted dataspace stores, and binds each value to the dataspace and to its own key."""
 
 import os
 
@@ -14,7 +14,7 @@ FAIL_ALONE = (layout.ENTRIES, layout.ROWS, layout.REPLIES, layout.FOOTPRINTS, la
 
 
 class Cipher:
-    """GCM-SIV, because one key may seal more values than plain GCM allows with random nonces."""
+    """Uses GCM-SIV, because one key may encrypt more values than plain GCM allows with random nonces."""
 
     def __init__(self, key: bytes, space: str) -> None:
         self._aead = AESGCMSIV(key)
@@ -40,7 +40,7 @@ class Cipher:
         return Commit(commit.checks, writes, commit.log and self.seal(layout.LOG, commit.log))
 
     def open_record(self, key: bytes, record: Record) -> Record:
-        """Where a record is read among many of its kind, a damaged one has its Damaged error in place of a value."""
+        """A damaged record under FAIL_ALONE gets the error as its value, so that those read with it stay usable."""
         if record.value is None or key in layout.UNENCRYPTED:
             return record
         try:

@@ -42,7 +42,6 @@ def encode(value: Value) -> bytes:
 
 
 def text_prefix(text: str) -> bytes:
-    """Gives the bytes that begin the key of every text that begins with this one."""
     return TEXT + text.encode().replace(b"\0", b"\0\xff")
 
 
@@ -62,16 +61,13 @@ def _decode_one(key: bytes) -> Value:
 
 
 def abridged(key: bytes) -> bytes:
-    """Replaces the end of a long key by a digest of all of it.
-
-    Different values still have different keys. They keep their order too, unless they share what is left of them.
-    """
+    """Replaces a long key's end by a digest. Keys stay distinct, and in order unless their kept parts are equal."""
     if len(key) <= EXACT_BYTES:
         return key
     return key[:EXACT_BYTES] + hashlib.blake2b(key, digest_size=DIGEST_BYTES).digest()
 
 
 def end_of(joined: bytes, start: int) -> int:
-    """Finds where the key that begins at `start` ends. That key has been through `abridged`."""
+    """Finds the end of the key that begins at `start`, which must have been through `abridged`."""
     whole = _KEY.match(joined, start, start + EXACT_BYTES)
     return whole.end() if whole else start + EXACT_BYTES + DIGEST_BYTES

@@ -40,18 +40,17 @@ class Consumer:
 
     @property
     def is_behind(self) -> bool:
-        """Says whether the feed has seen changes that this consumer has not read."""
         return self._feed is not None and self.offset < self._feed.offset
 
     async def read(self, *, from_log: bool = False) -> ChangePage:
-        """Gives the next changes that the feed has seen, from its memory where it still has them."""
+        """Returns the next changes that the feed has seen, from its memory if it still has them."""
         assert self._feed
         page = await self._feed.read(self.offset, from_log=from_log)
         self.offset = page.end
         return page
 
     async def catch_up(self, page_bytes: int = PAGE_BYTES) -> AsyncIterator[ChangePage]:
-        """Reads the log itself, so it gives all that was committed before the call."""
+        """Reads the log itself, and so yields all that was committed before the call."""
         goal = None
         while not goal or self.offset < goal:
             if goal:
@@ -81,7 +80,6 @@ class Wakeups:
             self._wake_some()
 
     def _wake_some(self) -> None:
-        """The spaces take turns."""
         room = AT_ONCE
         while self._due and room > 0:
             due = self._due.pop(space := next(iter(self._due)))
@@ -97,7 +95,7 @@ class Wakeups:
 
 
 class Feed:
-    """Reads the log while any consumer waits. One that has fallen behind reads the log alone, and delays nobody."""
+    """Reads the log while any consumer waits. A consumer that has fallen behind reads alone, and delays nobody."""
 
     def __init__(self, instance: Instance, definition: Definition, offset: Offset, wakeups: Wakeups) -> None:
         self._instance, self._space, self.log_id = instance, definition.id, definition.log_id
@@ -107,9 +105,8 @@ class Feed:
         self.users = 0
         self.grew_at = 0.0
         self.catalog_state: object = None
-        """The consumers' rights depended on this when they were last woken to check them."""
+        """The catalogue was in this state when the consumers were last woken to check their rights."""
         self._recent: deque[tuple[Offset, ChangePage]] = deque()
-        """Each page stands with the offset at which it begins."""
         self._recent_bytes = 0
         self._waiters: dict[int, dict[bytes, set[Waiter]]] = {}
         """The waiters are grouped by the length of their prefix, and then by the prefix."""
@@ -202,7 +199,7 @@ class Feed:
             self._follower = None
 
     def _take_in(self, page: ChangePage) -> bool:
-        """Returns True if any consumer may care."""
+        """Records the page and wakes the consumers that it concerns. Returns True if any consumer may care."""
         if page.is_gap:
             self._skip_to(page.end)
         if page.end == self.offset:

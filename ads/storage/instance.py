@@ -1,4 +1,4 @@
-"""A configured backend, as ADS calls it: with a timeout and encryption, and failing in the protocol's terms."""
+"""Wraps a configured backend with a timeout and encryption, and turns its failures into the protocol's errors."""
 
 import asyncio
 import logging
@@ -31,12 +31,12 @@ SHORT_READ_BYTES = MIB
 """Reads for a reply have this budget, since many may be under way before their memory is counted."""
 PAGE_ROWS = 1024
 FLOOD_BYTES = MIB
-"""A log that has grown by this much is looked at without waiting for the next round of maintenance."""
+"""A log that has grown by this much is checked without waiting for the next round of maintenance."""
 COMPLAIN_EVERY_SECONDS = 10
 CIPHERS_KEPT = 10_000
 
 is_checking: ContextVar[bool] = ContextVar("is_checking", default=False)
-"""True in the task that checks a store, whose calls must not wait for that check."""
+"""This is true in the task that checks a store, whose calls must not wait for that check."""
 
 
 class Checker(Protocol):
@@ -45,12 +45,12 @@ class Checker(Protocol):
     async def wait_for_check(self) -> None: ...
 
     async def doubt(self, receipt: Receipt) -> None:
-        """Returns once the receipt has been found to hold, or its loss has been dealt with."""
+        """Returns once the store is found to hold the receipt's write, or its loss has been dealt with."""
 
 
 class Instance:
     key_of: Callable[[str], bytes]
-    """Gives an encrypted space's key. Set by whoever holds the definitions."""
+    """Returns an encrypted space's key. The holder of the definitions sets this function."""
 
     def __init__(self, config: InstanceConfig, data_dir: Path) -> None:
         self.id = config.id
@@ -65,16 +65,15 @@ class Instance:
         self.backlog_bytes: int = self._backend.settings.backlog_bytes
         self.total_log_bytes: int = self._backend.settings.total_log_bytes or 4 * self.backlog_bytes
         self.on_logged: dict[str, Callable[[], None]] = {}
-        """By space, what to call when this process has appended to its log."""
         self.appended: dict[str, int] = {}
-        """It counts, by space, the bytes that this process has logged since the instance's leader last looked."""
+        """Counts, by space, the bytes that this process has logged since the instance's leader last looked."""
         self.on_flood: Callable[[str], object] = lambda space: None
         self.is_open = False
         self.full_at = self.timed_out_at = 0.0
         self.receipts = Receipts()
         self.checker: Checker | None = None
         self.checked_restarts: int | None = None
-        """The backend's count of restarts at the last check. While it differs, calls wait for a new check."""
+        """The backend had restarted this often at the last check. While its count differs, calls wait for a new one."""
         self._quiet_until = 0.0
         self._cipher_of = lru_cache(CIPHERS_KEPT)(self._new_cipher)
 
@@ -107,7 +106,7 @@ class Instance:
             )
 
     async def mark_format(self) -> None:
-        """For a store that was emptied while it was open."""
+        """Stores the format number again in a store that was emptied while it was open."""
         await self._call(self._store_format)
 
     async def close(self) -> None:
@@ -131,7 +130,7 @@ class Instance:
             await self.checker.doubt(receipt)
 
     def check_key(self, space: str) -> None:
-        """Refuses if the space is encrypted and its master key is not at hand."""
+        """Raises Refusal if the space is encrypted and its master key is not available."""
         self._cipher_of(space)
 
     def _new_cipher(self, space: str) -> "Cipher | None":
@@ -150,7 +149,6 @@ class Instance:
         return records
 
     async def stamps(self, space: str, *keys: bytes) -> dict[bytes, int]:
-        """In the shape of a commit's checks."""
         records = await self.read(space, keys, values=False)
         return {key: record.stamp if record else 0 for key, record in zip(keys, records, strict=True)}
 
@@ -177,7 +175,6 @@ class Instance:
         return page
 
     async def pages(self, space: str, prefix: bytes, *, values: bool) -> AsyncIterator[list[tuple[bytes, Record]]]:
-        """Every record under a prefix."""
         start, stop = prefix, layout.successor(prefix) if prefix else b"\xff"
         while True:
             page = await self.scan(space, start, stop, reverse=False, limit=PAGE_ROWS, values=values)
@@ -223,7 +220,7 @@ class Instance:
         return page
 
     async def read_stored_log(self, space: str, after: int, limit: int, budget: int) -> LogPage:
-        """As the backend has it, so an encrypted space's entries are still sealed."""
+        """Returns the entries as the backend stores them, so those of an encrypted space are still encrypted."""
         return await self._call(lambda: self._backend.read_log(space, after, limit=limit, budget=budget))
 
     async def log_heads(self, spaces: Sequence[str]) -> dict[str, int]:
@@ -282,7 +279,7 @@ class Instance:
         return Refusal(Error.Unavailable, f"database instance {self.id} is unavailable; it is safe to retry")
 
     def _refusal(self, cause: Exception, error: Error) -> Refusal:
-        """The cause may name an address, so only the log gets it."""
+        """Logs the cause but keeps it out of the refusal, because it may name an address."""
         if (now := time.monotonic()) >= self._quiet_until:
             self._quiet_until = now + COMPLAIN_EVERY_SECONDS
             expected = isinstance(cause, plugdb.BackendError | TimeoutError)

@@ -1,4 +1,4 @@
-"""The master keys, and the dataspaces' own keys that they wrap."""
+"""Wraps and unwraps the dataspaces' keys with the master keys."""
 
 import os
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ KEY_BYTES = 32
 
 
 class Keyring:
-    """Imports `cryptography` only when it is used, since that takes a tenth of a start."""
+    """Imports `cryptography` only when it is used, since the import takes a tenth of the start-up time."""
 
     def __init__(self, master_keys: Sequence[bytes]) -> None:
-        """Newest first."""
+        """Takes the master keys newest first."""
         self._master_keys = master_keys
 
     def new_wrapped_key(self) -> bytes:

@@ -1,4 +1,4 @@
-"""The stored format: which record lives under which key, and what a log entry holds.
+"""Defines the stored format: which record lives under which key, and what a log entry holds.
 
 Changing any of it needs a new FORMAT, and a step in `ads/admin/installation/migration.py`.
 """
@@ -19,7 +19,7 @@ CATALOG = "catalog"
 FORMAT_KEY = b"format"
 """Its stamp is the store's format. It has a value only while a migration to that format is unfinished."""
 LEADER_KEY = b"leader/2"
-"""The key names the format, so that a node of an older one cannot keep the lead from the others."""
+"""The key names the format, so that a node of an older format cannot keep the others from becoming leader."""
 
 # These are the keys of a dataspace's own space. A client's key only ever follows ENTRIES or a table's prefix.
 EPOCH = b"epoch"
@@ -33,7 +33,7 @@ RATE = b"rate"
 ENTRIES = b"e/"
 ROWS = b"r/"
 TOMBSTONES = b"t/"
-"""An item's key follows. The stamp is the item's last version, and the record expired when the item was deleted."""
+"""An item's key follows. The stamp is the item's last version, and `expires` is when the item was deleted."""
 FOOTPRINTS = b"l/"
 """An item's key follows. The value is the size that the item counts for, and how each of its index entries begins."""
 INDEXES = b"n/"
@@ -43,31 +43,29 @@ WRITERS = b"w/"
 EXPIRIES = b"x/"
 """A time and a digest follow. The value is the key of the item or reply that expires at that time."""
 DELIVERIES = b"deliveries"
-"""Its value says how far each subscription has come."""
+"""Its value says how far each subscription has been delivered."""
 LOG = b""
-"""An encrypted log entry is bound to this in place of a key."""
+"""An encrypted log entry is bound to this instead of a key."""
 
 UNENCRYPTED = (USAGE, RATE)
 """These counters tell nothing that the backend cannot see, and a migration must convert them without a master key."""
 ENCRYPTED = "x"
-"""It ends the id of an encrypted dataspace, so that not even a node without its definition can write in the clear."""
+"""This ends the id of an encrypted dataspace, so that not even a node without its definition can write in the clear."""
 KEPT_SECONDS = 0.25
 """A space that has been replaced is dropped no sooner than this after it was fenced."""
 
 
 def new_space(*, encrypted: bool, after: str = "") -> str:
-    """Begins with the time, so that a dataspace's cursors go on growing when a new space takes over from `after`."""
+    """Returns an id that begins with the time and sorts after `after`, so that a dataspace's cursors keep growing."""
     time_ms = max(now_ms(), int(after[:12] or "0", 16) + 1)
     return f"{time_ms:012x}{secrets.token_hex(6)}{ENCRYPTED * encrypted}"
 
 
 def table_prefix(table: str | None) -> bytes:
-    """Entries and documents are in no table."""
     return ROWS + table.encode() + b"/" if table else ENTRIES
 
 
 def prefix_of(key: bytes) -> bytes:
-    """What comes before the client's key."""
     return key[: key.index(b"/", len(ROWS)) + 1] if key.startswith(ROWS) else ENTRIES
 
 
@@ -80,7 +78,6 @@ def reply_key(service: str, idempotency_key: bytes) -> bytes:
 
 
 def split_item_key(key: bytes) -> tuple[str | None, str]:
-    """The table and the client's key."""
     if key.startswith(ENTRIES):
         return None, key[len(ENTRIES) :].decode()
     table, _, rest = key[len(ROWS) :].decode().partition("/")
@@ -88,7 +85,6 @@ def split_item_key(key: bytes) -> tuple[str | None, str]:
 
 
 def describe(key: bytes) -> str:
-    """What is stored under the key, for a message."""
     if key.startswith((ENTRIES, ROWS)):
         table, client_key = split_item_key(key)
         return f'the value of key "{client_key}"' + (f" in table {table}" if table else "")
@@ -106,7 +102,7 @@ def expiry_key(key: bytes, expires: int) -> bytes:
 
 
 def successor(prefix: bytes) -> bytes:
-    """The first key after all that have the prefix."""
+    """Returns the first key after all that have the prefix."""
     prefix = prefix.rstrip(b"\xff")
     return prefix[:-1] + bytes([prefix[-1] + 1])
 
@@ -127,7 +123,7 @@ class StoredChangeSet(msgspec.Struct, array_like=True, omit_defaults=True, gc=Fa
     changes: list[Change]
 
     time_ms: int = 0
-    """It is set only where a move has carried the change set over from an older entry."""
+    """This is set only if a move has carried the change set over from an older entry."""
 
 
 class LogEntry(msgspec.Struct, array_like=True, gc=False):

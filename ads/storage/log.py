@@ -22,10 +22,10 @@ class Offset(Struct, frozen=True, order=True, gc=False):
     """Says how much of a log has been read. Offsets sort as their texts do."""
 
     position: int
-    """This is the backend's position of the last entry that has been begun."""
+    """This is the backend's position of the last entry that has been read, wholly or in part."""
 
     change_sets: int = ALL
-    """So many of that entry's change sets have been read."""
+    """This many of that entry's change sets have been read."""
 
     def __str__(self) -> str:
         return f"{self.position:020x}{self.change_sets:04x}"
@@ -55,8 +55,6 @@ def cursor_expired() -> Refusal:
 
 
 class ChangeSet(Struct, gc=False):
-    """Holds what one transaction changed."""
-
     end: Offset
     time_ms: int
     service: str
@@ -71,12 +69,11 @@ class ChangePage(Struct):
     end: Offset
 
     head: Offset
-    """The log ended here when the page was read."""
 
     size: int = 0
 
     is_gap: bool = False
-    """The log has been trimmed past the offset that was asked for. It is whole again from `end` on."""
+    """If true, the log has been trimmed past the requested offset, and is complete again from `end` on."""
 
     @property
     def changes(self) -> Iterator[Change]:
@@ -86,7 +83,7 @@ class ChangePage(Struct):
 async def read_page(
     instance: Instance, space: str, start: Offset, budget: int, is_wanted: Callable[[list[bytes]], bool] | None = None
 ) -> ChangePage:
-    """`is_wanted` is shown the changed keys first. If it wants none, the page is passed over without decoding it."""
+    """Shows `is_wanted` the changed keys first, and skips the page without decoding it if that returns False."""
     page = await instance.read_log(space, start.last_whole_entry, budget=budget)
     head = Offset(page.head)
     if page.trimmed > start.last_whole_entry:

@@ -1,4 +1,4 @@
-"""What this node knows that a store has acknowledged, so that it can tell when the store has gone back in time.
+"""Remembers what a store has acknowledged, so that this node can tell when the store has gone back in time.
 
 A store that goes back loses its newest commits, so only the newest receipts are needed. They are kept in a
 fixed number of slots, in memory and in a file that the workers share and that outlives them.
@@ -21,13 +21,13 @@ SAMPLE_BYTES = 4096
 
 class Receipt(msgspec.Struct, array_like=True, frozen=True, gc=False):
     era: int
-    """The store's era at the time. A new era begins each time that a loss is dealt with."""
+    """The store was in this era at the time. A new era begins each time that a loss is dealt with."""
 
     space: str
 
 
 class CommitReceipt(Receipt, frozen=True, gc=False, tag=1):
-    """A commit gave a writer's mark this stamp. Only that writer moves its mark, and only upwards."""
+    """A commit gave a writer token this stamp. Only that writer changes its token, and only upwards."""
 
     key: bytes
     stamp: int
@@ -35,8 +35,6 @@ class CommitReceipt(Receipt, frozen=True, gc=False, tag=1):
 
 
 class LogReceipt(Receipt, frozen=True, gc=False, tag=2):
-    """The log had an entry with this checksum at this position."""
-
     position: int
     checksum: int
 
@@ -45,14 +43,14 @@ class EraReceipt(Receipt, frozen=True, gc=False, tag=3):
     """The store reached this era."""
 
 
-# JSON, because a log position may be too large for MessagePack.
+# Receipts are JSON because a log position may be too large for MessagePack.
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(CommitReceipt | LogReceipt | EraReceipt).decode
 _KINDS: dict[type[Receipt], int] = {CommitReceipt: 0, LogReceipt: 1, EraReceipt: 2}
 
 
 def checksum_of(entry: bytes) -> int:
-    """An entry begins with its time and its first change, so its beginning tells it from any other."""
+    """Samples only the start of an entry, where its time and its first change tell it from any other."""
     return zlib.crc32(entry[:SAMPLE_BYTES], len(entry))
 
 
@@ -101,7 +99,6 @@ class Receipts:
         return [each for each in self._slots.values() if isinstance(each, LogReceipt) and each.era == self.era]
 
     def forget(self, space: str) -> None:
-        """For a space that was dropped on purpose."""
         self._slots = {slot: each for slot, each in self._slots.items() if each.space != space}
         if self.newest_commit and self.newest_commit.space == space:
             self.newest_commit = None

@@ -33,7 +33,7 @@ BATCH_BYTES = MIB
 """Room is checked before each item, so a commit with the largest item on top still fits the backend contract."""
 MOST_READ_KEYS = MAX_KEYS - 10
 BATCH_KEYS = MOST_READ_KEYS // 3
-"""A batch takes this many items, since it may also read the tombstone and the footprint of each."""
+"""A batch takes at most this many items, since it may also read the tombstone and the footprint of each."""
 RECORD_OVERHEAD = 64
 """A record, its tombstone and its change in the log take about this much beyond their keys and values."""
 ROUNDS = 16
@@ -44,7 +44,7 @@ STALL_SECONDS = 0.05
 
 
 class Outdated(Refusal):
-    """The transaction was planned under a definition that no longer stands."""
+    """The transaction was planned under a definition that is no longer current."""
 
     def __init__(self) -> None:
         super().__init__(Error.Unavailable, "the dataspace is being changed; it is safe to retry")
@@ -91,7 +91,7 @@ class Transaction:
             raise Unread(unread, values=values)
 
     def has_value(self, key: bytes) -> bool:
-        """Says whether the key was read with its value. No record that is needed with its value has None for one."""
+        """Says whether the key was read with its value. This relies on no such record having None as its value."""
         return key in self.records and ((record := self.records[key]) is None or record.value is not None)
 
     def get(self, key: bytes) -> Record | None:
@@ -105,7 +105,7 @@ class Transaction:
             raise BatchFull
 
     def first_version(self, key: bytes) -> int:
-        """Gives an absent item a version above every one that it ever had."""
+        """Returns a version for an absent item that is above every one that it ever had."""
         return max(stamp_of(self.get(layout.TOMBSTONES + key)), stamp_of(self.get(layout.WATERMARK))) + 1
 
     def store(self, key: bytes, old: Record | None, new: Record | None, size: int, event: str | None = None) -> None:
@@ -132,7 +132,6 @@ class Transaction:
         self.log(event, key, old.stamp)
 
     def log(self, event: str, key: bytes, version: int) -> None:
-        """Logs an event that carries no value."""
         self.changes.append((event, key, Record(version)))
         self.weight += 2 * len(key) + RECORD_OVERHEAD
 
@@ -141,8 +140,6 @@ class Transaction:
 
 
 class _Queued(Struct, eq=False):
-    """Holds the arguments of `CommitQueue.run`, and the state of that call."""
-
     function: Callable[[Transaction], Any]
     definition: Definition
     service: str
@@ -170,9 +167,8 @@ class Batch:
     def __init__(self, writer: Writer, queued: list[_Queued]) -> None:
         self._writer, self._queued = writer, queued
         self.stored: Records = {}
-        """These are the records as they were read. The commit checks their stamps."""
+        """`stored` has the records as read, for the commit's checks. `_records` has them as transactions see them."""
         self._records: Records = {}
-        """These are the records as the next transaction sees them."""
         self._writes: Records = {}
         self._change_sets: list[StoredChangeSet] = []
         self._results: list[tuple[_Queued, Any, Records]] = []
@@ -193,7 +189,6 @@ class Batch:
         self._show(self.stored)
 
     async def _fetch(self, stamp_keys: list[bytes], value_keys: list[bytes], budget: int) -> Records:
-        """Reads all the stamps, and the values as far as the budget goes."""
         instance, space, began = self._writer.instance, self._writer.space, time.monotonic()
         found: Records = {}
         if stamp_keys or not value_keys:
@@ -210,7 +205,7 @@ class Batch:
         return found
 
     def _show(self, found: Records) -> None:
-        """Transactions see the versions that a rewind has raised, while the commit checks the stored stamps."""
+        """Raises the versions that transactions see to `min_version`. The commit still checks the stored stamps."""
         self._records.update(found)
         if least := max([each.definition.min_version for each in self._queued]):
             for key, record in found.items():
@@ -220,7 +215,7 @@ class Batch:
                     self._records[key] = Record(least, record.expires, record.value)
 
     async def run(self, on_stall: Callable[[], None]) -> set[_Queued]:
-        """Returns the transactions that must wait for another batch. `on_stall` is called before it waits for one."""
+        """Returns the transactions that must wait for another batch. Calls `on_stall` before awaiting a costly one."""
         pending, deferred, round_number = self._queued, set[_Queued](), 0
         while True:
             self._now, round_number = layout.now_ms(), round_number + 1
@@ -239,7 +234,7 @@ class Batch:
                 except Exception as error:
                     self._results.append((each, error, {}))
             if not asks or not (pending := await self._read_more(asks, deferred, round_number)):
-                # The others went ahead while the first one read more, and they could do so in every batch.
+                # Others overtook the first one while it read more, and they could starve it by doing so in every batch.
                 self._queued[0].needs_own_batch = self._queued[0] in deferred
                 return deferred
 
@@ -334,16 +329,15 @@ class Arrivals:
 
 
 class CommitQueue:
-    """Serves a dataspace's transactions a batch at a time. None joins a batch that has begun to read."""
+    """Serves a dataspace's transactions a batch at a time. No transaction joins a batch that has begun to read."""
 
     def __init__(self, instance: Instance, space: str, arrivals: Arrivals | None = None) -> None:
         self._arrivals = arrivals or Arrivals()
         self._writer = Writer(instance, space)
-        self._loop = asyncio.get_running_loop()  # The loop is kept because each such call makes a system call.
+        self._loop = asyncio.get_running_loop()  # Each lookup of the loop makes a system call.
         self._queue: deque[_Queued] = deque()
         self._runner: asyncio.Task[None] | None = None
         self._is_stalled = False
-        """It is True if the latest batch had to wait for a costly transaction."""
         self.brake_seconds = 0.0
         """The queue pauses this long after each batch, so that a move can keep up with it."""
 
@@ -363,10 +357,10 @@ class CommitQueue:
         is_atomic: bool = False,
         only_reads: bool = False,
     ) -> asyncio.Future[T]:
-        """Gives the function's result once its writes are committed.
+        """Returns a future that gets the function's result once its writes are committed.
 
         `stamp_keys` and `value_keys` are read before it first runs, which spares it asking for them. With an `indexer`,
-        `written_keys` are the items that it may change. If it `is_atomic`, it may pass its room, and what it has read
+        `written_keys` are the items that it may change. If it `is_atomic`, it may exceed its room, and what it has read
         is checked even if it writes nothing. It fails if it has not begun by the `deadline`.
         """
         if self._is_stalled and context:
@@ -458,7 +452,7 @@ class CommitQueue:
         queued[:] = [each for each in queued if each not in leaving]
 
     def _set_aside(self, queued: list[_Queued], contended: list[_Queued]) -> bool:
-        """Keeps transactions whose keys another node is changing from holding up the rest. Says if any has left."""
+        """Keeps transactions whose keys another node is changing from delaying the rest. Says if any left `queued`."""
         now = time.monotonic()
         for each in contended:
             each.give_up_at = each.give_up_at or now + CONTENTION_SECONDS
@@ -472,7 +466,7 @@ class CommitQueue:
 
 
 def _fail_only(queued: list[_Queued], culprits: list[_Queued], refusal: Refusal) -> None:
-    """Takes the culprits out of `queued`, so that the others can run again. If none is to blame, all are."""
+    """Fails the culprits and removes them from `queued`, so that the rest can run again. With none, it fails all."""
     for each in culprits or list(queued):
         queued.remove(each)
         each.fail(refusal)

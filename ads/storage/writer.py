@@ -1,4 +1,4 @@
-"""The one place that commits, retries after a conflict, and settles a commit whose reply was lost."""
+"""Commits, retries after a conflict, and settles a commit whose reply was lost."""
 
 import asyncio
 import random
@@ -49,7 +49,7 @@ class Writer:
     async def commit(
         self, checks: dict[bytes, int], writes: dict[bytes, Record | None], log: bytes | None = None
     ) -> None:
-        """Raises Conflict if it did not land and should be worked out afresh. Takes over both dicts."""
+        """Raises Conflict if the commit did not land and must be computed again. It may modify both dicts."""
         if not writes and log is None:
             return await self.instance.commit(self.space, Commit(checks, writes))
         async with self._lock:
@@ -109,7 +109,7 @@ class Writer:
         return True
 
     async def _would_still_show(self, token: Record) -> bool:
-        """A token goes when it expires, and with its space. A space loses its epoch record before anything else."""
+        """Says whether the token would still exist. It expires, or goes with its space, which loses its epoch first."""
         is_whole = self.space == layout.CATALOG or (await self.instance.stamps(self.space, layout.EPOCH))[layout.EPOCH]
         return bool(is_whole) and layout.now_ms() < token.expires
 
@@ -134,12 +134,11 @@ def too_contended() -> Refusal:
 
 
 async def back_off(conflicts: int) -> None:
-    """The first retry is immediate: the winner has just finished, so now is the best moment."""
+    """Does not delay the first retry, because the winner has just finished and so now is the best moment."""
     await asyncio.sleep(random.uniform(0, 0.002 * min(conflicts - 1, 10)))
 
 
 async def until_committed(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a read-then-commit for as long as it conflicts."""
     give_up = time.monotonic() + CONTENTION_SECONDS
     conflicts = 0
     while time.monotonic() < give_up:
