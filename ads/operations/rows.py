@@ -25,8 +25,8 @@ class Table:
         self._whole_row = None if self._renamed else list(self._columns)
 
     @cached_property
-    def _places(self) -> dict[str, tuple[int, str, str]]:
-        return {cell: (place, name, cell) for place, (name, cell) in enumerate(self.cell_names.items())}
+    def _positions(self) -> dict[str, tuple[int, str, str]]:
+        return {cell: (position, name, cell) for position, (name, cell) in enumerate(self.cell_names.items())}
 
     def check_names(self, columns: dict[str, Any]) -> Failure | None:
         if columns.keys() <= self._columns.keys():
@@ -53,8 +53,8 @@ class Table:
         if not picked and list(cells) == self._whole_row:
             return cells
         if len(cells) * SPARSE_SHARE < len(self.cell_names):
-            places = self._places
-            found = sorted(places[cell] for cell in cells if cell in places)
+            positions = self._positions
+            found = sorted(positions[cell] for cell in cells if cell in positions)
             return {name: cells[cell] for _, name, cell in found if not picked or name in picked}
         return {
             name: cells[cell]

@@ -178,7 +178,7 @@ def render_listener(view: ListenerView) -> str:
     interest = view.interest
     operations = "".join(element("opType", {}, name) for name in sorted(interest.operations))
     services = "".join(
-        element("service", _service_naming(name) | {"paused": name in view.paused or None} | _standing([delivery]))
+        element("service", _service_naming(name) | {"paused": name in view.paused or None} | _progress([delivery]))
         for name, delivery in view.services.items()
     )
     attributes = {
@@ -190,14 +190,14 @@ def render_listener(view: ListenerView) -> str:
         "paused": bool(view.paused) or None,
     }
     content = element("operationTypes", {}, operations) + element("services-to-contact", {}, services)
-    return element("ADS-listen", attributes | _standing(list(view.services.values())), content)
+    return element("ADS-listen", attributes | _progress(list(view.services.values())), content)
 
 
 def _service_naming(service: str) -> dict[str, object]:
     return dict(zip(("category", "name"), service.split("."), strict=True))
 
 
-def _standing(each: list[DeliveryView | None]) -> dict[str, object]:
+def _progress(each: list[DeliveryView | None]) -> dict[str, object]:
     if not (deliveries := [delivery for delivery in each if delivery]):
         return {}
     success_ms = max(delivery.last_success_ms for delivery in deliveries)

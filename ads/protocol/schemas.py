@@ -74,15 +74,15 @@ def _excerpt(faulty: Element) -> Element:
     """Copies the path from the root to an element, so that explaining its fault takes no longer in a large tree."""
     copy = emptied(faulty)
     copy.text = "".join([faulty.text or "", *(child.tail or "" for child in faulty)])
-    copy.extend(_marked(child) for child in faulty[:SIBLINGS])
+    copy.extend(_placeholder(child) for child in faulty[:SIBLINGS])
     for parent in faulty.iterancestors():
         child, copy = copy, emptied(parent)
-        copy.extend([*map(_marked, parent[: min(parent.index(faulty), SIBLINGS)]), child])
+        copy.extend([*map(_placeholder, parent[: min(parent.index(faulty), SIBLINGS)]), child])
         faulty = parent
     return copy
 
 
-def _marked(element: Element) -> Element:
+def _placeholder(element: Element) -> Element:
     """Returns a placeholder for an element that matters only as a part of its parent's content."""
     return element.makeelement(element.tag, {"{urn:ads}skipped": ""})
 
@@ -98,9 +98,9 @@ def first_fault(root: Element, schema_name: str) -> tuple[Element, str] | None:
     if error is None:
         return None
     element, declaration = error.elem, declarations[error.elem]
-    place, cause = f"Element '{element.tag}'", error.reason
+    location, cause = f"Element '{element.tag}'", error.reason
     if match := BAD_VALUE.match(cause):
-        place += f", attribute '{match[1]}'"
+        location += f", attribute '{match[1]}'"
         cause = _what_it_takes(declaration.attributes.get(match[1]), element.get(match[1])) or cause
     elif error.validator is declaration.attributes:
         cause = _wrong_attribute(element, declaration.attributes) or cause
@@ -112,7 +112,7 @@ def first_fault(root: Element, schema_name: str) -> tuple[Element, str] | None:
         cause, element = _wrong_child(child, known), element if child is None else child
     elif declaration.type.is_simple():
         cause = _what_it_takes(declaration, element.text or "") or cause
-    return element, shorten(f"{place}: {cause}.")
+    return element, shorten(f"{location}: {cause}.")
 
 
 def _what_it_takes(declaration: Any, value: str) -> str | None:
