@@ -1,1 +1,1 @@
-"""Execute admin calls, and the start-up work that shares their logic."""
+"""Executes admin calls, and the start-up work that shares their logic."""

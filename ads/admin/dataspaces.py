@@ -1,4 +1,4 @@
-"""The admin calls that change a dataspace."""
+"""Implements the admin calls that change a dataspace."""
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ REMEMBERED_PARTS = 1000
 
 
 async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_admin: bool = True) -> DataspaceView:
-    """`by_admin` is false for the config file."""
+    """Creates or updates a dataspace. `by_admin` is false when the spec comes from the config file."""
     owner = definitions.owner_of(caller, spec)
     name = full_name(spec.reference.name, owner)
     claim = catalog.system.claims.get(name)
@@ -36,13 +36,11 @@ async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_ad
 
 
 def check_not_awaited(catalog: Catalog, name: str) -> None:
-    """The config file has the first say on its own dataspaces."""
     if name in catalog.awaited:
         raise catalog.awaited[name].unavailable()
 
 
 async def amend(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> DataspaceView:
-    """authorize and add-listener."""
     dataspace, rights = await policy.resolve(catalog, caller, spec.reference)
     policy.check_change_settings(rights)
     return await _update(catalog, dataspace, caller, spec, by_admin=True)
@@ -61,7 +59,7 @@ async def remove(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:
 
 
 async def move(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> DataspaceView:
-    """Only notes the wish, which the instance's leader carries out. Naming where it is calls a move off."""
+    """Records a move for the instance's leader to carry out. Naming the current instance calls a move off."""
     dataspace, _ = await policy.resolve(catalog, caller, spec.reference)
     old, home, target = dataspace.definition, dataspace.home, catalog.home_named(spec.instance_id)
     if (old.move.instance_id if old.move else home.instance.id) == target.instance.id:
@@ -81,7 +79,6 @@ async def _is_ambiguous(catalog: Catalog, caller: Caller, name: str) -> bool:
 
 
 async def log_head_for(dataspace: Dataspace, spec: DataspaceSpec | None) -> int:
-    """Where the spec's new listeners begin."""
     space = dataspace.definition.id
     return (await dataspace.home.instance.log_heads([space]))[space] if spec and spec.listeners else 0
 
@@ -124,7 +121,7 @@ async def remove_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec)
 
 
 def _is_remembered(catalog: Catalog, caller: Caller, definition: Definition) -> bool:
-    """Whether the names of what a call changes are kept, so that the config file leaves those parts alone.
+    """Returns whether to record the names of the parts that a call changes, so the config file leaves them alone.
 
     A service that keeps adding and removing listeners or grants would otherwise fill the definition with old names.
     """

@@ -1,4 +1,4 @@
-"""What a spec makes of a definition, or why it cannot. `create`, the config file and `deploy` share these rules.
+"""Applies a spec to a definition, or refuses it. `create`, the config file and `deploy` share these rules.
 
 Nothing here reads or writes a backend.
 """
@@ -34,7 +34,6 @@ def owner_of(caller: Caller, spec: DataspaceSpec) -> str | None:
 
 
 def blank_for(spec: DataspaceSpec, owner: str | None, keyring: Keyring) -> Definition:
-    """The parts of a new dataspace that never change."""
     if not spec.reference.data_type:
         raise Refusal(Error.InvalidRequest, "a new dataspace needs a data-type: key-value, column or document")
     return Definition(
@@ -80,7 +79,7 @@ def updated(
             policy.check_change_schema(rights, schema_rules.rights_needed(changes))
             schema_rules.check_unused(old.schema, spec.schema, users)
             if old.is_clearing:
-                raise Conflict  # Or a table that came back could lose new rows.
+                raise Conflict  # Otherwise the clearing could delete new rows of a table that is added again.
             new = schema_rules.upgraded(new, spec.schema, changes, drop_data=spec.drop_data)
     if bool(new.max_bytes) != bool(old.max_bytes):
         tables = frozenset(new.tables if new.data_type == COLUMN else [NO_TABLE])
@@ -90,7 +89,7 @@ def updated(
 
 
 def users_of(definition: Definition, deployments: Mapping[str, Deployment]) -> set[str]:
-    """The deployed services on the stored major version. A revived or restored dataspace may remember others."""
+    """Returns the deployed services on the stored major version. A revived or restored dataspace may list others."""
     major = definition.schema and definition.schema.major
     return {
         service

@@ -20,12 +20,10 @@ SETTINGS = ("default_ttl_ms", "delete_on_undeployment", "max_bytes", "max_reques
 
 
 def spelt(field: str) -> str:
-    """As its attribute."""
     return field.removesuffix("_ms").replace("_", "-")
 
 
 def with_settings(definition: Definition, spec: DataspaceSpec, log_head: int = 0) -> Definition:
-    """All that the spec names but the schema. A service that is new to a listener begins at `log_head`."""
     settings = {name: getattr(spec, name) for name in SETTINGS if getattr(spec, name) is not None}
     # An owner's rights come from its registration.
     grants = {} if definition.owner else definition.grants | spec.grants
@@ -40,7 +38,7 @@ def with_settings(definition: Definition, spec: DataspaceSpec, log_head: int = 0
 
 
 def from_the_start(listeners: dict[str, Listener]) -> dict[str, Listener]:
-    """For a copy, whose log is a new one."""
+    """Moves every subscription to offset 0, because a copy of a dataspace has a new log."""
     since = str(Offset(0))
     return {
         key: Listener(each.interest, {name: replace(it, since=since) for name, it in each.services.items()})
@@ -65,7 +63,6 @@ def without_service(definition: Definition, service: str) -> Definition:
 
 
 def unsubscribed(definition: Definition, service: str, listener_ids: Container[str]) -> Definition:
-    """A listener that is left with nobody to contact goes."""
     listeners = {
         key: replace(listener, services=services)
         for key, listener in definition.listeners.items()
@@ -81,7 +78,7 @@ def without(by_name: dict[str, T], name: str) -> dict[str, T]:
 def without_admin_parts(
     definition: Definition, instance_id: str, spec: DataspaceSpec
 ) -> tuple[DataspaceSpec, set[str]]:
-    """The spec less what would undo an admin's change, and the parts in which the two disagree."""
+    """Returns the spec without what would undo an admin's change, and the names of the parts left out."""
     wanted = replace(with_settings(definition, spec), schema=spec.schema or definition.schema)
     disputed = changed_parts(definition, wanted) & definition.set_by_admin
     grants = {service: rights for service, rights in spec.grants.items() if service not in disputed}
@@ -104,7 +101,7 @@ def finished(old: Definition, new: Definition, *, by_admin: bool) -> Definition:
 
 
 def check_not_cutting_over(definition: Definition) -> None:
-    """The call is then tried again, and in a moment finds the dataspace at its new place."""
+    """Raises Conflict during a cut-over, so that the call is retried and finds the dataspace on its new instance."""
     if definition.is_cutting_over:
         raise Conflict
 

@@ -24,11 +24,11 @@ from plugdb import Commit, Conflict, Record
 log = logging.getLogger(__name__)
 
 RESERVED = "reserved"
-"""In place of an id, in a claim that a rollout has made for a dataspace to come."""
+"""A claim has this as its dataspace id while a rollout reserves the name for a new dataspace."""
 
 
 async def claimed(catalog: Catalog, claim: Claim | None) -> Dataspace | None:
-    """What stands behind a claim right now. If nothing does, the name is free."""
+    """Returns the dataspace that a claim refers to right now, or None if the name is free."""
     if not claim:
         return None
     home = catalog.home_of(claim)
@@ -42,7 +42,7 @@ async def claimed(catalog: Catalog, claim: Claim | None) -> Dataspace | None:
 
 
 async def look_up(catalog: Catalog, full_name: str) -> tuple[Claim | None, Dataspace | None]:
-    """The claim and what stands behind it, even while that moves. The system instance is read last."""
+    """Returns a name's claim and dataspace, which agree even during a move. The system instance is read last."""
     while True:
         claim = catalog.system.claims.get(full_name)
         found = await claimed(catalog, claim)
@@ -97,7 +97,7 @@ class Creation(Procedure):
     async def roll_forward(self, key: str) -> None:
         await self.home.refresh()
         if not (definition := self.home.definitions.get(key)) or definition.state == "removed":
-            raise Conflict  # Its owner stalled, and it was rolled back before it had the claim.
+            raise Conflict  # The owner stalled, and the creation was rolled back before it had the claim.
         if definition.state == "pending":
             await activate(self.home, definition)
 

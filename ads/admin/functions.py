@@ -1,4 +1,4 @@
-"""The table of admin functions. To add one, give it an entry here, and describe it in `docs/administration.md`."""
+"""Lists the admin functions. To add one, give it an entry here, and describe it in `docs/administration.md`."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -45,19 +45,15 @@ class Function(Struct, frozen=True):
     signature: Signature
 
     run: Callable[[Call], Awaitable[Answers]]
-    """It runs on a current catalogue, and runs again if it raises Conflict."""
+    """This runs on a current catalogue, and runs again if it raises Conflict."""
 
     is_for_services: bool = False
-    """Otherwise only the admin may call it. `run` checks a service's rights on the dataspace."""
-
     changes: bool = True
-    """The call is audited, and returns once its change is in force on every node."""
+    """If this is true, the call is audited, and returns once its change is in force on every node."""
 
     follow_up: Callable[[Call, Answer], Awaitable[Answer]] | None = None
-    """It runs on each answer once the change is in force."""
-
     audits_answers: bool = False
-    """The audit record also lists the answers, since the call itself does not say what was changed."""
+    """Set this if the call itself does not say what was changed, so that the audit record lists the answers."""
 
 
 async def administer(function: Function, call: Call) -> list[Answer]:

@@ -1,4 +1,4 @@
-"""What admin calls show of dataspaces."""
+"""Builds the views of dataspaces that admin calls return."""
 
 import asyncio
 from contextlib import suppress
@@ -54,7 +54,6 @@ def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> 
 async def current_view(
     catalog: Catalog, dataspace: Dataspace, caller: Caller, action: str | None = None
 ) -> DataspaceView:
-    """With the figures that are kept outside the definition."""
     view, space = view_of(dataspace, caller, action), dataspace.definition.id
     if view.move:
         counts = [each.items_copied for each in catalog.system.handovers.values() if each.moves == space]
@@ -103,7 +102,7 @@ async def dataspaces(catalog: Catalog, caller: Caller, data_types: list[str]) ->
 
 async def _listed(catalog: Catalog, claim: Claim, is_up: bool, caller: Caller) -> DataspaceView | None:
     if not is_up:
-        # Its rights are out of reach, so only the admin and an owner are known to hold any.
+        # The grants are on the instance that is down, so only the admin and the owner are known to hold rights.
         bare = Definition(id=claim.dataspace_id, name=claim.name, owner=claim.owner, data_type=claim.data_type)
         view = DataspaceView(claim.name, claim.owner, claim.data_type, claim.instance_id, available=False)
         return view if policy.may_see(policy.rights_on(bare, caller)) else None
@@ -114,7 +113,6 @@ async def _listed(catalog: Catalog, claim: Claim, is_up: bool, caller: Caller) -
 
 
 async def dataspace_types(catalog: Catalog) -> list[SpaceTypeView]:
-    """Every plugin serves every data type."""
     plugins: dict[str, PluginView] = {}
     health = await catalog.health(HEALTH_SECONDS)
     for mirror in catalog.mirrors.values():
@@ -127,14 +125,13 @@ async def dataspace_types(catalog: Catalog) -> list[SpaceTypeView]:
 
 
 async def quotas(catalog: Catalog, is_up: dict[str, bool]) -> list[DataspaceView]:
-    """The dataspaces that have a max-bytes."""
     homes = [home for key, home in catalog.mirrors.items() if is_up[key]]
     limited = [each for home in homes for each in catalog.active_on(home).values() if each.definition.max_bytes]
     return [await current_view(catalog, dataspace, ADMIN) for dataspace in limited]
 
 
 async def followed_up(catalog: Catalog, backfills: Backfills, caller: Caller, view: DataspaceView) -> DataspaceView:
-    """Waits until dropped data is gone, and for a moment also for indexes and usage."""
+    """Waits until dropped data is gone, but only briefly for indexes to be built and usage to be counted."""
     name = full_name(view.name, view.owner)
     try:
         if (found := await catalog.find(name)) and found.definition.backfill_tables:

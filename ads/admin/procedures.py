@@ -1,8 +1,8 @@
 """Runs changes that take several commits, so that a crash between any two leaves nothing half done.
 
 A procedure first stores a record that says it is under way, and one of its commits decides it. Before that commit
-anyone may roll it back, and after it anyone may roll it forward. Its owner does so if it can. If the record stands
-still for too long, the owner is taken for dead, and the leader of the record's instance does so instead.
+anyone may roll it back, and after it anyone may roll it forward. Its owner does so if it can. If the record stays
+unchanged for `stalled_seconds`, or `decided_seconds` once it is decided, the leader of its instance does so instead.
 """
 
 import asyncio
@@ -30,16 +30,11 @@ class Unfinished(Refusal):
 
 
 class Procedure(ABC):
-    """Each of a procedure's runs has a key. Rolling back or forward must be safe to repeat, on any node."""
+    """Each run of a procedure has a key. Rolling back or forward must be safe to repeat, on any node."""
 
     stalled_seconds: float = 15
-    """The leader waits this long for the owner of a run that is not decided."""
-
     decided_seconds: float = 0
-    """The leader waits this long for the owner of a run that is decided."""
-
     roll_back_seconds: float = 2
-    """An owner that fails tries to roll back for this long, and then leaves that to the leader."""
 
     def __init__(self, catalog: Catalog, home: Mirror | None = None) -> None:
         self.catalog, self.system, self.home = catalog, catalog.system, home or catalog.system.home
@@ -49,7 +44,7 @@ class Procedure(ABC):
 
     @abstractmethod
     def under_way(self) -> Mapping[str, int]:
-        """Gives the revisions of the records that the leader of `home` has to look after, by key."""
+        """Returns, by key, the revisions of the records that the leader of `home` is responsible for."""
 
     def is_decided(self, key: str) -> bool:
         return True
@@ -64,7 +59,7 @@ class Procedure(ABC):
     async def running(
         self, key: str, what: str, heartbeat: Callable[[], Awaitable[object]] | None = None
     ) -> AsyncIterator[None]:
-        """The owner takes the steps up to the decision in the block. `heartbeat` shows that it is alive."""
+        """Wraps the owner's steps up to and including the decision. `heartbeat` shows that the owner is alive."""
         beating = asyncio.create_task(_beat(heartbeat)) if heartbeat else None
         try:
             try:
@@ -87,7 +82,7 @@ class Procedure(ABC):
             await (self.roll_forward if self.is_decided(key) else self.roll_back)(key)
 
     async def recover(self) -> float:
-        """This is the leader's duty. A run that an outage holds up does not hold up the others."""
+        """Settles stalled runs, as a duty of the leader. A run that an outage holds up does not hold up the others."""
         for key, still in self._detector.seconds(self.under_way()).items():
             if still >= (self.decided_seconds if self.is_decided(key) else self.stalled_seconds):
                 with suppress(Refusal):
@@ -95,7 +90,6 @@ class Procedure(ABC):
         return ROUND_SECONDS
 
     def definitions(self, is_wanted: Callable[[Definition], bool]) -> dict[str, int]:
-        """Looks through the instance's definitions only when they have changed, since there may be many."""
         if self._found_at != (changes := self.home.definitions.changes):
             self._found = {key: each.revision for key, each in self.home.definitions.items() if is_wanted(each)}
             self._found_at = changes

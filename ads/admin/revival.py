@@ -30,7 +30,7 @@ async def revive(catalog: Catalog, home: Mirror) -> None:
 
 
 async def warn_of_missing(catalog: Catalog) -> None:
-    """A mistyped path or a forgotten config file would otherwise pass for lost data."""
+    """Warns of claims without a dataspace, since a wrong path or config file would otherwise look like lost data."""
     missing = defaultdict(list)
     for name, claim in list(catalog.system.claims.items()):
         home = catalog.mirrors.get(claim.instance_id)
@@ -45,8 +45,7 @@ async def warn_of_missing(catalog: Catalog) -> None:
 
 
 async def _rewrap(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
-    """Under the newest master key."""
-    await home.refresh(home.polled_at)  # Reads again only after a commit, so not once for each dataspace.
+    await home.refresh(home.polled_at)  # This polls only after a commit, and not once for each dataspace.
     if not (old := home.definitions.get(dataspace_id)):
         return
     try:
@@ -64,7 +63,7 @@ async def _put_right(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
     await catalog.system.refresh()
     definition = home.definitions.get(dataspace_id)
     if not definition or definition.state in ("staged", "removed") or definition.id in catalog.system.retired:
-        return  # The instance's leader sees to these.
+        return  # The instance's leader settles these.
     claim = catalog.system.claims.get(definition.full_name)
     if definition.state == "pending":
         await existence.Creation(catalog, home).settle(definition.id)
@@ -85,7 +84,7 @@ async def _put_right(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
 
 
 async def _may_have_moved(catalog: Catalog, definition: Definition) -> bool:
-    """The system instance that knew is gone, so only the move's target can tell."""
+    """Asks the move's target, because the system instance that recorded the outcome is gone."""
     if not definition.move or not (target := catalog.mirrors.get(definition.move.instance_id)):
         return True
     await target.refresh()
@@ -94,7 +93,7 @@ async def _may_have_moved(catalog: Catalog, definition: Definition) -> bool:
 
 async def _stands(catalog: Catalog, claim: Claim, contender: Definition) -> bool:
     if claim.instance_id not in catalog.mirrors:
-        # The same dataspace under an instance id that is gone: the instance was renamed.
+        # If the claim names this same dataspace under an unknown instance id, the instance was renamed.
         return claim.dataspace_id != contender.id
     try:
         return await existence.claimed(catalog, claim) is not None

@@ -16,7 +16,7 @@ POLL_SECONDS = 0.02
 
 
 async def check_free(catalog: Catalog, full_name: str | None = None) -> None:
-    """One dataspace, or all. Raises Conflict after waiting, since what the caller has read is stale by then."""
+    """Checks one dataspace, or all if none is named. Raises Conflict after a wait, as the caller's reads are stale."""
     if not await _is_held(catalog, full_name):
         return
     give_up = time.monotonic() + PATIENCE_SECONDS

@@ -1,4 +1,4 @@
-"""The version rules: what a requested schema does to a stored one."""
+"""Applies the version rules, which say what a requested schema does to a stored one."""
 
 from collections.abc import Collection
 from itertools import count
@@ -56,14 +56,14 @@ def differences(old: Schema | None, new: Schema) -> list[Difference]:
 
 
 def _are_alike(one: str, other: str) -> bool:
-    """Of two JSON Schemas that would take long to decode, only the white space may differ."""
+    """Compares two JSON Schemas. If they would take long to decode, only their white space may differ."""
     if count_values(one) + count_values(other) > COMPARED_VALUES or len(one) + len(other) > MIB:
         return JsonText(one).on_one_line() == JsonText(other).on_one_line()
     return ranked(decode(one)) == ranked(decode(other))
 
 
 def is_upgrade(old: Schema | None, new: Schema) -> bool:
-    """False if the stored schema stands; raises if the two cannot be reconciled."""
+    """Returns False if the stored schema stays in force, and refuses if the two cannot be reconciled."""
     if old is None or new.major > old.major:
         return True
     if new.major < old.major:
@@ -77,7 +77,6 @@ def is_upgrade(old: Schema | None, new: Schema) -> bool:
 
 
 def why_it_stands(old: Schema | None, new: Schema | None) -> str | None:
-    """For the reply to a `create` whose schema was passed over as older."""
     if old and new and new.major == old.major and new.minor < old.minor:
         return f"schema version {old.version} stands, because the given {new.version} is an older minor version"
     return None

@@ -18,7 +18,7 @@ _changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 @asynccontextmanager
 async def checked(catalog: Catalog, caller: Caller, old: Definition | None, new: Definition) -> AsyncIterator[None]:
-    """Refuses a change that grows past a limit. Otherwise the block stores it, before the service's next is checked."""
+    """Refuses a change that grows past a limit. The block stores it before the service's next change is checked."""
     if caller.is_admin:
         yield
         return

@@ -1,4 +1,4 @@
-"""Services and their tokens."""
+"""Implements the admin calls for services and their tokens."""
 
 import base64
 import secrets
@@ -30,7 +30,6 @@ async def register(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
 
 
 def registration(old: Service | None, spec: ServiceSpec) -> ServiceView:
-    """What is to be stored. A new service gets a token and a secret."""
     given = {name: getattr(spec, name) for name in ATTRIBUTES if getattr(spec, name) is not None}
     if old:
         return ServiceView(replace(old, **given))
@@ -57,7 +56,7 @@ async def revoke_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
 
 
 async def rotate_secret(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
-    """Former secrets go on signing until the overlap ends, so that a receiver can be given the new one at leisure."""
+    """Keeps former secrets signing until the overlap ends, so that a receiver has time to get the new one."""
     old, now = _registered(catalog, spec), layout.now_ms()
     end = now + (OVERLAP_MS if spec.overlap_ms is None else spec.overlap_ms)
     ends = {secret: min(until, end) for secret, until in (old.former_secrets | {old.signing_secret: end}).items()}
@@ -73,7 +72,7 @@ async def listing(catalog: Catalog, specs: list[ServiceSpec]) -> list[ServiceVie
 
 
 async def remove(catalog: Catalog, spec: ServiceSpec) -> None:
-    """Rights and listeners go first, so that a service registered again under the name can never inherit one."""
+    """Removes rights and listeners first, so that a service registered again under the name never inherits one."""
     system, service = catalog.system, _registered(catalog, spec)
     no_rollout_since = system.rollouts.unchanged(ROLLOUT_KEY, system.rollout)
     for claim in list(system.claims.values()):
@@ -117,5 +116,5 @@ def _with_token(service: Service) -> ServiceView:
 
 
 def _new_secret() -> str:
-    """In the form that Standard Webhooks libraries take."""
+    """Returns a secret in the form that Standard Webhooks libraries accept."""
     return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()

@@ -1,4 +1,4 @@
-"""Starts the instances: open, revive, then apply the config file. One that is down is tried until it is up."""
+"""Opens the instances, revives their dataspaces, and applies the config file. It retries an instance that is down."""
 
 import asyncio
 import logging
@@ -38,7 +38,6 @@ def by_full_name(specs: list[DataspaceSpec]) -> dict[str, DataspaceSpec]:
 
 
 async def apply(catalog: Catalog, name: str, spec: DataspaceSpec) -> None:
-    """Raises a Refusal for an outage, and StartError for a definition that cannot be applied."""
     try:
         await until_committed(partial(_attempt, catalog, name, spec))
     except Refusal as refusal:
@@ -87,7 +86,6 @@ def _wrong(name: str, reason: str) -> StartError:
 
 RETRY_SECONDS = 0.5
 PATIENCE_SECONDS = 3
-"""How long the start waits for an instance that neither answers nor refuses."""
 
 RECOVERY_SECONDS = 3
 
@@ -112,12 +110,11 @@ class Startup:
         }
 
     async def begin(self) -> None:
-        """Raises StartError for what no retry will mend."""
         await self._advance()
         self._retrying = asyncio.create_task(self._retry())
 
     def repeat(self) -> None:
-        """After a store has gone back in time, since it may have lost claims or the config file's dataspaces."""
+        """Starts over after a store went back in time, since it may have lost claims or configured dataspaces."""
         self._again.set()
 
     async def stop(self) -> None:
@@ -180,14 +177,14 @@ class Startup:
             raise errors[0]
 
     async def _settle_rollout(self) -> None:
-        """The config file must not build on half a rollout. What has to wait for an instance is left to the leader."""
+        """Keeps the config file from building on half a rollout. The leader finishes what an outage holds up."""
         async with best_effort(RECOVERY_SECONDS):
             await self._catalog.system.refresh()
             for key in (rolling_out := RollingOut(self._catalog)).under_way():
                 await rolling_out.settle(key)
 
     async def _is_own(self, home: Mirror) -> bool:
-        """False while the instance does not answer. Raises StartError if it is another installation's."""
+        """Returns False while the instance does not answer. Raises StartError if it is another installation's."""
         with suppress(Refusal):
             if self._checkers:
                 await self._checkers.of[home.instance.id].check()

@@ -1,1 +1,1 @@
-"""What happens without a request: deliveries to listeners, watches, and the leader's maintenance."""
+"""Does the work that needs no request: deliveries to listeners, watches, and the leader's maintenance."""

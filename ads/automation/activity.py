@@ -24,7 +24,6 @@ decode_spaces = msgspec.msgpack.Decoder(list[str]).decode
 
 
 async def announce(home: Mirror, written: set[str]) -> None:
-    """Empties the set, and announces it if the leader would be slow to find out."""
     if len(home.definitions) < POLLED_PER_ROUND:
         written.clear()
     while spaces := [written.pop() for _ in range(min(len(written), MAX_KEYS))]:
@@ -33,15 +32,13 @@ async def announce(home: Mirror, written: set[str]) -> None:
 
 
 class Activity:
-    """The leader's side."""
-
     def __init__(self, home: Mirror) -> None:
         self._instance = home.instance
         self._unpolled: deque[str] = deque()
         self._position = self._untrimmed = 0
 
     async def poll(self, spaces: Collection[str]) -> tuple[dict[str, int], set[str]]:
-        """The heads of the next few logs, and the spaces that have been announced since the last call."""
+        """Returns the heads of the next few logs, and the spaces that have been announced since the last call."""
         self._unpolled = self._unpolled or deque(spaces)
         some = [self._unpolled.popleft() for _ in range(min(len(self._unpolled), POLLED_PER_ROUND))]
         heads = await self._instance.log_heads([SPACE, *some])

@@ -1,4 +1,4 @@
-"""Brings stored items in line with a changed definition. Safe to repeat, on any node.
+"""Brings stored items in line with a changed definition. It is safe to repeat, on any node.
 
 It clears away dropped rows and columns, with an event for each row. It also builds and removes indexes, and
 counts usage for a new quota.
@@ -31,7 +31,6 @@ class Backfills:
         self._running: dict[tuple[str, int], asyncio.Task[None]] = {}
 
     def start(self, dataspace: Dataspace) -> asyncio.Task[None]:
-        """Or joins the one that this process is running."""
         key = dataspace.definition.id, dataspace.definition.epoch
         if key not in self._running:
             task = self._running[key] = asyncio.create_task(_backfill(self._engine.queues_of(dataspace), dataspace))
@@ -43,7 +42,7 @@ class Backfills:
 
 
 def _report(task: asyncio.Task[None]) -> None:
-    """After an outage, the instance's leader starts it again."""
+    """Logs unexpected failures only, since the instance's leader restarts a backfill after an outage."""
     if not task.cancelled() and (error := task.exception()) and not isinstance(error, Refusal):
         log.error("bringing items in line with a definition failed unexpectedly", exc_info=error)
 
@@ -66,8 +65,6 @@ async def _backfill(queues: Queues, dataspace: Dataspace) -> None:
 
 
 class Refit:
-    """Brings one table's items in line with the definition."""
-
     def __init__(self, queues: Queues, definition: Definition, table: str) -> None:
         self._queue, self._definition, self._indexer = queues.writes, definition, Indexer(definition, is_backfill=True)
         self._is_dropped = bool(table) and table not in definition.tables
@@ -89,7 +86,6 @@ class Refit:
                 return
 
     def _refit_some(self, keys: list[bytes], transaction: Transaction) -> int:
-        """Returns how many of the keys it had room for."""
         transaction.check_room()
         if stamp_of(transaction.get(layout.EPOCH)) < self._definition.epoch:
             transaction.writes[layout.EPOCH] = Record(self._definition.epoch)
@@ -111,7 +107,7 @@ class Refit:
             watermark = max(stamp_of(transaction.get(layout.WATERMARK)), record.stamp)
             transaction.writes[layout.WATERMARK] = Record(watermark)
         elif record and type(record.value) is Damaged:
-            return  # Nobody can read it, and the write that replaces it will follow the definition.
+            return  # Nobody can read the item, and the write that replaces it will follow the definition.
         elif record and self._cells is not None and not self._cells.issuperset(record.value):
             cells = {name: value for name, value in record.value.items() if name in self._cells}
             new = Record(record.stamp + 1, record.expires, cells)

@@ -16,36 +16,29 @@ from ads.protocol.responses import GAP
 from ads.storage.log import ChangeSet, Offset
 
 BATCH_BYTES = 900_000
-"""Below the 1 MB that many receivers take by default."""
+"""This stays below the 1 MB that many receivers accept by default."""
 LOWERED_SECONDS = 600
 """After this long, full batches are tried again, since the receiver's limit may have been raised."""
 
 
 class Batch(Struct):
     start: Offset
-    """The offset before its first event."""
-
     through: Offset
-    """The offset after the last request that it completes."""
+    """This is the offset after the last request that the batch completes."""
 
     chunks: list[bytes] = []
-    """One for each request."""
-
     size: int = 0
     is_full: bool = False
 
     items: range | None = None
-    """If it is a piece of one request's events: which of them it holds."""
+    """If the batch is a piece of one request's events, this says which of them it holds."""
 
     @property
     def has_more(self) -> bool:
-        """Whether its request goes on in the next batch."""
         return self.items is not None and self.through == self.start
 
 
 class Cut(Struct):
-    """The progress through a request whose events are sent in pieces."""
-
     start: Offset
     interest: Interest
     piece_items: int | None = None
@@ -58,7 +51,7 @@ class Batcher:
         self._lowered_bytes, self._lowered_until = BATCH_BYTES, 0.0
         self._cut: Cut | None = None
         self._retry_through: Offset | None = None
-        """Where the batch that failed ended, so that a retry is the same message."""
+        """A retry ends at this offset, as the failed batch did, so that it is the same message."""
 
     @property
     def _most_bytes(self) -> int:
@@ -67,7 +60,6 @@ class Batcher:
     def fill(
         self, batch: Batch, change_sets: list[ChangeSet], interest: Interest, definition: Definition
     ) -> Iterator[None]:
-        """Adds the change sets that fit, one in each step."""
         if self._cut and (self._cut.start, self._cut.interest) != (batch.start, interest):
             self._cut = None
         if self._cut and change_sets:

@@ -28,7 +28,7 @@ SHED_SECONDS = 1
 
 
 async def expire_some(queues: Queues, definition: Definition) -> int | None:
-    """Returns the time at which there is more to do, if there ever is."""
+    """Deletes a page of expired items. Returns the time of the next expiry, if there is one."""
     start, space, stop = layout.EXPIRIES, definition.id, layout.expiries_before(layout.now_ms() + 1)
     due = await queues.instance.scan(space, start, stop, reverse=False, limit=EXPIRE_ROWS, values=True)
     if due.rows:
@@ -59,7 +59,7 @@ def _expire(due: list[tuple[bytes, Record]], transaction: Transaction) -> None:
 async def collect_tombstones(
     queues: Queues, definition: Definition, start: bytes, before_ms: int
 ) -> tuple[bytes | None, bool]:
-    """Returns where to go on from, and whether it passed over a tombstone that is too young."""
+    """Collects a page of tombstones. Returns the next page's start, and whether any was too young to collect."""
     stop = layout.successor(layout.TOMBSTONES)
     page = await queues.instance.scan(definition.id, start, stop, reverse=False, limit=BATCH_KEYS // 2, values=False)
     # A tombstone that is dated in the future counts as old, since the clock has stepped back.
@@ -70,7 +70,6 @@ async def collect_tombstones(
 
 
 def _collect(tombstones: list[bytes], transaction: Transaction) -> None:
-    """Deletes the tombstones, and raises the watermark over them."""
     if watermark := max(stamp_of(transaction.get(key)) for key in (*tombstones, layout.WATERMARK)):
         transaction.writes[layout.WATERMARK] = Record(watermark)
     transaction.writes.update(dict.fromkeys(tombstones))
@@ -85,7 +84,7 @@ async def shed_replies(queues: Queues, definition: Definition) -> None:
         await _take_turn(rows)
         shed: list[tuple[bytes, int, bytes | None]] = []
         for key, record in rows:
-            if type(record.value) is not bytes:  # It is damaged.
+            if type(record.value) is not bytes:
                 continue
             reply = decode_reply(record.value)
             used[reply.service] += KEY_BYTES + len(record.value)
@@ -103,7 +102,7 @@ async def shed_replies(queues: Queues, definition: Definition) -> None:
 
 
 def _shed(replies: list[tuple[bytes, int, bytes | None]], transaction: Transaction) -> None:
-    """Each of the replies is a key, the stamp that was read, and a smaller value, or None to delete it."""
+    """Each reply is given as its key, the stamp that was read, and a smaller value or None to delete it."""
     transaction.check_room()
     for key, stamp, value in replies:
         if (old := transaction.get(key)) and old.stamp == stamp and transaction.weight < transaction.room:

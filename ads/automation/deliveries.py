@@ -1,4 +1,4 @@
-"""The senders of one dataspace, and the saving of their progress."""
+"""Runs the senders of one dataspace, and saves their progress."""
 
 import asyncio
 from contextlib import suppress
@@ -24,12 +24,11 @@ class Deliveries:
         self._feed: Feed | None = None
         self._unsaved = asyncio.Event()
         self._saved_offset: Offset | None = None
-        """No subscription's saved progress is before it."""
+        """No subscription's saved progress is before this offset."""
         self._saving = asyncio.Lock()
         self._task = asyncio.create_task(self._run())
 
     def follow(self, dataspace: Dataspace) -> None:
-        """Start and stop senders to match the definition."""
         is_same, self._dataspace = dataspace.definition is self._dataspace.definition, dataspace
         if self._feed and not is_same:
             self._match_senders(self._feed)
@@ -48,10 +47,10 @@ class Deliveries:
                     self._senders[key] = Sender(self._outbox, route, feed, self._progress[key], self._unsaved.set)
 
     async def safe_to_trim(self) -> int:
-        """The log position up to which no subscription needs anything, also after a crash."""
+        """Returns the log position up to which no subscription needs anything, even after a crash."""
         if not self._feed:
             return 0
-        self._feed.wake_all()  # Senders that wait move on past what did not concern them.
+        self._feed.wake_all()  # Waiting senders then advance past the changes that do not concern them.
         await asyncio.sleep(0)
         offset = min((Offset.parse(each.offset) for each in self._progress.values()), default=self._feed.offset)
         if offset != self._saved_offset:

@@ -1,6 +1,6 @@
 """Picks the one process that does an instance's background work.
 
-The leader keeps changing a record's stamp. Whoever sees that stamp stand still for long enough takes over.
+The leader keeps changing a record's stamp. A process that sees it unchanged for long enough takes over.
 """
 
 import asyncio
@@ -16,13 +16,12 @@ from plugdb import Commit, Conflict, Record
 
 
 class FailureDetector:
-    """Tells that a record's owner is gone from how long the record has stood still, so no two clocks are compared."""
+    """Infers a dead owner from how long its record has stayed unchanged, so that no two clocks are compared."""
 
     def __init__(self) -> None:
         self._first_seen: dict[tuple[str, int], float] = {}
 
     def seconds(self, stamps: Mapping[str, int]) -> dict[str, float]:
-        """By key, since a call first saw its present stamp."""
         now = time.monotonic()
         self._first_seen = {each: self._first_seen.get(each, now) for each in stamps.items()}
         return {key: now - since for (key, _), since in self._first_seen.items()}
@@ -37,10 +36,10 @@ class Election:
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
         self._stamp: int | None = None
-        """The last that this process wrote, or tried to."""
+        """This is the last stamp that this process wrote, or tried to write."""
 
     async def win(self) -> float:
-        """Returns, once this process leads, the time at which its term ends."""
+        """Waits until this process leads, and returns the time at which its term ends."""
         detector = FailureDetector()
         while True:
             with suppress(Refusal, Conflict):
@@ -50,7 +49,6 @@ class Election:
             await asyncio.sleep(RENEW_SECONDS / 2)
 
     async def keep(self, term_end: float) -> None:
-        """Returns when the lead is lost, or might be."""
         with suppress(Refusal, Conflict, TimeoutError):
             while True:
                 async with asyncio.timeout(term_end - time.monotonic()):

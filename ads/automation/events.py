@@ -16,7 +16,6 @@ RENDERINGS_KEPT = 8
 
 
 def stored_prefix(interest: Interest, data_type: str) -> bytes:
-    """Gives what every stored key of interest begins with."""
     if interest.table:
         return layout.table_prefix(interest.table) + interest.prefix.encode()
     return layout.ROWS if data_type == COLUMN else layout.ENTRIES + interest.prefix.encode()
@@ -31,7 +30,6 @@ def matching(change_set: ChangeSet, interest: Interest, data_type: str) -> list[
 
 
 def rendered(change_set: ChangeSet, interest: Interest, definition: Definition) -> bytes:
-    """Gives no bytes if nothing in the change set is of interest."""
     if (content := change_set.rendered.get(interest)) is None:
         service, runs = (
             change_set.service or None,
@@ -71,6 +69,6 @@ def _runs(changes: list[Change], definition: Definition) -> list[tuple[tuple[str
 
 
 def _columns(cells: dict[str, Scalar], definition: Definition, table: str) -> dict[str, Scalar]:
-    """Gives the columns in schema order. The schema may have changed since, but an event keeps all that was written."""
+    """Returns the columns in schema order, followed by any that the schema has dropped since they were written."""
     written = {cell.partition("#")[0]: value for cell, value in cells.items()}
     return {name: written[name] for name in definition.tables.get(table, ()) if name in written} | written

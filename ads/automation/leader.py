@@ -25,7 +25,7 @@ FAILURE_PAUSE_SECONDS = 0.5
 STOP_SECONDS = 2
 
 Duty = Callable[[], Awaitable[float]]
-"""Says how long to pause before its next turn."""
+"""A duty returns how many seconds to pause before it runs again."""
 
 
 class Leader:
@@ -35,7 +35,6 @@ class Leader:
         self._tasks: list[asyncio.Task[None]] = []
         self._deliveries: dict[str, Deliveries] = {}
         self._maintenance: Maintenance | None = None
-        """It is set while this process leads."""
         self._to_backfill: list[Dataspace] = []
         self._changes = -1
         home.instance.on_flood = lambda space: self._maintenance.note_written(space) if self._maintenance else None
@@ -119,7 +118,7 @@ class Leader:
         return CATALOG_AGE_SECONDS
 
     async def end_deliveries_of(self, key: str) -> None:
-        """For a cut-over, which needs to know how far they came."""
+        """Stops a dataspace's deliveries and saves their progress, which a move's cut-over needs."""
         await self._end_deliveries(self._deliveries.keys() & {key}, save=True)
 
     async def _end_deliveries(self, keys: set[str], *, save: bool) -> None:

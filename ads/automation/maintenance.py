@@ -1,4 +1,4 @@
-"""Decides whose tasks an instance's leader does next, and keeps the instance's logs within their budget."""
+"""Decides which dataspace an instance's leader maintains next, and keeps the instance's logs within their budget."""
 
 import asyncio
 import time
@@ -23,7 +23,6 @@ TOMBSTONE_SECONDS = 10
 """Tombstones are collected only this often, since other nodes' new items conflict with a raised watermark."""
 RECHECK_SECONDS = 3600
 HELD_SECONDS = 2
-"""How soon trimming is tried again when a listener holds it back."""
 
 
 class Tasks:
@@ -35,9 +34,8 @@ class Tasks:
         )
         self._grace_seconds = min(TOMBSTONE_SECONDS, limits.log_retention_seconds)
         self.is_written = True
-        """Whether the log may have grown since it was measured."""
         self.most_log_bytes = NEVER
-        """Set when the log must give way, until it has."""
+        """This is finite while the log has to shrink to fit the instance's budget."""
         self.sheds_replies = False
         # Items expire by the system's clock. All other times are on the monotonic one, so a step cannot stall them.
         self.expire_at_ms = NEVER
@@ -46,7 +44,7 @@ class Tasks:
         self._collect_from: bytes | None = None
 
     async def do(self, deliveries: Deliveries | None) -> bool:
-        """Does a bounded piece of whatever is due. Returns True if more should follow at once."""
+        """Does a bounded amount of the work that is due. Returns True if more should follow at once."""
         if time.monotonic() >= self._recheck_at:
             await cleanup.remove_old_tokens(self._queues.instance, self.definition.id)
             self._recheck_at = time.monotonic() + RECHECK_SECONDS
@@ -68,14 +66,13 @@ class Tasks:
         return is_flooded or is_left
 
     async def _measure(self) -> bool:
-        """Returns True if the log is growing fast."""
         before, self.is_written = self.retention.size, False
         try:
             has_more = await self.retention.measure()
         except BaseException:
             self.is_written = True
             raise
-        self.expire_at_ms = 0  # What was written may expire sooner than anything before.
+        self.expire_at_ms = 0  # The new items may expire sooner than any earlier one.
         self._collect_at = min(self._collect_at, time.monotonic() + self._grace_seconds)
         if is_flooded := has_more or self.retention.size - before >= FLOOD_BYTES:
             self.is_written = True
@@ -95,16 +92,14 @@ class Tasks:
 
 ROUND_SECONDS = 0.25
 WORKERS = 8
-"""So many dataspaces' tasks run at once."""
 ROOM_SECONDS = 2
-"""How often the store is asked for its room while nothing is written."""
 SHED_SECONDS = 5
 CATALOG_LOG_SECONDS = 600
 CATALOG_LOG_BYTES = 16 * MIB
 
 
 class Maintenance:
-    """It lasts for one term of a leader."""
+    """Schedules the maintenance of an instance's dataspaces for one term of its leader."""
 
     def __init__(self, home: Mirror, engine: Engine, deliveries: Mapping[str, Deliveries]) -> None:
         self._instance = home.instance
@@ -116,7 +111,7 @@ class Maintenance:
         self._tasks: dict[str, Tasks] = {}
         self._queue: dict[str, None] = {}
         self._routine: dict[str, None] = {}
-        """Dataspaces with nothing urgent, such as all of them when a term begins. They wait for the queue."""
+        """These dataspaces have nothing urgent, as when a term begins, so they wait until `_queue` is empty."""
         self._running: set[str] = set()
         self._has_work = asyncio.Event()
         self._log_bytes = 0
@@ -147,13 +142,12 @@ class Maintenance:
         self._has_work.set()
 
     async def plan(self) -> float:
-        """One round, which finds what is due."""
         heads, written = await self._activity.poll(self._tasks)
         for space, head in heads.items():
             # Until a log has been measured, its head does not tell whether it has been written to lately.
             if (tasks := self._tasks.get(space)) and not tasks.is_written and head != tasks.retention.measured:
                 written.add(space)
-        # Writes to a dataspace that the catalogue has yet to show are not lost, as its tasks begin with a full look.
+        # A write to a dataspace that the mirror lacks is not missed, since a new maintainer checks everything.
         for space in written.union(self._instance.appended):
             self.note_written(space)
         self._instance.appended.clear()
@@ -190,7 +184,6 @@ class Maintenance:
         self._log_bytes = sum(sizes.values())
 
     async def work(self) -> float:
-        """Does one piece of one dataspace's tasks. Several of these run side by side."""
         while not (space := self._next()):
             self._has_work.clear()
             await self._has_work.wait()
@@ -227,7 +220,7 @@ class Maintenance:
         self._share_budget()
 
     async def tend_catalog(self) -> float:
-        """A node whose mirror is older than what is trimmed here just loads the catalogue again."""
+        """Trims the catalogue's log. A node whose mirror is behind the trimmed part loads the catalogue again."""
         has_more = await self._catalog_log.measure()
         await self._catalog_log.trim(None, max(self._budget.bytes // 4, MIB))
         if time.monotonic() >= self._tokens_due:

@@ -11,13 +11,11 @@ from msgspec import Struct
 
 STARTS_AT_ONCE = 4
 OPEN_POSTS = 64
-"""To one service."""
 RETRIES_PER_SECOND = 20
 RETRY_BURST = 200
 RETRY_BYTES = 50_000
-"""A retry counts once more for each so many bytes of its batch."""
 RECOVERY_RETRIES = 10
-"""A receiver that is back allows so many further retries, since others have often come back with it."""
+"""A receiver that recovers allows this many further retries, since others have often recovered with it."""
 
 
 class Retry(Struct):
@@ -31,14 +29,13 @@ class PostLimiter:
         self._starts = asyncio.Semaphore(STARTS_AT_ONCE)
         self._open: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._waiting: dict[str, deque[Retry]] = {}
-        """By service, with the one that has gone longest without a retry first."""
+        """The service that has gone longest without a retry comes first."""
         self._credit, self._credited_at = float(RETRY_BURST), time.monotonic()
         self._favours_newest = False
         self._timer: asyncio.TimerHandle | None = None
 
     @asynccontextmanager
     async def slot(self, service: str) -> AsyncIterator[None]:
-        """Held while a batch is in memory."""
         async with self._open.get(service) or self._open.setdefault(service, asyncio.Semaphore(OPEN_POSTS)):
             async with self._starts:
                 await asyncio.sleep(0)
@@ -56,7 +53,6 @@ class PostLimiter:
         self._credit += RECOVERY_RETRIES
 
     def release(self, service: str) -> None:
-        """Lets all of a service's listeners try again at once."""
         for retry in self._waiting.pop(service, ()):
             if not retry.allowed.done():
                 retry.allowed.set_result(None)

@@ -1,4 +1,4 @@
-"""How far each of a dataspace's subscriptions has come. One record in the dataspace holds them all."""
+"""Tracks how far each of a dataspace's subscriptions has come. One record in the dataspace holds them all."""
 
 from collections import Counter, defaultdict
 
@@ -19,7 +19,7 @@ from plugdb import Commit, Conflict, Record, pack
 
 class Progress(msgspec.Struct):
     offset: str = msgspec.field(name="place")
-    """All before it has been delivered, was of no interest, or is told of by a gap."""
+    """Every earlier change has been delivered, was of no interest, or is covered by a gap."""
 
     owes_gap: bool = False
     last_success_ms: int = 0
@@ -46,7 +46,7 @@ def to_record(progress: dict[str, Progress]) -> Record:
 
 
 async def save(instance: Instance, space: str, progress: dict[str, Progress]) -> None:
-    """A save that is lost, late or repeated only makes deliveries repeat."""
+    """Needs no writer token, because a save that is lost, late or repeated only makes deliveries repeat."""
     record = to_record(progress)
     while (epoch := await instance.stamps(space, layout.EPOCH))[layout.EPOCH]:
         try:
@@ -57,13 +57,12 @@ async def save(instance: Instance, space: str, progress: dict[str, Progress]) ->
 
 
 COUNTED_BYTES = 32 * MIB
-"""How much of the log one call reads. Beyond that a backlog is only "at least"."""
+"""One call reads this much of the log. A longer backlog is reported as a lower bound."""
 INTERESTS_PER_READ = 8
-"""Matching a page against so many interests costs about as much as reading it."""
+"""Matching a page against this many interests costs about as much as reading it."""
 
 
 async def delivery_views(dataspace: Dataspace) -> dict[str, DeliveryView]:
-    """By subscription id."""
     standing = await load(dataspace)
     by_offset: dict[str, dict[str, Interest]] = defaultdict(dict)
     for listener in dataspace.definition.listeners.values():
@@ -88,7 +87,7 @@ async def delivery_views(dataspace: Dataspace) -> dict[str, DeliveryView]:
 async def _count(
     dataspace: Dataspace, interests: set[Interest], offset: Offset, budget: int
 ) -> tuple[Counter[Interest], bool, int]:
-    """Gives the count of items after the offset for each interest, whether those are all, and the budget it took."""
+    """Returns each interest's count of items after the offset, whether the counts are exact, and the budget used."""
     definition, cost = dataspace.definition, 0
     counts: Counter[Interest] = Counter()
     weight = 1 + len(interests) // INTERESTS_PER_READ

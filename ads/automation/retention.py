@@ -16,14 +16,12 @@ from ads.storage.instance import READ_BYTES, Instance
 from ads.storage.layout import decode_entry_time
 
 STEPS = 64
-"""A log is measured, and trimmed, in about this many steps to the retention."""
 SMALLEST_STEP_BYTES = 4 * KIB
 ENTRY_OVERHEAD = 32
-"""What a backend adds to each entry, roughly."""
 
 
 class Step(Struct, gc=False):
-    """Entries up to a position. Its times are on the monotonic clock, which a step of the system's does not move."""
+    """Covers the entries up to a position. Its times are monotonic, so a step of the system clock has no effect."""
 
     position: int
     size: int
@@ -40,12 +38,10 @@ class Retention:
         self._steps: deque[Step] = deque()
         self.size = 0
         self.measured = 0
-        """The position up to which `size` counts."""
         self._measured_at = float("-inf")
-        """No later entry is older than this."""
+        """Every entry after `measured` was written after this time."""
 
     async def measure(self) -> bool:
-        """Reads one page further. Returns True if there is more."""
         began = time.monotonic()
         page = await self._instance.read_log(self._space, self.measured, budget=READ_BYTES // 2)
         if page.head < self.measured:  # The backend has gone back in time.
@@ -75,7 +71,7 @@ class Retention:
 
     @property
     def due_at(self) -> float:
-        """When there is something to trim, if no listener needs it."""
+        """Returns the time at which there is something to trim, unless a listener needs it."""
         return self._due_at(self._steps[0], self.size) if self._steps else float("inf")
 
     def _due_at(self, step: Step, size: int) -> float:
@@ -106,9 +102,8 @@ log = logging.getLogger(__name__)
 K = TypeVar("K")
 
 LEAST_BYTES = MIB
-"""Even a full store keeps this much, so that followers who keep up lose nothing."""
+"""Even a full store keeps this much log, so that consumers that keep up lose nothing."""
 FULL_SECONDS = 1
-"""A store counts as full for this long after it has refused a write."""
 COMPLAIN_EVERY_SECONDS = 60
 
 
@@ -134,12 +129,12 @@ class LogBudget:
             self.bytes = min(self.bytes, max((free + log_bytes) // 2, LEAST_BYTES))
 
     def shares(self, sizes: Mapping[str, int], owners: Mapping[str, str]) -> dict[str, int]:
-        """By space, the size to which a log must shrink. One owner's dataspaces count as one, and then share that."""
+        """Returns, by space, the size to which a log must shrink. One owner's dataspaces divide a single share."""
         by_owner: dict[str, dict[str, int]] = defaultdict(dict)
         for space, size in sizes.items():
             by_owner[owners.get(space, space)][space] = size
         totals = {owner: sum(spaces.values()) for owner, spaces in by_owner.items()}
-        # Going a tenth below the budget spares working this out again after every write.
+        # Going a tenth below the budget avoids working this out again after every write.
         cuts = level(totals, self.bytes * 9 // 10)
         self._complain()
         return {space: size for owner, share in cuts.items() for space, size in level(by_owner[owner], share).items()}
@@ -153,7 +148,7 @@ class LogBudget:
 
 
 def level(sizes: Mapping[K, int], total: int) -> dict[K, int]:
-    """Cuts the largest sizes to one level, so that all fit the total. Gives only those that it cuts."""
+    """Cuts the largest sizes to one level, so that all fit the total. Returns only those that it cuts."""
     ascending = sorted(sizes, key=sizes.__getitem__)
     for at, key in enumerate(ascending):
         if sizes[key] > (share := total // (len(ascending) - at)):

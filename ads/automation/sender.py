@@ -33,19 +33,15 @@ FIRST_RETRY_SECONDS = 0.05
 LAST_RETRY_SECONDS = 10
 OUTAGE_PAUSE_SECONDS = 0.5
 SAME_ERROR_SECONDS = 60
-"""An error that only repeats is saved this often."""
 
 TOO_LARGE = "the endpoint answered 413"
 BROKE_OFF = "the endpoint closed the connection without an answer"
-"""A smaller batch may cure either of these two failures."""
 
 Post = Callable[[str, Sequence[str], str, bytes], Awaitable[str | None]]
-"""Takes the endpoint, the signing secrets, the message id and the body. Gives the reason if it was not taken."""
+"""A post takes the endpoint, signing secrets, message id and body. It returns the reason if it failed."""
 
 
 class Outbox(Struct, frozen=True):
-    """What all senders of a process share."""
-
     catalog: Catalog
     feeds: Feeds
     post: Post
@@ -77,7 +73,7 @@ class Sender:
         self.task = asyncio.create_task(self._run())
 
     def follow_catalog(self) -> None:
-        """A change to the service or the dataspace may be the cure for a failure, so it ends the pause after one."""
+        """Ends the pause after a failure if the service or the dataspace has changed, since that may be the cure."""
         service, definition = self._tried_with
         if not self._failures or not definition:
             return
@@ -152,7 +148,7 @@ class Sender:
         self._progress.last_error, self._progress.last_error_ms = error, layout.now_ms()
 
     async def _current(self) -> tuple[Definition, Interest]:
-        """Under the lease, as for a request. If the subscription has gone, this waits to be cancelled."""
+        """Reads the definition under the lease, as a request does. Waits to be cancelled if unsubscribed."""
         catalog, route = self._outbox.catalog, self._route
         while True:
             if not catalog.lease.is_held():
@@ -168,7 +164,7 @@ class Sender:
     async def _collect(self, definition: Definition, interest: Interest, offset: Offset) -> Batch:
         batch = Batch(offset, offset)
         while True:
-            # What a retry finds must follow the backlog limit, not what happens to be in memory.
+            # A retry reads from the log, so that it follows the backlog limit and not what happens to be in memory.
             self._consumer.offset = batch.through
             page = await self._consumer.read(from_log=self._failures > 0)
             if page.is_gap and not batch.size:

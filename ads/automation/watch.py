@@ -1,4 +1,4 @@
-"""Watches: a dataspace's changes as server-sent events."""
+"""Streams a dataspace's changes as server-sent events."""
 
 import asyncio
 import time
@@ -31,7 +31,7 @@ async def watch(
     cursor: str | None,
     reservation: Reservation,
 ) -> AsyncGenerator[bytes, None]:
-    """Once the stream has begun, whatever goes wrong just ends it. Reconnecting then gives the reason."""
+    """Yields the events. A refusal after the first one just ends the stream, and reconnecting gives the reason."""
 
     async def admit(named: Reference) -> Dataspace:
         found, rights = await policy.resolve(catalog, await catalog.identify(token), named)
@@ -57,7 +57,7 @@ async def watch(
             batch = _Batch(consumer, reservation)
             if page.change_sets:
                 await paced(service, batch.fill(start, page, interest, current))
-            is_gap, page = page.is_gap, ChangePage([], start, start)  # The page is not to stay in memory meanwhile.
+            is_gap, page = page.is_gap, ChangePage([], start, start)  # This frees the page before any wait.
             if batch.needed_bytes:
                 await reservation.wait_to_grow(batch.needed_bytes)
                 continue
@@ -80,13 +80,10 @@ async def watch(
 
 
 class _Batch:
-    """Holds the events that a watch sends next."""
-
     def __init__(self, consumer: Consumer, reservation: Reservation) -> None:
         self._consumer, self._reservation = consumer, reservation
         self.events: list[bytes] = []
         self.needed_bytes = 0
-        """It is set if the first event has to wait until so much memory is free."""
 
     def fill(self, start: Offset, page: ChangePage, interest: Interest, definition: Definition) -> Iterator[None]:
         """Takes one change set in each step, and leaves the consumer after the last one that it took."""

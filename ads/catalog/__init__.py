@@ -1,1 +1,1 @@
-"""The services, tokens and dataspace definitions, which every process holds in memory, and the rights on them."""
+"""Holds the services, tokens and dataspace definitions in every process's memory, and decides the rights on them."""

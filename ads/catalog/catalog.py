@@ -50,7 +50,6 @@ class Lease:
         return is_current and self._is_present()
 
     async def renew(self) -> None:
-        """Make the system instance's mirror current enough for a request that starts now."""
         await self._system.refresh()
         if not self._is_present() and (not self._signing_in or self._signing_in.done()):
             # Without a lease each request polls for itself, so none has to wait for this write.
@@ -90,7 +89,7 @@ class Lease:
         return None
 
     async def release(self) -> None:
-        """Spares the next admin call a wait. The process must have stopped serving."""
+        """Signs out, so that the next admin call need not wait. The process must have stopped serving."""
         with suppress(Conflict):
             async with best_effort(1):
                 if self._signing_in:
@@ -122,7 +121,7 @@ class Catalog:
         self.lease = Lease(self.system)
 
         self.awaited: dict[str, Instance] = {}
-        """By full name, the config file's dataspaces whose instances have not come up yet."""
+        """These are the config file's dataspaces, by full name, whose instances have not come up yet."""
 
         self._admin_digest = digest(admin_token)
         self._callers_by_digest: dict[bytes, Caller] = {}
@@ -130,7 +129,7 @@ class Catalog:
         self._indexed_at = -1
 
     async def identify(self, token: str) -> Caller:
-        """Also makes the system instance's mirror current enough for a request that starts now."""
+        """Returns the token's caller, and makes the system mirror current enough for a request that starts now."""
         if not self.lease.is_held():
             await self.lease.renew()
         if self._indexed_at != self.system.services.changes:
@@ -142,7 +141,7 @@ class Catalog:
         raise Refusal(Error.Unauthenticated, "the token is unknown or has been revoked")
 
     async def identify_observer(self, token: str) -> Caller:
-        """The metrics are needed most while the system instance is down, and the admin is known even then."""
+        """Recognises the admin even while the system instance is down, which is when metrics are needed most."""
         return ADMIN if digest(token) == self._admin_digest else await self.identify(token)
 
     def _index_tokens(self) -> None:
@@ -161,7 +160,7 @@ class Catalog:
         return self.keyring.unwrap(definition.wrapped_key, definition.name)
 
     async def find(self, full_name: str) -> Dataspace | None:
-        """The caller has made the system mirror current; this brings the dataspace's own as far."""
+        """Brings the dataspace's mirror as far as the system mirror, which the caller must have made current."""
         claim = self.system.claims.rows.get(full_name)
         if not claim:
             if instance := self.awaited.get(full_name):
@@ -182,7 +181,6 @@ class Catalog:
         return Dataspace(definition, home) if definition and definition.state in ("active", "staged") else None
 
     def active_on(self, home: Mirror) -> dict[str, Dataspace]:
-        """By id, as far as the mirrors know."""
         return {
             definition.id: Dataspace(definition, home)
             for definition in home.definitions.values()
@@ -194,7 +192,6 @@ class Catalog:
         return claim is not None and (claim.dataspace_id, claim.instance_id) == (definition.id, home.instance.id)
 
     def changes(self, home: Mirror) -> int:
-        """Grows whenever the mirrors learn of a change that may concern the instance's dataspaces."""
         return self.system.services.changes + self.system.claims.changes + home.definitions.changes
 
     async def catch_up(self, home: Mirror, max_age: float) -> None:
@@ -210,7 +207,6 @@ class Catalog:
         await self.lease.wait_out()
 
     async def health(self, seconds: float | None = None) -> dict[str, bool]:
-        """Brings every mirror up to date, and says by id which instances answered in time."""
 
         async def answers(mirror: Mirror | System) -> bool:
             try:
@@ -223,7 +219,6 @@ class Catalog:
         return dict(zip(self.mirrors, await asyncio.gather(*map(answers, current)), strict=True))
 
     def home_named(self, instance_id: str | None) -> Mirror:
-        """By default the first."""
         if home := self.mirrors.get(instance_id or next(iter(self.mirrors))):
             return home
         raise Refusal(Error.DoesNotExist, f"there is no database instance {instance_id}")

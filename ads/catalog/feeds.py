@@ -1,4 +1,4 @@
-"""The feeds that have consumers. This process's own commits wake them; polling finds those of other nodes."""
+"""Keeps the feeds that have consumers. This process's own commits wake them; polling finds those of other nodes."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ QUIET_POLL_SECONDS = 0.1
 POLL_SECONDS_PER_FEED = 0.001
 BUSY_FOR_SECONDS = 5
 CATALOG_AGE_SECONDS = 0.25
-"""How soon a waiting consumer learns of an admin change. Before it sends anything, it checks under the lease."""
+"""A waiting consumer learns of an admin change this soon. Before it sends anything, it checks under the lease."""
 
 
 class Feeds:
@@ -33,7 +33,7 @@ class Feeds:
         self._bounds: WeakValueDictionary[str, asyncio.Task[LogPage]] = WeakValueDictionary()
 
     async def bounds(self, dataspace: Dataspace) -> LogPage:
-        """The log's head and trim mark. A crowd of watchers shares one read, but never one that has already begun."""
+        """Returns the log's head and trim position. Callers share a read, but never one that has already begun."""
         space = dataspace.definition.id
         if earlier := self._bounds.get(space):
             await asyncio.wait([earlier])
@@ -48,7 +48,7 @@ class Feeds:
         feed = shared = feeds.get(space)
         if not feed or feed.log_id != log_id:
             feed = Feed(home.instance, dataspace.definition, Offset(log_head), self._wakeups)
-            # consumers from before the backend went back in time are about to leave, and must not move the new feed.
+            # Consumers from before the backend went back in time are about to leave, and must not move the new feed.
             if not shared or shared.log_id < log_id:
                 feeds[space], home.instance.on_logged[space] = feed, feed.hint
                 if shared:
@@ -68,7 +68,7 @@ class Feeds:
         await cancel_all(self._pollers.values())
 
     async def _poll(self, home: Mirror, feeds: dict[str, Feed]) -> None:
-        """Logs that another node has written to lately are polled often, and the others less the more they are."""
+        """Polls often the logs that another node wrote to lately. The more other logs, the rarer their polls."""
         busy: dict[str, float] = {}
         changes, all_due = -1, 0.0
         while feeds:
@@ -92,7 +92,6 @@ class Feeds:
                 self._wake_affected(home, feeds)
 
     def _wake_affected(self, home: Mirror, feeds: dict[str, Feed]) -> None:
-        """consumers check their rights again after a change to the services, or to their own dataspace."""
         system = self._catalog.system
         for space, feed in feeds.items():
             definition = home.definitions.get(space)

@@ -1,4 +1,4 @@
-"""An in-memory copy of one instance's catalogue, kept current by following its log."""
+"""Keeps an in-memory copy of one instance's catalogue current by following its log."""
 
 import asyncio
 import time
@@ -24,7 +24,7 @@ Writes = list[tuple[bytes, Record | None]]
 
 
 class Edit(msgspec.Struct, frozen=True):
-    """A part of a commit, which holds only if the key still has this revision."""
+    """An edit is one part of a commit, which succeeds only if the key still has this revision."""
 
     key: bytes
     revision: int
@@ -32,7 +32,7 @@ class Edit(msgspec.Struct, frozen=True):
 
 
 def in_commits(groups: Iterable[list[Edit]]) -> list[list[Edit]]:
-    """As few as every backend has room for. No group is split."""
+    """Packs the groups into as few commits as every backend has room for, without splitting a group."""
     commits: list[list[Edit]] = []
     room = 0
     for group in groups:
@@ -80,7 +80,6 @@ class Table(Mapping[str, StoredT], Generic[StoredT]):
         await self._commit(self._edit(key, old, None))
 
     def edit(self, key: str, old: StoredT | None, new: StoredT | None) -> Edit:
-        """For a commit of several records. None stands for an absent one."""
         return self._edit(key, old, new and msgspec.structs.replace(new, revision=fresh_stamp()))
 
     def unchanged(self, key: str, old: StoredT | None) -> Edit:
@@ -114,20 +113,17 @@ async def read_custody(instance: Instance) -> Custody:
 
 
 class Mirror:
-    """Every instance has definitions, by id. The system instance's mirror also feeds the system tables."""
-
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self.definitions = Table(self.commit, DEFINITIONS, Definition)
         self.custody = UNOWNED
 
         self.on_change: Callable[[int, Stored | None, Stored | None], None] = lambda position, old, new: None
-        """Is told of each record that the log changes."""
         self.on_custody: Callable[[Custody], None] = lambda custody: None
         self.on_load: Callable[[int], None] = lambda position: None
 
         self.polled_at = -1.0
-        """All that was committed before this moment is here."""
+        """The mirror has everything that was committed before this moment."""
         self.written_at = 0.0
         self._system: SystemTables | None = None
         self._position: int | None = None
@@ -141,12 +137,12 @@ class Mirror:
             self.reload()
 
     def reload(self) -> None:
-        """Has the next refresh read the whole catalogue, since the log may not lead on from what is here."""
+        """Makes the next refresh read the whole catalogue, since the log may not continue from the mirrored state."""
         self._reloads_asked += 1
         self._position, self.written_at = None, time.perf_counter()
 
     async def commit(self, *edits: Edit, unlogged: dict[bytes, Record | None] | None = None) -> None:
-        """All, or Conflict. `unlogged` is for records that belong to no table."""
+        """Commits all edits or raises Conflict. `unlogged` holds records that belong to no table."""
         writes = [write for edit in edits for write in edit.writes]
         checks = {edit.key: edit.revision for edit in edits}
         try:
@@ -155,7 +151,7 @@ class Mirror:
             self.written_at = time.perf_counter()
 
     async def store_custody(self, custody: Custody, *edits: Edit) -> Custody:
-        """Raises Conflict unless its revision is the stored one. Returns it as it is stored."""
+        """Raises Conflict unless `custody` has the stored revision. Returns it with its new revision."""
         new = msgspec.structs.replace(custody, revision=fresh_stamp())
         check = Edit(CUSTODY_KEY, custody.revision, [])
         await self.commit(check, *edits, unlogged={CUSTODY_KEY: Record(new.revision, 0, pack(new))})
@@ -165,12 +161,13 @@ class Mirror:
         return self.polled_at >= since and self.polled_at >= self.written_at
 
     async def refresh(self, since: float | None = None) -> None:
-        """Catch up with this process's own commits, and with all from before a moment (by default, now)."""
+        """Catches up with this process's own commits, and with all commits before `since` (by default, now)."""
         since = max(time.perf_counter() if since is None else since, self.written_at)
         while self.polled_at < since:
             if not self._poll or self._poll.done():
                 self._poll = asyncio.create_task(self._catch_up())
-                self._poll.add_done_callback(lambda poll: poll.cancelled() or poll.exception())  # All may have left.
+                # Retrieve the exception here, because every waiter may have been cancelled.
+                self._poll.add_done_callback(lambda poll: poll.cancelled() or poll.exception())
             await asyncio.shield(self._poll)
 
     async def _catch_up(self) -> None:
@@ -198,7 +195,7 @@ class Mirror:
         return stamp_of(record) == self.custody.revision
 
     async def _load(self) -> None:
-        """A scan is no snapshot, so the log is replayed from where it stood before."""
+        """Scans the catalogue. A scan is no snapshot, so the log is then replayed from its head before the scan."""
         head = (await self.instance.read_log(layout.CATALOG, 0, limit=0)).head
         asked, custody = self._reloads_asked, await read_custody(self.instance)
         self.on_custody(custody)

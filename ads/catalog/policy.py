@@ -1,4 +1,4 @@
-"""Every decision about who may do what. Whatever has no rule here is refused."""
+"""Makes every decision about who may do what. Whatever has no rule here is refused."""
 
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.model.dataspaces import Definition, Reference, full_name
@@ -23,13 +23,12 @@ def check_owner(caller: Caller, reference: Reference) -> None:
 
 
 def check_deployable(service: str, reference: Reference) -> None:
-    """The admin deploys, but a manifest speaks for its own service alone."""
+    """Refuses another service's private dataspace: the admin deploys, but a manifest speaks only for its service."""
     if reference.owner not in (None, service):
         raise Refusal(Error.AccessDenied, f"{service} cannot name a dataspace that is private to {reference.owner}")
 
 
 async def resolve(catalog: Catalog, caller: Caller, reference: Reference) -> tuple[Dataspace, Rights]:
-    """The dataspace that a name means to this caller, who holds at least one right on it."""
     check_owner(caller, reference)
     owner = reference.owner or (None if caller.is_admin else caller.name)
     found = None
@@ -70,7 +69,6 @@ def may_read_data(rights: Rights) -> bool:
 
 
 def may_hear(definition: Definition, service: str) -> bool:
-    """Whether a listener's events may go to the service."""
     return service == definition.owner or may_read_data(definition.grants.get(service, NO_RIGHTS))
 
 
@@ -92,7 +90,6 @@ def may_read_schema(rights: Rights) -> bool:
 
 
 def may_see(rights: Rights) -> bool:
-    """Whether the dataspace is listed, with its rights and listeners."""
     return bool(rights.dataspace & R)
 
 
@@ -128,13 +125,13 @@ def check_change_settings(rights: Rights) -> None:
 
 
 def check_name_schema(rights: Rights, definition: Definition) -> None:
-    """Even "unchanged" tells something about the schema. An owner repeats its own `create` freely."""
+    """Requires a schema right, as even "unchanged" reveals something. An owner may repeat its own `create`."""
     if not rights.schema and not definition.owner:
         _require(rights.schema, R, "naming a schema", "schema")
 
 
 def check_change_schema(rights: Rights, needed: int) -> None:
-    """A new version that changes nothing else still takes some right to write."""
+    """Requires some right to write even for a new version that changes nothing else."""
     if needed or not rights.schema & (C | U | D):
         _require(rights.schema, needed or U, "this change of the schema", "schema")
 

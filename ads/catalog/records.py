@@ -1,4 +1,4 @@
-"""What the catalogue keeps about installations, names, copies and processes."""
+"""Defines the catalogue's records about installations, names, copies and processes."""
 
 from ads.model.dataspaces import Stored
 
@@ -7,7 +7,7 @@ CUSTODY_KEY = b"custody"
 
 
 class Custody(Stored, frozen=True, kw_only=True):
-    """Each instance has one. It says which installation uses the store, and whether as its system instance."""
+    """Says which installation uses an instance's store, and whether as its system instance."""
 
     installation: str = ""
 
@@ -15,16 +15,14 @@ class Custody(Stored, frozen=True, kw_only=True):
     """Tells this store and its copies from all others, whatever a config calls it."""
 
     system_id: str = ""
-    """The id of the installation's system instance, or empty if this is it."""
-
     adopters: frozenset[str] = frozenset()
-    """The installations that have held the store with `adopt` set. That setting does not win it back for them."""
+    """These installations have held the store with `adopt` set, so that setting cannot win it back for them."""
 
     era: int = 0
-    """The version floor that its dataspaces were given when it last went back in time."""
+    """This is the minimum version that the store's dataspaces were given when it last went back in time."""
 
     promotions: frozenset[str] = frozenset()
-    """The backend's failovers that a node has checked for losses."""
+    """A node has already checked these failovers of the backend for lost commits."""
 
     arriving: str = ""
     """Names the move that is copying the system tables here."""
@@ -54,29 +52,27 @@ class Claim(Stored, frozen=True, kw_only=True):
 
 
 class Configured(Stored, frozen=True, kw_only=True):
-    """The config file has been applied to this dataspace, so its absence means that an admin removed it."""
+    """Records that the config file was applied to a dataspace, so that its absence means an admin removed it."""
 
     dataspace_id: str
 
 
 class Handover(Stored, frozen=True, kw_only=True):
-    """A move or a restore under way. Its owner keeps rewriting it; deleting it before it is decided calls it off."""
+    """Records a running move or restore. Its owner keeps rewriting it; deleting it while undecided calls it off."""
 
     instance_ids: frozenset[str] = frozenset()
-    """Where its copies are staged."""
-
     moves: str | None = None
     items_copied: int = 0
     is_decided: bool = False
 
 
 class Retired(Stored, frozen=True, kw_only=True):
-    """By its id, a dataspace that a copy has replaced. It must never be revived."""
+    """Records, under its id, a dataspace that a copy has replaced. That dataspace must never be revived."""
 
     instance_id: str
 
 
 class Presence(Stored, frozen=True, kw_only=True):
-    """A process that may hold a lease."""
+    """Records a process that may hold a lease."""
 
     doubted: bool = False

@@ -1,4 +1,4 @@
-"""The tables that an installation has once: services, claims, packages and the like.
+"""Holds the tables that an installation has only once: services, claims, packages and the like.
 
 They live in the catalogue of the system instance, and follow it when `move-system` names another.
 """
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 CHANGED_KEY = b"system-changed"
 """Every commit to the system tables gives it a fresh stamp, which shows a move whether its copy is current."""
 PROMOTION_SECONDS = 0.15
-"""Longer than a lease, so that no process still trusts the former system instance once the new one takes changes."""
+"""This outlasts a lease, so that no process still trusts the former system instance once the new one takes changes."""
 LEAVING_SECONDS = 5
 POLL_SECONDS = 0.05
 
@@ -46,7 +46,6 @@ class System:
         self.rollouts = self._table("rollouts", Rollout)
 
         self.polled_at = -1.0
-        """All that was committed before this moment is here."""
         self._following = asyncio.Lock()
         self.home = mirrors[instance_id]
         self.home.feed(self)
@@ -65,11 +64,10 @@ class System:
 
     @property
     def rollout(self) -> Rollout:
-        """Its record is never deleted, so its revision shows whether any rollout has come between."""
+        """Returns the rollout journal. It is never deleted, so its revision shows whether a rollout has intervened."""
         return self.rollouts.get(ROLLOUT_KEY) or Rollout()
 
     async def refresh(self, since: float | None = None) -> None:
-        """Catch up with this process's own commits, and with all from before a moment (by default, now)."""
         for _ in range(2 * len(self._mirrors) + 1):
             home = self.home
             await home.refresh(since)
@@ -96,7 +94,7 @@ class System:
         target.feed(self)
 
     async def commit(self, *edits: Edit) -> None:
-        """All, or Conflict. Records keep their revisions in a move, so a commit that meets one goes on after it."""
+        """Commits all edits or raises Conflict. Records keep their revisions in a move, so it retries after one."""
         while True:
             if self.polled_at < 0 or not self.home.custody.is_system:
                 await self.refresh()
@@ -116,7 +114,7 @@ class System:
                     raise
 
     async def _wait_for_move(self) -> None:
-        """Waiting is only a courtesy, since a move checks that nothing changed. So a dead one is simply overruled."""
+        """Waits for a move and overrules a stalled one, which is safe because a move checks that nothing changed."""
         home, custody, give_up = self.home, self.home.custody, time.monotonic() + LEAVING_SECONDS
         while self.home.custody == custody and time.monotonic() < give_up:
             await asyncio.sleep(POLL_SECONDS)

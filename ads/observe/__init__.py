@@ -1,1 +1,1 @@
-"""What operators see: metrics, logs and the audit record. None of them holds a token, key or value."""
+"""Provides metrics, logs and the audit record for operators. None of them holds a token, key or value."""

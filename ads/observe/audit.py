@@ -1,6 +1,6 @@
-"""The audit record: each admin change and each refusal, as JSON lines in a file that the workers share.
+"""Records each admin change and each refusal as a JSON line, in a file that the workers share.
 
-A change is first noted in a journal of its process, which that process keeps locked. Whoever finds a journal
+A change is first noted in a journal of its process, which that process keeps locked. A process that finds one
 unlocked moves its unfinished changes to the record, so a crash cannot hide one.
 """
 
@@ -37,7 +37,7 @@ class Act(msgspec.Struct, omit_defaults=True):
 
 
 def subjects(command: Command) -> list[dict[str, object]]:
-    """What a call asked for. An endpoint may hold a secret, so only the fact of its change is kept."""
+    """Describes what a call asked for. An endpoint may hold a secret, so only the fact of its change is kept."""
 
     def spelt(rights: Rights) -> dict[str, str]:
         return {level: letters(getattr(rights, level)) for level in Rights.__struct_fields__}
@@ -76,7 +76,6 @@ def subjects(command: Command) -> list[dict[str, object]]:
 
 
 def outcomes(answers: Sequence[Answer]) -> list[dict[str, object]]:
-    """What was done, where the call itself does not tell: by a restore, a rollout, or a change to packages."""
     found: list[dict[str, object]] = []
     for each in answers:
         if isinstance(each, ServiceView):
@@ -100,12 +99,11 @@ log = logging.getLogger(__name__)
 FILE_NAME = "audit.log"
 JOURNALS = "audit.pending"
 BURST = 1000
-"""So many refusals of one caller are written at once, and then one a second, so a flood cannot fill the disk."""
+"""A caller's refusals are written up to this many at once, and then one a second, so a flood cannot fill the disk."""
 REFUSAL_BYTES = KIB
-"""A longer refusal counts as several."""
 CHANGE_BURST_BYTES = 64 * MIB
 CHANGE_BYTES_PER_SECOND = 2 * KIB
-"""No change may go unrecorded, so a service whose changes pass these two has to wait."""
+"""No change may go unrecorded, so a service whose changes exceed this burst and rate has to wait."""
 UNKNOWN = Error.OutcomeUnknown.name
 
 Fields = dict[str, Any]
@@ -122,7 +120,7 @@ def _fields(act: Act, address: str | None) -> Fields:
 
 @contextmanager
 def _else_logged(fields: Fields) -> Iterator[None]:
-    """An admin must be able to revoke a token while the disk is full."""
+    """Logs a failed write and carries on, because an admin must be able to revoke a token while the disk is full."""
     try:
         yield
     except OSError as error:
@@ -130,8 +128,6 @@ def _else_logged(fields: Fields) -> Iterator[None]:
 
 
 class _Budgets:
-    """A token bucket of bytes for each caller."""
-
     def __init__(self, burst: int, per_second: int) -> None:
         self._burst, self._per_second = burst, per_second
         self._spent_until: dict[str | None, float] = {}
@@ -160,7 +156,7 @@ class Audit:
 
     @asynccontextmanager
     async def recording(self, act: Act, address: str | None) -> AsyncIterator[None]:
-        """Around a change. Records the act as it stands afterwards, or as it stands now if the process dies."""
+        """Records the act as it stands after the block, or as it stands now if the process dies in the block."""
         number, fields = next(self._numbers), _fields(act, address)
         if act.caller != ADMIN.name and not self._changes.admit(act.caller, len(msgspec.json.encode(fields))):
             raise Refusal(Error.RateLimited, "this service has made too many admin changes; retry more slowly")
@@ -185,7 +181,7 @@ class Audit:
             with suppress(OSError), path.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if not path.exists():
-                    continue  # Another worker has just seen to it.
+                    continue  # Another worker has just recovered this journal.
                 notes: dict[int, Fields | None] = {}
                 for line in file:
                     with suppress(msgspec.DecodeError):
@@ -203,7 +199,7 @@ class Audit:
     def _note(self, number: int, fields: Fields | None) -> FileIO:
         if not self._journal:
             self._journals.mkdir(0o700, exist_ok=True)
-            # It gets the name that `recover` looks for only once it is locked.
+            # The journal gets the name that `recover` looks for only once it is locked.
             journal = _open(draft := self._journals / secrets.token_hex(8))
             fcntl.flock(journal, fcntl.LOCK_EX)
             draft.rename(draft.with_suffix(".jsonl"))
@@ -222,7 +218,7 @@ class Audit:
         return fields
 
     def _write(self, fields: Fields, *, sync: bool) -> None:
-        # Opened each time, so that the file can be rotated by renaming it.
+        # The file is opened each time, so that it can be rotated by renaming it.
         with _else_logged(fields), _open(self._path) as file:
             file.write(msgspec.json.encode(fields) + b"\n")
             if sync:

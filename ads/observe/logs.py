@@ -1,4 +1,4 @@
-"""The log: one JSON object to a line, on standard error."""
+"""Writes the log to standard error, with one JSON object on each line."""
 
 import logging
 import traceback
@@ -18,7 +18,7 @@ class JsonLines(logging.Formatter):
             **getattr(record, "fields", {}),
         }
         if record.exc_info and (error := record.exc_info[1]):
-            # An exception's text may quote what it was working on.
+            # The exception's text is left out, because it may quote a key or a value.
             fields["exception"] = type(error).__qualname__
             fields["stack"] = "Traceback:\n" + "".join(traceback.format_tb(error.__traceback__))
         return msgspec.json.encode(fields).decode()

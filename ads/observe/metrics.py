@@ -1,4 +1,4 @@
-"""The workers' counts as Prometheus text."""
+"""Renders the workers' counts as Prometheus text."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
@@ -25,7 +25,6 @@ class Snapshot(Collector):
         quotas: list[DataspaceView],
         wanted: list[str],
     ) -> None:
-        """`wanted` names the metrics to show, or is empty for all."""
         self._workers = [msgspec.msgpack.decode(each, type=Counts) for each in workers]
         self._dataspaces = dataspaces
         self._backends = backends

@@ -14,15 +14,14 @@ SHARE_SECONDS = 0.1
 FOLD_SERIES = 1000
 
 Labels = tuple[str, str, str, str]
-"""Dataspace, backend, operation and result."""
+"""The labels are the dataspace, backend, operation and result."""
 
 
 class Counts(msgspec.Struct, array_like=True):
     requests: dict[Labels, list[float]] = {}
-    """How many took up to each bound, how many took longer, and the sum of their seconds."""
+    """A series holds a count for each of BOUNDS, a count of slower requests, and the sum of all their seconds."""
 
     deliveries: dict[tuple[str, str], int] = {}
-    """By dataspace and result."""
 
 
 class Tally:
@@ -41,7 +40,7 @@ class Tally:
             self._share_soon()
 
     def _new_series(self, labels: Labels) -> list[float]:
-        """Dataspaces may come and go for ever, whether or not anybody asks for the metrics."""
+        """Adds a series, and bounds their number, since dataspaces may come and go while nobody reads the metrics."""
         requests = self._counts.requests
         if len(requests) >= self._fold_at:
             self._fold_removed()
@@ -66,7 +65,7 @@ class Tally:
                 draft.replace(self._file)
 
     async def of_all_workers(self) -> list[bytes]:
-        """Packed Counts, each with all that was answered before this call. Workers that died still count."""
+        """Returns each worker's packed Counts, with all requests answered before this call. Dead workers count too."""
         self._fold_removed()
         if not self._file:
             return [msgspec.msgpack.encode(self._counts)]
@@ -75,7 +74,7 @@ class Tally:
         return [path.read_bytes() for path in self._file.parent.glob("*.counts")]
 
     def _fold_removed(self) -> None:
-        """So that memory follows the dataspaces that exist, while no total ever falls."""
+        """Merges the request series of removed dataspaces into unnamed ones, which frees memory and keeps totals."""
         requests, dataspaces = self._counts.requests, self._dataspaces
         for labels in [labels for labels in requests if labels[0] and labels[0] not in dataspaces]:
             series, rest = requests.pop(labels), ("", *labels[1:])

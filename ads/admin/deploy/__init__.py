@@ -1,1 +1,1 @@
-"""Packages, and deploying their tools all or none."""
+"""Stores packages, and deploys their tools all or none."""

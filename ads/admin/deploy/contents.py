@@ -1,4 +1,4 @@
-"""Finds the tools in a zip: each manifest is one, wherever it stands."""
+"""Finds the tools in a zip. Each manifest describes one, in whichever folder it is."""
 
 import hashlib
 import posixpath
@@ -29,7 +29,7 @@ def _archive_key(sha256: str, number: int) -> bytes:
 
 
 class Contents:
-    """Making one blocks, and so does taking a chunk."""
+    """The constructor and `chunks` block, so call them in a thread."""
 
     def __init__(self, file: IO[bytes], read_manifest: ReadManifest) -> None:
         self._zip = CheckedZip(file)
@@ -67,7 +67,6 @@ class Contents:
         return Archive(name, member.info.file_size, member.sha256)
 
     def chunks(self) -> Iterator[Chunk]:
-        """What is kept of the package. Files that no manifest names are not."""
         yield TOOLS_KEY, pack(self.tools)
         for sha256, member in self._archives.items():
             for number, piece in enumerate(self._zip.pieces(member.info, CHUNK_BYTES)):

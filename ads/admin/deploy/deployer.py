@@ -35,7 +35,7 @@ class Deployer:
         self._folder = DeployFolder(data_dir / folder, catalog.system) if folder else None
         self._following: asyncio.Task[None] | None = None
         self._lock = asyncio.Lock()
-        """The journal keeps processes apart; this spares the calls in one of them from planning in vain."""
+        """The journal keeps processes apart. This lock only saves calls in one process from planning in vain."""
 
     def start(self) -> None:
         if self._folder:
@@ -93,11 +93,10 @@ class Deployer:
         await Planner(self._catalog, plan, tools, undeployed).run(partial(_may_delete, command))
         await self._check_folder(plan, tools)
         if self._system.rollout.revision != plan.follows.revision:
-            raise Conflict  # It may have seen half of another rollout.
+            raise Conflict  # The planner may have seen half of another rollout.
         return plan
 
     async def _to_deploy(self, command: Command, plan: Plan) -> tuple[list[Tool], list[str]]:
-        """The tools, and the services of the package's other uploads that this one no longer has."""
         if not command.packages:
             return [Tool(Manifest(command.services[0], command.dataspaces))], []
         package = plan.package = packages.named(self._system, command.packages[0])[-1]
@@ -124,13 +123,12 @@ class Deployer:
 
 
 def _with_lost_tokens(unfinished: Unfinished, services: list[ServiceView]) -> Refusal:
-    """A refusal cannot show the tokens of the services that the rollout has registered."""
+    """Names the newly registered services, because a refusal cannot show their tokens."""
     new = ", ".join(each.service.name for each in services if each.token)
     return Refusal(unfinished.error, unfinished.message + f"; use issue-token for {new}" * bool(new))
 
 
 def _may_delete(command: Command, definition: Definition) -> bool:
-    """A call that names dataspaces deletes no others."""
     named = [each.reference for each in command.dataspaces]
     is_named = any(each.name == definition.name and each.private is not False for each in named)
     return command.deletes_data and (is_named or not named)

@@ -88,7 +88,6 @@ def _setting(name: str, value: int) -> str:
 
 
 def _on_rights(old: Definition, new: Definition, needs: list[Need]) -> Iterator[Effect]:
-    """Whatever is asked for shows, even if it is held already."""
     for service in [] if old.owner else sorted({*old.grants, *new.grants}):
         before, after = old.grants.get(service, NO_RIGHTS), new.grants.get(service, NO_RIGHTS)
         askers = [each.service for each in needs if service in each.spec.grants]

@@ -23,7 +23,6 @@ LOCK_POLL_SECONDS = 0.02
 
 
 def check_usable(path: Path) -> None:
-    """It need not exist yet."""
     nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
     if not (os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()):
         raise StartError(f"cannot use the deploy-folder {path}: {nearest} is not a folder that ADS may write to")
@@ -42,7 +41,6 @@ class DeployFolder:
                 raise Refusal(Error.AlreadyExists, _in_the_way(archive))
 
     async def follow(self) -> None:
-        """Until it is cancelled."""
         system, done, complaint = self._system, None, None
         while True:
             try:
@@ -56,13 +54,12 @@ class DeployFolder:
             await asyncio.sleep(RETRY_SECONDS if complaint else ROUND_SECONDS)
 
     async def bring_in_line(self) -> None:
-        """Raises a Refusal for what could not be done, having done the rest."""
         system, refusals = self._system, []
         with _as_outage():
             async with self._lock():
-                await system.refresh()  # Under the lock, so that no worker goes back to an older state.
+                await system.refresh()  # This is under the lock, so that no worker goes back to an older state.
                 names = {archive.name for each in system.deployments.values() for archive in each.archives}
-                # A tool may start as soon as its archive lands, so that waits until its dataspaces are ready.
+                # A tool may start as soon as its archive appears, so the archive waits until its dataspaces are ready.
                 wanted = {
                     archive.name: (archive, system.packages[each.package])
                     for service, each in sorted(system.deployments.items())

@@ -21,7 +21,6 @@ class Need(Struct, frozen=True):
 
 
 def need_of(service: str, spec: DataspaceSpec) -> Need:
-    """With the owner spelt out: a private dataspace is the service's own."""
     policy.check_deployable(service, spec.reference)
     if spec.reference.private:
         spec = replace(spec, reference=replace(spec.reference, owner=service))
@@ -30,7 +29,6 @@ def need_of(service: str, spec: DataspaceSpec) -> Need:
 
 
 def joined(needs: list[Need]) -> DataspaceSpec:
-    """The newest schema stands, and the others must be able to live with it."""
     newest, *others = sorted(needs, key=_version, reverse=True)
     spec = newest.spec
     for other in others:
@@ -78,7 +76,6 @@ def _agreed(what: str, one: T | None, other: T | None) -> T | None:
 
 
 def uses_of(needs: list[Need], spec: DataspaceSpec, deployed: list[str]) -> dict[str, Use]:
-    """For each service of the deploy that names the dataspace, or is given something on it."""
     uses = {}
     for service in deployed:
         own = [each.spec for each in needs if each.service == service]

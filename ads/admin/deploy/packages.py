@@ -1,4 +1,4 @@
-"""Uploading, listing and deleting packages."""
+"""Uploads, lists and deletes packages."""
 
 import asyncio
 import tempfile
@@ -23,12 +23,10 @@ from ads.storage.writer import until_committed
 
 
 def uploads_of(system: System, name: str) -> list[Package]:
-    """Oldest first."""
     return sorted((each for each in system.packages.values() if each.name == name), key=lambda each: each.number)
 
 
 def named(system: System, wanted: PackageName) -> list[Package]:
-    """At least one, and the newest last."""
     if found := [each for each in uploads_of(system, wanted.name) if wanted.number in (None, each.number)]:
         return found
     raise Refusal(Error.DoesNotExist, f"there is no package {wanted}")
@@ -44,7 +42,6 @@ def view_of(system: System, package: Package, action: str | None = None) -> Pack
 
 
 async def listing(system: System, wanted: list[PackageName]) -> list[PackageView]:
-    """All of them, or those named with their tools."""
     if not wanted:
         return [view_of(system, each) for each in sorted(system.packages.values(), key=lambda it: (it.name, it.number))]
     found = [named(system, each)[-1] for each in wanted]
@@ -54,7 +51,7 @@ async def listing(system: System, wanted: list[PackageName]) -> list[PackageView
 async def upload(
     catalog: Catalog, name: str, body: AsyncIterator[bytes], read_manifest: ReadManifest, scratch: Path
 ) -> PackageView:
-    """Nothing is stored until the whole zip has proved sound."""
+    """Stores nothing until the whole zip has passed its checks."""
     system = catalog.system
     with tempfile.TemporaryFile(dir=scratch) as file:
         await _receive(body, file)
@@ -104,7 +101,6 @@ async def _publish(system: System, name: str, contents: Contents, filling: space
 
 
 async def remove(system: System, wanted: PackageName) -> list[PackageView]:
-    """Without a number, every upload under the name."""
     packages = named(system, wanted)
     if services := deployed_from(system, packages):
         raise Refusal(Error.AlreadyExists, f"package {wanted} is deployed; first undeploy {', '.join(services)}")
@@ -113,7 +109,7 @@ async def remove(system: System, wanted: PackageName) -> list[PackageView]:
         *(system.packages.edit(each.label, each, None) for each in packages),
         *(system.loose.edit(each.space, None, spaces.ABANDONED) for each in packages),
     )
-    with suppress(Refusal):  # The instance's leader will see to it.
+    with suppress(Refusal):  # After an outage, the instance's leader drops the spaces.
         for each in packages:
             await spaces.drop_if_loose(system, each.space)
     return [PackageView(each, [], action="removed") for each in packages]

@@ -1,6 +1,6 @@
-"""The deploy folder's files, and the list of those that ADS put there. All of it blocks.
+"""Manages the deploy folder's files, and the list of those that ADS put there. Every call here blocks.
 
-A file is ADS's own only while its content is what the list says. It is listed before it appears, and struck off
+A file is ADS's own only while its content is what the list says. It is listed before it appears, and unlisted
 after it has gone, so a crash at any step leaves no doubt.
 """
 
@@ -23,7 +23,7 @@ NOT_A_FILE = "not a file"
 
 
 class PlacedFiles:
-    """Whoever changes them holds the lock."""
+    """A caller that changes the files must hold the folder's lock."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -85,7 +85,7 @@ class PlacedFiles:
 
 
 def try_lock(file: BinaryIO) -> bool:
-    """Against the other processes that use the folder, until the file is closed."""
+    """Tries to lock out the other processes that use the folder, until the file is closed."""
     if sys.platform != "win32":
         import fcntl
 

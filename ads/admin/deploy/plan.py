@@ -1,4 +1,4 @@
-"""A plan: what the admin is shown, and what a rollout needs to carry it out."""
+"""Defines a plan, which holds what the admin is shown and what a rollout needs to carry it out."""
 
 import hashlib
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from ads.model.views import DataspaceView, ServiceView
 
 class Plan(msgspec.Struct):
     follows: Rollout
-    """The empty journal as it was when planning began."""
+    """This is the empty rollout journal as it was when planning began."""
 
     package: Package | None = None
     services: list[ServiceView] = []
@@ -25,16 +25,14 @@ class Plan(msgspec.Struct):
     steps: dict[str, Step] = {}
 
     notes: list[Effect] = []
-    """True of this node alone, and so no part of the digest."""
+    """These effects apply to this node alone, so they are not part of the digest."""
 
     relies_on: list[Dataspace] = []
-    """These must stay as they are until their steps are taken."""
+    """These dataspaces must stay as they are until their steps are taken."""
 
     reservations: list[Edit] = []
-    """Claims on the new dataspaces' names, with nothing behind them yet."""
-
     records: list[Edit] = []
-    """Services and deployments, which are committed with the decision."""
+    """These edits of services and deployments are committed with the decision."""
 
     @contextmanager
     def noting_refusal(self, subject: str) -> Iterator[None]:
@@ -46,7 +44,7 @@ class Plan(msgspec.Struct):
 
     @property
     def digest(self) -> str:
-        """The same for as long as the same is asked, and would have the same effects."""
+        """Returns a hash that stays the same while the request and its effects do."""
         asked = {name: (step.spec, step.removes) for name, step in self.steps.items()}
         origins = sorted(each.definition.origin for each in self.relies_on)
         services = [each.service.name for each in self.services]
@@ -54,7 +52,6 @@ class Plan(msgspec.Struct):
         return hashlib.sha256(msgspec.msgpack.encode(content, order="deterministic")).hexdigest()[:32]
 
     def view(self, *, is_dry_run: bool) -> PlanView:
-        """A token that is not stored is not shown."""
         services = [ServiceView(each.service, action=each.action) if is_dry_run else each for each in self.services]
         effects = self.effects + self.notes
         return PlanView(self.digest, is_dry_run, self.package, services, self.dataspaces, effects, self.blockers)

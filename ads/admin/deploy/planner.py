@@ -51,7 +51,7 @@ class Planner:
         return asked
 
     async def _left_by_undeployed(self) -> list[str]:
-        """Rights may be anywhere, so every instance must answer."""
+        """Returns the dataspaces that the undeployed services may have rights on. Every instance must answer."""
         if not self._undeployed:
             return []
         catalog, names = self._catalog, []
@@ -65,7 +65,7 @@ class Planner:
         return sorted(names)
 
     def _may_concern(self, claim: Claim) -> bool:
-        """Without a definition it may have moved just now."""
+        """Counts a claim without a definition too, because its dataspace may have moved just now."""
         found = self._catalog.home_of(claim).definitions.get(claim.dataspace_id)
         return not found or any(steps.concerns(found, service) for service in self._undeployed)
 
@@ -97,7 +97,7 @@ class Planner:
             check_not_awaited(catalog, name)
         blank = definitions.blank_for(step.spec, reference.owner, catalog.keyring)
         home = catalog.home_named(step.spec.instance_id)
-        await home.refresh(catalog.system.polled_at)  # So that one that is down blocks the plan.
+        await home.refresh(catalog.system.polled_at)  # This makes an instance that is down block the plan.
         plan.steps[name] = replace(step, spec=replace(step.spec, instance_id=home.instance.id), blank=blank)
         reservation = existence.claim_for(home, replace(blank, id=existence.RESERVED))
         plan.reservations.append(catalog.system.claims.edit(name, stale, reservation))
@@ -123,7 +123,7 @@ class Planner:
             plan.effects.append(Effect("offer" if offer else "dataspace", old.full_name, f"keeps its data{offer}"))
 
     def _preview(self, name: str, step: Step, outcome: Callable[[Step], Definition]) -> Definition | None:
-        """The rules stop at the first refusal, so ever less is asked, to find the others and show the rest."""
+        """Tries ever smaller steps, since the rules stop at the first refusal and the plan should show all of them."""
         for each in _ever_less(step):
             with self._plan.noting_refusal(name):
                 return outcome(each)

@@ -1,4 +1,4 @@
-"""The part of a plan that lies in the system instance: the services, and the records of their deployments."""
+"""Plans the changes in the system instance, which are to the services and the records of their deployments."""
 
 from msgspec.structs import replace
 
@@ -50,7 +50,7 @@ def _undeploy(system: System, plan: Plan, name: str) -> None:
         raise Refusal(Error.DoesNotExist, f"no service {name} is registered")
     earlier = system.deployments.get(name)
     text = "is undeployed, and stays registered" if earlier else "is not deployed"
-    # In a deploy, nobody asked for this: the package has dropped the tool.
+    # This needs a caution in a deploy, where it happens only because the package has dropped the tool.
     plan.effects.append(Effect("service", name, text, caution=bool(plan.package)))
     _record(system, plan, ServiceView(_without_gifts(old, earlier)), None)
 
@@ -65,13 +65,13 @@ def _record(system: System, plan: Plan, view: ServiceView, deployment: Deploymen
 
 
 def _without_gifts(service: Service, deployment: Deployment | None) -> Service:
-    """Rights that an admin has set since then stay."""
+    """Takes back the rights that the deployment gave, except those that an admin has changed since."""
     displaced = deployment.displaced if deployment else {}
     return replace(service, **{at: was for at, (was, given) in displaced.items() if getattr(service, at) == given})
 
 
 def _check_archive_names(system: System, plan: Plan, tools: list[Tool]) -> None:
-    """The deploy folder is flat, and its file system may ignore case."""
+    """Refuses clashing names, because the deploy folder is flat and its file system may ignore case."""
     planned = {each.service.name for each in plan.services}
     taken = {
         archive.name.casefold(): (service, archive)

@@ -3,7 +3,7 @@
     journal opened and new names reserved, definitions touched,
     journal *decided* and services and deployments stored, each dataspace's step taken, journal emptied
 
-The marked step is the one that counts. Before it, anyone may call the rollout off. After it, anyone may finish
+The marked step decides. Before it, anyone may call the rollout off. After it, anyone may finish
 it, and no step can be refused, since ads/admin/schema_locks.py keeps other calls off its dataspaces.
 """
 
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 async def await_turn(catalog: Catalog) -> Rollout:
-    """Gives the empty journal, or raises Conflict once the rollout that was under way is over."""
+    """Returns the empty journal, or raises Conflict once the rollout that was under way is over."""
     await catalog.system.refresh()
     if (rollout := catalog.system.rollout).is_decided:
         try:
@@ -84,7 +84,6 @@ class RollingOut(Procedure):
         return self.system.rollout.is_decided
 
     async def roll_back(self, key: str) -> None:
-        """The owner, if it is alive, then plans again."""
         system = self.system
 
         async def attempt() -> None:
@@ -101,7 +100,7 @@ class RollingOut(Procedure):
         await until_committed(attempt)
 
     async def roll_forward(self, key: str) -> None:
-        """Raises an outage only once the steps that it does not hinder are taken, and their dataspaces are free."""
+        """Takes every step that it can and unlocks those dataspaces, before it raises an outage that hit another."""
         system, outages = self.system, {}
 
         async def take(name: str) -> None:
@@ -128,7 +127,7 @@ class RollingOut(Procedure):
 
 async def _take(catalog: Catalog, rollout_id: str, name: str) -> None:
     claim, found = await existence.look_up(catalog, name)
-    # Checked after reading, or one who lags behind could undo what an admin has done since the rollout ended.
+    # This check follows the read, or a slow process could undo what an admin has done since the rollout ended.
     if (stored := catalog.system.rollout).id != rollout_id or not (step := stored.steps.get(name)):
         return
     if found and step.removes:
@@ -144,12 +143,12 @@ async def _take(catalog: Catalog, rollout_id: str, name: str) -> None:
 
 async def _change(found: Dataspace, step: Step) -> None:
     old, log_head = found.definition, await log_head_for(found, step.spec)
-    # It may have moved since the plan was made.
+    # The dataspace may have moved since the plan was made.
     step = replace(step, spec=step.spec and replace(step.spec, instance_id=None))
     try:
         new = steps.changed(step, old, found.home.instance.id, log_head)
     except Refusal as refusal:
-        # Only a dataspace that was revived under the name can bring this about, and no retry would mend it.
+        # Only a dataspace that was revived under the name can cause this, and no retry would fix it.
         log.error("dataspace %s is not the one that was planned for, and stays: %s", old.full_name, refusal.message)
         return
     if new != old:

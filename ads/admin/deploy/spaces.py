@@ -1,9 +1,9 @@
-"""The space that holds a package's chunks in the system instance. A crash may fall between any two steps.
+"""Manages the space that holds a package's chunks in the system instance. A crash may fall between any two steps.
 
     upload: space noted as loose, chunks written, *note swapped for the package*
     delete: *package swapped for a note*, space dropped, note deleted
 
-The marked step is the one that counts. The instance's leader drops a loose space whose note stands still.
+The marked step decides. A space is loose while no package owns it. The leader drops one whose note stays unchanged.
 """
 
 from collections.abc import AsyncIterator, Mapping
@@ -28,8 +28,6 @@ ABANDONED = Loose(is_abandoned=True)
 
 
 class Filling:
-    """A loose space, as its owner sees it."""
-
     def __init__(self, system: System) -> None:
         self._system = system
         self.space = layout.new_space(encrypted=False)
@@ -40,7 +38,7 @@ class Filling:
         try:
             await self._system.instance.commit(self.space, Commit({}, {key: Record(1, 0, content)}))
         except Refusal as refusal:
-            raise self._system.instance.unavailable() from refusal  # Whether or not it landed, it will be dropped.
+            raise self._system.instance.unavailable() from refusal  # The chunk is dropped even if it was stored.
         self.chunks += 1
 
     def becoming(self, package: Package) -> list[Edit]:
@@ -59,7 +57,7 @@ class Filling:
 
 @asynccontextmanager
 async def filling(catalog: Catalog) -> AsyncIterator[Filling]:
-    """The space is dropped unless it has become a package by the end of the block."""
+    """Yields a new space, which is dropped unless it has become a package by the end of the block."""
     new = Filling(catalog.system)
     await until_committed(partial(catalog.system.loose.replace, new.space, None, Loose()))
     async with Upload(catalog).running(new.space, "upload", new.heartbeat):
@@ -81,7 +79,7 @@ class Upload(Procedure):
         await drop_if_loose(self.system, key)
 
     async def roll_forward(self, key: str) -> None:
-        async with best_effort(self.roll_back_seconds):  # The same package may have been there already.
+        async with best_effort(self.roll_back_seconds):  # The space is still loose if the upload was a duplicate.
             await drop_if_loose(self.system, key)
 
 
@@ -91,7 +89,7 @@ async def drop_if_loose(system: System, space: str) -> None:
         note = system.loose.get(space)
         if note and not note.is_abandoned:
             note = await system.loose.replace(space, note, ABANDONED)
-        # With no note, a stalled owner may still have written to it after it was dropped.
+        # Even without a note, a stalled owner may have written to the space after it was dropped.
         if all(package.space != space for package in system.packages.values()):
             await system.instance.drop(space)
         if note:

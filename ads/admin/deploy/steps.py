@@ -1,4 +1,4 @@
-"""What a step makes of a definition. The plan shows this, and the rollout works it out again to store it."""
+"""Applies a step to a definition. The plan shows the result, and the rollout works it out again to store it."""
 
 from collections.abc import Collection
 
@@ -30,7 +30,7 @@ def changed(
         new = _withdrawn(new, service, step.uses.get(service, UNUSED))
     if step.spec:
         new = definitions.updated(new, instance_id, ADMIN, _sparing_others(step, step.spec, new), log_head, users)
-        for listener in step.spec.listeners.values():  # Even one that stays as it was may have lost its right.
+        for listener in step.spec.listeners.values():  # Even an unchanged listener may have lost its right.
             for service in listener.services:
                 policy.check_may_hear(new, service)
     return edits.finished(old, replace(new, uses=new.uses | step.uses), by_admin=True)
@@ -42,7 +42,7 @@ def concerns(definition: Definition, service: str) -> bool:
 
 
 def _withdrawn(definition: Definition, service: str, now: Use) -> Definition:
-    """A listener that is asked for again is left standing, so that it misses no event."""
+    """Withdraws an earlier deploy's rights and listeners. A listener still asked for stays, so it misses no event."""
     earlier = definition.uses.get(service, UNUSED)
     new = edits.unsubscribed(definition, service, earlier.listener_ids - now.listener_ids)
     grants = edits.without(new.grants, service) if earlier.has_rights else new.grants
@@ -50,7 +50,7 @@ def _withdrawn(definition: Definition, service: str, now: Use) -> Definition:
 
 
 def _sparing_others(step: Step, spec: DataspaceSpec, definition: Definition) -> DataspaceSpec:
-    """Two manifests may pick one listener-id unawares, and the later must not cut the earlier off."""
+    """Keeps other services on a listener, because two manifests may pick the same listener-id by accident."""
     listeners = dict(spec.listeners)
     for key, wanted in spec.listeners.items():
         if stored := definition.listeners.get(key):

@@ -1,4 +1,4 @@
-"""Reads a zip that nobody has vouched for. All of it blocks, and none of it writes to disk."""
+"""Reads an untrusted zip. Every call here blocks, and none writes to disk."""
 
 import hashlib
 import re
@@ -35,12 +35,11 @@ def unusable(cause: str, error: Error = Error.InvalidRequest) -> Refusal:
 
 
 def plain_path(path: str) -> str:
-    """The same whether Windows, macOS or Linux wrote it."""
     return unicodedata.normalize("NFC", path).replace("\\", "/")
 
 
 class _SmallReads:
-    """zipfile takes in the whole list of members with one read, before anyone can count them."""
+    """Limits the size of a read, because zipfile reads the whole list of members before they can be counted."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -55,7 +54,7 @@ class _SmallReads:
 
 
 class CheckedZip:
-    """Making one reads every member to its end."""
+    """The constructor reads every member to its end."""
 
     def __init__(self, file: IO[bytes]) -> None:
         with _refusing("it is not a zip file, or is cut short"):
@@ -97,7 +96,6 @@ class CheckedZip:
 
 
 def _file_path(info: ZipInfo) -> str | None:
-    """None for a folder, and for what macOS adds unasked."""
     name = info.orig_filename
     if not info.flag_bits & UTF8_FLAG:
         with suppress(UnicodeError):  # Info-ZIP and macOS write UTF-8 without saying so.

@@ -33,7 +33,6 @@ class Backlog:
         self._lost_through = Offset(0)
 
     async def carry(self, source: Dataspace) -> None:
-        """Copies the log up to where it stands."""
         if not source.definition.listeners:
             return
         if not self._consumer:
@@ -59,7 +58,6 @@ class Backlog:
         self._merged.append(Merged(old_end, (await self._writer.instance.log_heads([space]))[space], len(packed)))
 
     async def progress_record(self, source: Dataspace) -> Record:
-        """Says how far each subscription has come, in the new log."""
         standing, moved = await progress.load(source), dict[str, Offset]()
         for each in standing.values():
             old = Offset.parse(each.offset)
@@ -76,7 +74,7 @@ class Backlog:
         merged, left = self._merged[at], 0
         async for page in Consumer(self._instance, self._space, old).catch_up():
             if page.is_gap:
-                return before  # The old log has passed its limit since, but the new one has the whole entry.
+                return before  # The old log has been trimmed since, but the new one has the whole entry.
             left += sum(each.end <= merged.old_end for each in page.change_sets)
             if page.end >= merged.old_end:
                 break

@@ -60,7 +60,7 @@ class Backup:
         self._scanned: dict[Mirror, dict[str, tuple[Snapshot, Section]]] = defaultdict(dict)
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
-        """Before the first piece, a Refusal says why there will be none. A later one ends the file as a frame."""
+        """Raises a Refusal only before the first frame. A later failure ends the file with a failure frame."""
         dataspaces = await until_committed(self._chosen)
         sections = [Section(n, each.definition, self._catalog.keyring) for n, each in enumerate(dataspaces)]
         system = self._catalog.system
@@ -93,7 +93,7 @@ class Backup:
         dataspaces = [found for name in names if (found := await self._catalog.find(name))]
         await system.refresh()
         if system.rollout.revision != before.revision:
-            raise Conflict  # Or the backup could hold half of a deployment.
+            raise Conflict  # Otherwise the backup could hold half of a deployment.
         return dataspaces
 
     async def _data(self, parts: list[tuple[Dataspace, Section]]) -> AsyncIterator[bytes]:
@@ -107,8 +107,8 @@ class Backup:
                         yield piece
                     follow_at = time.monotonic() + FOLLOW_SECONDS
             self._scanned[dataspace.home][dataspace.definition.id] = snapshot, section
-        # An entry's time is taken before its commit. So if one that is older than this moment is kept, all that
-        # was acknowledged before it began is older too, in whichever log it stands.
+        # An entry's time is taken before its commit. So if the backup keeps an entry older than this moment, it also
+        # keeps every write that was acknowledged before that entry began, in whichever log.
         await asyncio.sleep(0.002)
         async for piece in self._follow(before_ms=layout.now_ms()):
             yield piece
@@ -118,7 +118,7 @@ class Backup:
             yield self._file.frame(frames.WATERMARK, section.wrap(frames.WATERMARK, pack(snapshot.watermark)))
 
     async def _follow(self, before_ms: int | None = None) -> AsyncIterator[bytes]:
-        """What has changed in the dataspaces that are already scanned, before their logs are trimmed."""
+        """Yields the changes to the dataspaces that are already scanned, before their logs are trimmed."""
         for home, scanned in self._scanned.items():
             for space, head in (await home.instance.log_heads(list(scanned))).items():
                 snapshot, section = scanned[space]

@@ -1,4 +1,4 @@
-"""Whether what a backup holds is what ADS could have written. Its checksums only show that nothing changed since."""
+"""Checks that a backup holds only what ADS could have written. Its checksums only show that nothing changed since."""
 
 import re
 

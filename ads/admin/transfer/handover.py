@@ -1,11 +1,10 @@
-"""How staged copies take the place of dataspaces. A crash may fall between any two steps.
+"""Replaces dataspaces with staged copies. A crash may fall between any two steps.
 
     record made, copies staged and filled, record *decided*,
     for each copy: its predecessor noted as retired, claim taken, copy activated, predecessor removed
     record deleted
 
-The marked step is the one that counts. Before it, deleting the record calls everything off. After it, whoever
-finds a staged copy can finish.
+The marked step decides. Before it, deleting the record calls everything off. After it, any process can finish.
 """
 
 import asyncio
@@ -33,8 +32,6 @@ RETIRE_SECONDS = 1
 
 
 class Staged:
-    """The copies of one handover, as its owner sees them."""
-
     def __init__(self, catalog: Catalog, key: str, record: Handover) -> None:
         self._catalog = catalog
         self._record = record
@@ -43,7 +40,6 @@ class Staged:
         self.items_copied = 0
 
     async def add(self, home: Mirror, original: Definition, replaces: str | None) -> Dataspace:
-        """An empty copy, with an id and a key of its own."""
         if home.instance.id not in self._record.instance_ids:
             await self.rewrite(instance_ids=self._record.instance_ids | {home.instance.id})
         is_encrypted = bool(original.wrapped_key)
@@ -78,7 +74,7 @@ class Staged:
 
 
 def copy_of(original: Definition, staged: Definition) -> Definition:
-    """All that users have set, in the staged copy's place. Loading builds the indexes and counts the usage."""
+    """Returns the original's settings under the copy's identity. Loading builds the indexes and counts the usage."""
     return replace(
         original if original.is_clearing else original.backfilled(),
         id=staged.id,
@@ -94,7 +90,7 @@ def copy_of(original: Definition, staged: Definition) -> Definition:
 
 @asynccontextmanager
 async def staging(catalog: Catalog, moves: str | None = None) -> AsyncIterator[Staged]:
-    """The block fills the copies, and ends with the decision."""
+    """Starts a handover. The block must fill the copies and end with the decision."""
     key = secrets.token_hex(8)
     record = await until_committed(partial(catalog.system.handovers.replace, key, None, Handover(moves=moves)))
     staged = Staged(catalog, key, record)
@@ -120,14 +116,12 @@ class HandingOver(Procedure):
 
 
 class OrphanedCopy(Procedure):
-    """Settles a staged copy whose handover's record is gone."""
-
     def under_way(self) -> Mapping[str, int]:
         return self.definitions(lambda each: each.state == "staged")
 
     async def roll_forward(self, key: str) -> None:
         copy = self.home.definitions.get(key)
-        await self.system.refresh()  # A record is made before its copies, so this shows the copy's.
+        await self.system.refresh()  # A record is made before its copies, so this refresh cannot miss it.
         if copy and copy.staging and copy.staging.handover not in self.system.handovers:
             is_claimed = self.catalog.is_claimed(self.home, copy)
             await (existence.activate if is_claimed else existence.mark_removed)(self.home, copy)
@@ -143,7 +137,7 @@ class Retirement(Procedure):
 
 
 async def call_off(catalog: Catalog, key: str) -> bool:
-    """False if it is too late. Either way, the system instance's mirror is current afterwards."""
+    """Returns False if the handover is already decided. Either way, the system mirror is current afterwards."""
 
     async def attempt() -> bool:
         await catalog.system.refresh()
@@ -193,7 +187,6 @@ async def _take_over(catalog: Catalog, home: Mirror, copy_id: str) -> None:
 
 
 async def retire(catalog: Catalog, home: Mirror, dataspace_id: str) -> None:
-    """Marks a replaced dataspace as removed, once it has lost its claim."""
     with suppress(Conflict):
         await catalog.system.refresh()
         await home.refresh()

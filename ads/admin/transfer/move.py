@@ -1,4 +1,4 @@
-"""One attempt to move a dataspace: copy it while it is in use, fence it, copy the rest, and hand over."""
+"""Moves a dataspace: it copies it while it is in use, fences it, copies the rest, and hands over."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ from ads.storage.writer import Writer, until_committed
 from plugdb import Conflict, Record
 
 CAUGHT_UP_SECONDS = 0.2
-"""Once catching up takes no longer, neither will the pause."""
+"""The cut-over begins once catching up takes less than this, so that writers pause for about as long."""
 SLOWEST_BRAKE_SECONDS = 0.5
 
 
@@ -75,7 +75,7 @@ class Attempt:
                 scanned_at = time.monotonic()
 
     def _brake(self) -> None:
-        """The writers are outrunning the target."""
+        """Slows down the writers, because they are outrunning the copy."""
         self._writes.brake_seconds = min(2 * self._writes.brake_seconds + 0.005, SLOWEST_BRAKE_SECONDS)
 
     async def _catch_up(self, backlog: Backlog) -> None:
@@ -110,7 +110,7 @@ class Attempt:
         return await self._home.definitions.replace(old.id, old, frozen)
 
     async def _fence(self, writer: Writer) -> None:
-        """No definition has the next epoch, so from here on every request waits."""
+        """Stores an epoch that no definition has, so that from here on every request waits."""
         epoch = await writer.instance.stamps(writer.space, layout.EPOCH)
         if not 0 < epoch[layout.EPOCH] <= self._began_as.epoch:
             raise Superseded
@@ -143,7 +143,6 @@ class Mover:
         self._end_deliveries = end_deliveries
 
     async def run(self) -> float:
-        """Until it is cancelled."""
         running: dict[str, asyncio.Task[None]] = {}
         slots, changes = asyncio.Semaphore(AT_ONCE), -1
         async with asyncio.TaskGroup() as group:
@@ -179,7 +178,6 @@ class Mover:
             log.info("moved dataspace %s to instance %s", found.definition.full_name, move.instance_id)
 
     async def _reopen(self, key: str) -> None:
-        """Ends a cut-over that was interrupted, one way or the other."""
 
         async def attempt() -> None:
             await self._home.refresh()
@@ -188,7 +186,7 @@ class Mover:
             if not await handover.call_off(self._catalog, old.move.handover):
                 await handover.finish(self._catalog, old.move.handover)
             elif self._catalog.is_claimed(self._home, old):
-                # Past the fence, whether or not that was put up.
+                # Adding 2 passes the fence's epoch, whether or not the fence was stored.
                 await self._store(old, replace(old, move=Move(old.move.instance_id), epoch=old.epoch + 2))
 
         await until_committed(attempt)

@@ -1,4 +1,4 @@
-"""The packages and deployments in a backup of the whole installation."""
+"""Writes and restores the packages and deployments in a backup of the whole installation."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
@@ -30,7 +30,7 @@ async def frames_of(
 
 
 class Arrivals:
-    """A restore's packages, which stay loose until it is decided."""
+    """Collects a restore's packages, whose spaces stay loose until the restore is decided."""
 
     def __init__(self, catalog: Catalog, clean_up: AsyncExitStack) -> None:
         self._catalog, self._system = catalog, catalog.system
@@ -57,7 +57,7 @@ class Arrivals:
             raise frames.damaged("the package of a deployment is missing")
 
     def additions(self, *, replacing: bool) -> tuple[list[list[Edit]], list[PackageView | Deployment]]:
-        """The edits, in groups that belong together, and what they add."""
+        """Returns the edits, in groups that must each stay in one commit, and what they add."""
         system, groups = self._system, []
         added: list[PackageView | Deployment] = []
         labels: dict[str | None, str | None] = {None: None}

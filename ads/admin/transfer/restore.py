@@ -40,8 +40,6 @@ decode_rows = msgspec.msgpack.Decoder(Rows).decode
 
 
 class Copy:
-    """One dataspace that is being restored."""
-
     def __init__(self, staged: Dataspace, section: Section, first_version: int) -> None:
         self.staged = staged
         self._section = section
@@ -86,10 +84,9 @@ class Restore:
         self._copies: dict[int, Copy] | None = None
 
     async def run(self, body: AsyncIterator[bytes]) -> list[Answer]:
-        """Gives the dataspaces, and the services, packages and deployments that were added."""
         file = frames.FrameReader()
         async with self._clean_up, handover.staging(self._catalog) as staged:
-            await until_committed(partial(rollouts.await_turn, self._catalog))  # No further one begins from here on.
+            await until_committed(partial(rollouts.await_turn, self._catalog))  # No rollout begins after this.
             async for chunk in body:
                 for kind, payload in file.feed(chunk):
                     try:
@@ -169,7 +166,7 @@ class Restore:
         }
 
     async def _is_own(self, header: Header) -> bool:
-        """A backup that names no installation is this one's if one of its very dataspaces is here."""
+        """Counts a backup that names no installation as this one's if any of its dataspaces has its origin here."""
         if header.installation:
             return header.installation == self._catalog.system.installation
         await self._catalog.health(HEALTH_SECONDS)
@@ -194,7 +191,7 @@ class Restore:
         return chosen
 
     async def _claim_on(self, name: str) -> Claim | None:
-        """Unless the name is free. What stands on an instance that is lost can be replaced too."""
+        """Returns None if the name is free. A claim on an unreachable instance counts, so that it can be replaced."""
         claim = self._catalog.system.claims.get(name)
         with suppress(Refusal):
             return claim if await existence.claimed(self._catalog, claim) else None
@@ -208,14 +205,14 @@ class Restore:
         return 0
 
     async def _decide(self, staged: handover.Staged) -> list[Answer]:
-        """Services, packages and deployments come in with the decision, as far as one commit has room for them."""
+        """Commits the decision with the services, packages and deployments. What does not fit is committed first."""
         system, record = self._catalog.system, await staged.current_record()
         # A service that exists stays as it is, so that a token revoked since does not come back.
         services = [] if self._options.only else [it for it in self._services if it.name not in system.services]
         groups, added = self._arrivals.additions(replacing=self._options.replace)
         decision = [
             system.handovers.edit(staged.id, record, replace(record, is_decided=True)),
-            system.rollouts.edit(ROLLOUT_KEY, system.rollout, system.rollout),  # Outdates what was worked out before.
+            system.rollouts.edit(ROLLOUT_KEY, system.rollout, system.rollout),  # This invalidates earlier plans.
         ]
         for edits in in_commits([*([system.services.edit(it.name, None, it)] for it in services), *groups, decision]):
             await system.commit(*edits)

@@ -1,4 +1,4 @@
-"""Reads a dataspace that is in use: a scan, with the log replayed behind it.
+"""Reads a dataspace that is in use, by scanning it and replaying its log behind the scan.
 
 Applied in order, the portions give the dataspace exactly as it was at the last log entry read.
 """
@@ -24,7 +24,7 @@ from plugdb import Record, pack
 
 PAGE_ROWS = 2048
 COPIED = (layout.ENTRIES, layout.REPLIES, layout.ROWS)
-"""In the order of their keys. All else is worked out afresh from these."""
+"""These prefixes are in key order. All other records are derived from them again."""
 
 Rows = list[tuple[bytes, Record | None]]
 
@@ -33,7 +33,7 @@ class Portion(Struct):
     rows: Rows
 
     is_new: bool
-    """Its keys are in order, and beyond all that came before."""
+    """If this is true, the keys are in order and come after those of all earlier portions."""
 
 
 class Snapshot:
@@ -43,7 +43,7 @@ class Snapshot:
         self._scanned_to = b""
         self.consumer = Consumer(self._instance, self._space, Offset(0))
         self.watermark = 0
-        """At least the last version of every item that is gone."""
+        """This is at least the last version of every item that is gone."""
 
     async def scan(self) -> AsyncIterator[Portion]:
         self.consumer.offset = Offset((await self._instance.log_heads([self._space]))[self._space])
@@ -62,13 +62,13 @@ class Snapshot:
             self.watermark = max(self.watermark, *(record.stamp for _, record in rows))
             async for portion in self.changes():
                 yield portion
-        # Last, because tombstones that have been collected meanwhile have raised it.
+        # The stored watermark is read last, because collecting tombstones during the scan raises it.
         self.watermark = max(
             self.watermark, (await self._instance.stamps(self._space, layout.WATERMARK))[layout.WATERMARK]
         )
 
     async def changes(self, before_ms: int | None = None) -> AsyncIterator[Portion]:
-        """Goes up to where the log stood at the call, or to the first change that was made from a time on."""
+        """Replays the log up to its head at the call, or up to the first change made at or after `before_ms`."""
         reached = self.consumer.offset
         async for page in self.consumer.catch_up(READ_BYTES):
             if page.is_gap:
@@ -103,15 +103,13 @@ class Snapshot:
         return rows
 
     async def check_epoch(self, epoch: int) -> None:
-        """Refuses unless all that was read was read from a whole space, under that epoch's schema."""
+        """Refuses unless everything read so far came from an intact space, under that epoch's schema."""
         if not await self._instance.admits(self._space, epoch):
             message = f"dataspace {self._definition.name} was moved, removed or given a new schema while it was copied"
             raise Refusal(Error.Unavailable, message)
 
 
 class Loader:
-    """Fills a staged copy, and keeps its expiry times, usage and indexes in step."""
-
     def __init__(self, staged: Dataspace) -> None:
         self._definition, self._indexer = staged.definition, Indexer.of(staged.definition)
         self._queue = CommitQueue(staged.home.instance, staged.definition.id)
@@ -141,5 +139,4 @@ class Loader:
         return len(rows)
 
     async def put(self, key: bytes, record: Record) -> None:
-        """Writes one of the dataspace's own records."""
         await self._queue.run(lambda transaction: transaction.store(key, None, record, 0), self._definition)
