@@ -15,7 +15,7 @@ from plugdb import Conflict, pack
 
 T = TypeVar("T")
 
-PLACE = "instance-id"
+INSTANCE_PART = "instance-id"
 SETTINGS = ("default_ttl_ms", "delete_on_undeployment", "max_bytes", "max_requests_per_second")
 
 
@@ -84,8 +84,8 @@ def without_admin_parts(
     grants = {service: rights for service, rights in spec.grants.items() if service not in disputed}
     listeners = {key: listener for key, listener in spec.listeners.items() if _listener_part(key) not in disputed}
     settings = {name: None for name in SETTINGS if name in disputed}
-    if PLACE in definition.set_by_admin and spec.instance_id not in (None, instance_id):
-        spec, disputed = replace(spec, instance_id=None), disputed | {PLACE}
+    if INSTANCE_PART in definition.set_by_admin and spec.instance_id not in (None, instance_id):
+        spec, disputed = replace(spec, instance_id=None), disputed | {INSTANCE_PART}
     return replace(spec, grants=grants, listeners=listeners, **settings), disputed
 
 

@@ -17,10 +17,10 @@ POLL_SECONDS = 0.02
 
 async def check_free(catalog: Catalog, full_name: str | None = None) -> None:
     """Checks one dataspace, or all if none is named. Raises Conflict after a wait, as the caller's reads are stale."""
-    if not await _is_held(catalog, full_name):
+    if not await _is_locked(catalog, full_name):
         return
     give_up = time.monotonic() + PATIENCE_SECONDS
-    while await _is_held(catalog, full_name):
+    while await _is_locked(catalog, full_name):
         if time.monotonic() > give_up:
             services = ", ".join(catalog.system.rollout.services)
             raise Refusal(Error.Unavailable, f"the deployment of {services} is being changed; it is safe to retry")
@@ -28,7 +28,7 @@ async def check_free(catalog: Catalog, full_name: str | None = None) -> None:
     raise Conflict
 
 
-async def _is_held(catalog: Catalog, full_name: str | None) -> bool:
+async def _is_locked(catalog: Catalog, full_name: str | None) -> bool:
     await catalog.system.refresh()
     rollout = catalog.system.rollout
     return full_name in rollout.steps if full_name else bool(rollout.id)

@@ -85,7 +85,7 @@ def _wrong(name: str, reason: str) -> StartError:
 
 
 RETRY_SECONDS = 0.5
-PATIENCE_SECONDS = 3
+OPEN_WAIT_SECONDS = 3
 
 RECOVERY_SECONDS = 3
 
@@ -198,6 +198,6 @@ class Startup:
         if system := self._openings.get(self._catalog.system.home):
             await asyncio.wait([system])
         if self._openings:
-            await asyncio.wait(self._openings.values(), timeout=PATIENCE_SECONDS)
+            await asyncio.wait(self._openings.values(), timeout=OPEN_WAIT_SECONDS)
         finished = [self._openings.pop(home) for home, task in list(self._openings.items()) if task.done()]
         return [error for task in finished if isinstance(error := task.exception(), StartError)]

@@ -66,7 +66,7 @@ class Leader:
             duties: list[Duty] = [
                 partial(self._follow_catalog, maintenance),
                 maintenance.plan,
-                maintenance.tend_catalog,
+                maintenance.maintain_catalog,
             ]
             async with asyncio.TaskGroup() as group:
                 jobs = [

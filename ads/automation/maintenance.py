@@ -22,10 +22,10 @@ NEVER = float("inf")
 TOMBSTONE_SECONDS = 10
 """Tombstones are collected only this often, since other nodes' new items conflict with a raised watermark."""
 RECHECK_SECONDS = 3600
-HELD_SECONDS = 2
+TRIM_RETRY_SECONDS = 2
 
 
-class Tasks:
+class DataspaceMaintainer:
     def __init__(self, definition: Definition, queues: Queues, limits: Limits) -> None:
         self.definition = definition
         self._queues = queues
@@ -33,7 +33,7 @@ class Tasks:
             queues.instance, definition.id, limits.log_retention_seconds, limits.log_retention_bytes
         )
         self._grace_seconds = min(TOMBSTONE_SECONDS, limits.log_retention_seconds)
-        self.is_written = True
+        self.needs_measuring = True
         self.most_log_bytes = NEVER
         """This is finite while the log has to shrink to fit the instance's budget."""
         self.sheds_replies = False
@@ -48,7 +48,7 @@ class Tasks:
         if time.monotonic() >= self._recheck_at:
             await cleanup.remove_old_tokens(self._queues.instance, self.definition.id)
             self._recheck_at = time.monotonic() + RECHECK_SECONDS
-        is_flooded = self.is_written and await self._measure()
+        is_flooded = self.needs_measuring and await self._measure()
         await self.retention.trim(deliveries.safe_to_trim if deliveries else None, self.most_log_bytes)
         if self.retention.size <= self.most_log_bytes:
             self.most_log_bytes = NEVER
@@ -60,22 +60,22 @@ class Tasks:
         await self._collect_tombstones()
 
         now = time.monotonic()
-        trim_at = self.retention.due_at if self.retention.due_at > now else now + HELD_SECONDS
+        trim_at = self.retention.due_at if self.retention.due_at > now else now + TRIM_RETRY_SECONDS
         self.due_at = min(self._recheck_at, self._collect_at, trim_at)
         is_left = bool(self._collect_from) or self.most_log_bytes < NEVER or self.expire_at_ms <= layout.now_ms()
         return is_flooded or is_left
 
     async def _measure(self) -> bool:
-        before, self.is_written = self.retention.size, False
+        before, self.needs_measuring = self.retention.size, False
         try:
             has_more = await self.retention.measure()
         except BaseException:
-            self.is_written = True
+            self.needs_measuring = True
             raise
         self.expire_at_ms = 0  # The new items may expire sooner than any earlier one.
         self._collect_at = min(self._collect_at, time.monotonic() + self._grace_seconds)
         if is_flooded := has_more or self.retention.size - before >= FLOOD_BYTES:
-            self.is_written = True
+            self.needs_measuring = True
         return is_flooded
 
     async def _collect_tombstones(self) -> None:
@@ -92,7 +92,7 @@ class Tasks:
 
 ROUND_SECONDS = 0.25
 WORKERS = 8
-ROOM_SECONDS = 2
+IDLE_ROOM_CHECK_SECONDS = 2
 SHED_SECONDS = 5
 CATALOG_LOG_SECONDS = 600
 CATALOG_LOG_BYTES = 16 * MIB
@@ -108,7 +108,7 @@ class Maintenance:
         self._activity = Activity(home)
         self._budget = LogBudget(home.instance)
         self._catalog_log = Retention(home.instance, layout.CATALOG, CATALOG_LOG_SECONDS, CATALOG_LOG_BYTES)
-        self._tasks: dict[str, Tasks] = {}
+        self._maintainers: dict[str, DataspaceMaintainer] = {}
         self._queue: dict[str, None] = {}
         self._routine: dict[str, None] = {}
         """These dataspaces have nothing urgent, as when a term begins, so they wait until `_queue` is empty."""
@@ -119,21 +119,21 @@ class Maintenance:
 
     async def follow(self, dataspaces: dict[str, Dataspace]) -> None:
         await paced(self._instance.id, map(self._follow_one, dataspaces.values()))
-        for key in self._tasks.keys() - dataspaces.keys():
-            del self._tasks[key]
+        for key in self._maintainers.keys() - dataspaces.keys():
+            del self._maintainers[key]
 
     def _follow_one(self, dataspace: Dataspace) -> None:
         definition = dataspace.definition
-        if (tasks := self._tasks.get(definition.id)) and tasks.definition.log_id == definition.log_id:
-            tasks.definition = definition
+        if (maintainer := self._maintainers.get(definition.id)) and maintainer.definition.log_id == definition.log_id:
+            maintainer.definition = definition
         else:
-            self._tasks[definition.id] = Tasks(
+            self._maintainers[definition.id] = DataspaceMaintainer(
                 definition, self._engine.queues_of(dataspace), self._engine.catalog.limits
             )
 
     def note_written(self, space: str) -> None:
-        if tasks := self._tasks.get(space):
-            tasks.is_written = True
+        if maintainer := self._maintainers.get(space):
+            maintainer.needs_measuring = True
             self._enqueue(space)
 
     def _enqueue(self, space: str) -> None:
@@ -142,18 +142,20 @@ class Maintenance:
         self._has_work.set()
 
     async def plan(self) -> float:
-        heads, written = await self._activity.poll(self._tasks)
+        heads, written = await self._activity.poll(self._maintainers)
         for space, head in heads.items():
             # Until a log has been measured, its head does not tell whether it has been written to lately.
-            if (tasks := self._tasks.get(space)) and not tasks.is_written and head != tasks.retention.measured:
+            maintainer = self._maintainers.get(space)
+            if maintainer and not maintainer.needs_measuring and head != maintainer.retention.measured:
                 written.add(space)
         # A write to a dataspace that the mirror lacks is not missed, since a new maintainer checks everything.
         for space in written.union(self._instance.appended):
             self.note_written(space)
         self._instance.appended.clear()
         now, now_ms = time.monotonic(), layout.now_ms()
-        for space in [key for key, each in self._tasks.items() if each.due_at <= now or each.expire_at_ms <= now_ms]:
-            if self._tasks[space].expire_at_ms <= now_ms:
+        due = [key for key, each in self._maintainers.items() if each.due_at <= now or each.expire_at_ms <= now_ms]
+        for space in due:
+            if self._maintainers[space].expire_at_ms <= now_ms:
                 self._enqueue(space)
             elif space not in self._queue and space not in self._running:
                 self._routine[space] = None
@@ -163,23 +165,23 @@ class Maintenance:
         return ROUND_SECONDS
 
     async def _check_room(self) -> None:
-        self._room_due = time.monotonic() + ROOM_SECONDS
-        self._log_bytes = sum([tasks.retention.size for tasks in self._tasks.values()])
+        self._room_due = time.monotonic() + IDLE_ROOM_CHECK_SECONDS
+        self._log_bytes = sum([maintainer.retention.size for maintainer in self._maintainers.values()])
         await self._budget.update(self._log_bytes)
         self._share_budget()
         if self._budget.is_full and time.monotonic() >= self._shed_due:
-            self._shed_due = time.monotonic() + SHED_SECONDS + len(self._tasks) / 100
-            for space, tasks in self._tasks.items():
-                tasks.sheds_replies, tasks.due_at, self._routine[space] = True, 0, None
+            self._shed_due = time.monotonic() + SHED_SECONDS + len(self._maintainers) / 100
+            for space, maintainer in self._maintainers.items():
+                maintainer.sheds_replies, maintainer.due_at, self._routine[space] = True, 0, None
             self._has_work.set()
 
     def _share_budget(self) -> None:
         if self._log_bytes <= self._budget.bytes:
             return
-        sizes = {space: tasks.retention.size for space, tasks in self._tasks.items() if tasks.retention.size}
-        owners = {space: owner for space in sizes if (owner := self._tasks[space].definition.owner)}
+        sizes = {space: each.retention.size for space, each in self._maintainers.items() if each.retention.size}
+        owners = {space: owner for space in sizes if (owner := self._maintainers[space].definition.owner)}
         for space, share in self._budget.shares(sizes, owners).items():
-            self._tasks[space].most_log_bytes, sizes[space] = share, share
+            self._maintainers[space].most_log_bytes, sizes[space] = share, share
             self._enqueue(space)
         self._log_bytes = sum(sizes.values())
 
@@ -189,8 +191,8 @@ class Maintenance:
             await self._has_work.wait()
         self._running.add(space)
         try:
-            if tasks := self._tasks.get(space):
-                await self._do(space, tasks)
+            if maintainer := self._maintainers.get(space):
+                await self._do(space, maintainer)
         finally:
             self._running.remove(space)
         return 0
@@ -205,21 +207,21 @@ class Maintenance:
                 return space
         return None
 
-    async def _do(self, space: str, tasks: Tasks) -> None:
+    async def _do(self, space: str, maintainer: DataspaceMaintainer) -> None:
         if self._instance.appended.pop(space, 0):
-            tasks.is_written = True
-        before = min(tasks.retention.size, tasks.most_log_bytes)
+            maintainer.needs_measuring = True
+        before = min(maintainer.retention.size, maintainer.most_log_bytes)
         try:
-            if await tasks.do(self._deliveries.get(space)):
+            if await maintainer.do(self._deliveries.get(space)):
                 self._enqueue(space)
         except Exception as error:
-            tasks.due_at = time.monotonic() + ROUND_SECONDS
+            maintainer.due_at = time.monotonic() + ROUND_SECONDS
             if not isinstance(error, Refusal):
                 raise
-        self._log_bytes += int(min(tasks.retention.size, tasks.most_log_bytes) - before)
+        self._log_bytes += int(min(maintainer.retention.size, maintainer.most_log_bytes) - before)
         self._share_budget()
 
-    async def tend_catalog(self) -> float:
+    async def maintain_catalog(self) -> float:
         """Trims the catalogue's log. A node whose mirror is behind the trimmed part loads the catalogue again."""
         has_more = await self._catalog_log.measure()
         await self._catalog_log.trim(None, max(self._budget.bytes // 4, MIB))

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from msgspec import Struct
 
 STARTS_AT_ONCE = 4
-OPEN_POSTS = 64
+OPEN_POSTS_PER_SERVICE = 64
 RETRIES_PER_SECOND = 20
 RETRY_BURST = 200
 RETRY_BYTES = 50_000
@@ -36,7 +36,7 @@ class PostLimiter:
 
     @asynccontextmanager
     async def slot(self, service: str) -> AsyncIterator[None]:
-        async with self._open.get(service) or self._open.setdefault(service, asyncio.Semaphore(OPEN_POSTS)):
+        async with self._open.get(service) or self._open.setdefault(service, asyncio.Semaphore(OPEN_POSTS_PER_SERVICE)):
             async with self._starts:
                 await asyncio.sleep(0)
             yield

@@ -17,7 +17,7 @@ from ads.storage.layout import decode_entry_time
 
 STEPS = 64
 SMALLEST_STEP_BYTES = 4 * KIB
-ENTRY_OVERHEAD = 32
+ENTRY_OVERHEAD_BYTES = 32
 
 
 class Step(Struct, gc=False):
@@ -54,7 +54,7 @@ class Retention:
         return self.measured < page.head
 
     def _add(self, position: int, entry: bytes) -> None:
-        written_at, size = time.monotonic(), len(entry) + ENTRY_OVERHEAD
+        written_at, size = time.monotonic(), len(entry) + ENTRY_OVERHEAD_BYTES
         if self._space != layout.CATALOG:  # The catalogue's entries carry no time.
             age = max(0, layout.now_ms() - decode_entry_time(entry).time_ms) / 1000
             written_at = max(written_at - age, self._measured_at)
@@ -103,7 +103,7 @@ K = TypeVar("K")
 
 LEAST_BYTES = MIB
 """Even a full store keeps this much log, so that consumers that keep up lose nothing."""
-FULL_SECONDS = 1
+FULL_AFTER_REFUSAL_SECONDS = 1
 COMPLAIN_EVERY_SECONDS = 60
 
 
@@ -116,7 +116,7 @@ class LogBudget:
 
     @property
     def was_refused(self) -> bool:
-        return 0 < self._instance.full_at > time.monotonic() - FULL_SECONDS
+        return 0 < self._instance.full_at > time.monotonic() - FULL_AFTER_REFUSAL_SECONDS
 
     async def update(self, log_bytes: int) -> None:
         """The logs get at most half of the room that everything else leaves in the store."""

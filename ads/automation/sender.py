@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 FIRST_RETRY_SECONDS = 0.05
 LAST_RETRY_SECONDS = 10
 OUTAGE_PAUSE_SECONDS = 0.5
-SAME_ERROR_SECONDS = 60
+SAVE_SAME_ERROR_SECONDS = 60
 
 TOO_LARGE = "the endpoint answered 413"
 BROKE_OFF = "the endpoint closed the connection without an answer"
@@ -143,7 +143,7 @@ class Sender:
 
     def _note_error(self, error: str) -> None:
         if error != self._progress.last_error or time.monotonic() >= self._error_due:
-            self._error_due = time.monotonic() + SAME_ERROR_SECONDS
+            self._error_due = time.monotonic() + SAVE_SAME_ERROR_SECONDS
             self._on_progress()
         self._progress.last_error, self._progress.last_error_ms = error, layout.now_ms()
 

@@ -27,7 +27,7 @@ class Counts(msgspec.Struct, array_like=True):
 class Tally:
     def __init__(self, shared_folder: Path | None, dataspaces: Container[str]) -> None:
         self._dataspaces = dataspaces
-        self._fold_at = FOLD_SERIES
+        self._merge_at = FOLD_SERIES
         self._counts = Counts()
         self._file = shared_folder and shared_folder / f"{secrets.token_hex(8)}.counts"
         self._is_due = False
@@ -42,9 +42,9 @@ class Tally:
     def _new_series(self, labels: Labels) -> list[float]:
         """Adds a series, and bounds their number, since dataspaces may come and go while nobody reads the metrics."""
         requests = self._counts.requests
-        if len(requests) >= self._fold_at:
-            self._fold_removed()
-            self._fold_at = 2 * len(requests) + FOLD_SERIES
+        if len(requests) >= self._merge_at:
+            self._merge_removed()
+            self._merge_at = 2 * len(requests) + FOLD_SERIES
         return requests.setdefault(labels, [0] * (len(BOUNDS) + 2))
 
     def count_delivery(self, dataspace: str, result: str) -> None:
@@ -66,14 +66,14 @@ class Tally:
 
     async def of_all_workers(self) -> list[bytes]:
         """Returns each worker's packed Counts, with all requests answered before this call. Dead workers count too."""
-        self._fold_removed()
+        self._merge_removed()
         if not self._file:
             return [msgspec.msgpack.encode(self._counts)]
         await asyncio.sleep(1.5 * SHARE_SECONDS)
         self._share()
         return [path.read_bytes() for path in self._file.parent.glob("*.counts")]
 
-    def _fold_removed(self) -> None:
+    def _merge_removed(self) -> None:
         """Merges the request series of removed dataspaces into unnamed ones, which frees memory and keeps totals."""
         requests, dataspaces = self._counts.requests, self._dataspaces
         for labels in [labels for labels in requests if labels[0] and labels[0] not in dataspaces]:

@@ -36,7 +36,7 @@ async def test_expiry_does_not_wait_for_the_polling_of_idle_dataspaces(embed, mo
     nodes = {"leader": await embed(timeout=10)}
     (role,) = nodes["leader"].node._leaders.values()
     (await nodes["leader"].create()).ok()
-    await soon(lambda: role._maintenance and any(each.due_at for each in role._maintenance._tasks.values()))
+    await soon(lambda: role._maintenance and any(each.due_at for each in role._maintenance._maintainers.values()))
     nodes["other"] = await embed(timeout=10)
     (await nodes[writer].request(tag("put", entry("k", 1, ttl=0.05)))).ok()
     await soon(lambda: is_gone(nodes["leader"], layout.ENTRIES), 10)
@@ -52,7 +52,9 @@ async def test_polling_finds_a_write_that_was_not_announced(embed, monkeypatch):
     (role,) = leader.node._leaders.values()
     for name in "ABCDE":
         (await leader.admin("create", tag("dataspace", name=name, data_type="key-value"))).ok()
-    await soon(lambda: role._maintenance and sum(each.due_at > 0 for each in role._maintenance._tasks.values()) == 5)
+    await soon(
+        lambda: role._maintenance and sum(each.due_at > 0 for each in role._maintenance._maintainers.values()) == 5
+    )
     (await (await embed(timeout=10)).request(tag("put", entry("k", 1, ttl=0.05)), dataspace="E")).ok()
     await soon(lambda: is_gone(leader, layout.ENTRIES, "E"), 10)
 

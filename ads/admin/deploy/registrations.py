@@ -24,7 +24,7 @@ def add_to_plan(system: System, plan: Plan, tools: list[Tool], undeployed: list[
 def _deploy(system: System, plan: Plan, tool: Tool) -> None:
     spec = tool.manifest.service
     old, earlier = system.services.get(spec.name), system.deployments.get(spec.name)
-    base = _without_gifts(old, earlier) if old else Service(name=spec.name, signing_secret="")
+    base = _without_deployed_rights(old, earlier) if old else Service(name=spec.name, signing_secret="")
     deployment = Deployment(
         service=spec.name,
         deployed_ms=layout.now_ms(),
@@ -52,7 +52,7 @@ def _undeploy(system: System, plan: Plan, name: str) -> None:
     text = "is undeployed, and stays registered" if earlier else "is not deployed"
     # This needs a caution in a deploy, where it happens only because the package has dropped the tool.
     plan.effects.append(Effect("service", name, text, caution=bool(plan.package)))
-    _record(system, plan, ServiceView(_without_gifts(old, earlier)), None)
+    _record(system, plan, ServiceView(_without_deployed_rights(old, earlier)), None)
 
 
 def _record(system: System, plan: Plan, view: ServiceView, deployment: Deployment | None) -> None:
@@ -64,7 +64,7 @@ def _record(system: System, plan: Plan, view: ServiceView, deployment: Deploymen
     plan.records += [system.services.edit(name, old, view.service), system.deployments.edit(name, earlier, deployment)]
 
 
-def _without_gifts(service: Service, deployment: Deployment | None) -> Service:
+def _without_deployed_rights(service: Service, deployment: Deployment | None) -> Service:
     """Takes back the rights that the deployment gave, except those that an admin has changed since."""
     displaced = deployment.displaced if deployment else {}
     return replace(service, **{at: was for at, (was, given) in displaced.items() if getattr(service, at) == given})

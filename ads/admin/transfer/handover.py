@@ -84,7 +84,7 @@ def copy_of(original: Definition, staged: Definition) -> Definition:
         renewed_log_id=None,
         move=None,
         listeners=edits.from_the_start(original.listeners),
-        set_by_admin=original.set_by_admin | {edits.PLACE},
+        set_by_admin=original.set_by_admin | {edits.INSTANCE_PART},
     )
 
 
