@@ -45,8 +45,6 @@ class Function(Struct, frozen=True):
     signature: Signature
 
     run: Callable[[Call], Awaitable[Answers]]
-    """This runs on a current catalogue, and runs again if it raises Conflict."""
-
     is_for_services: bool = False
     changes: bool = True
     """If this is true, the call is audited, and returns once its change is in force on every node."""

@@ -56,7 +56,6 @@ def differences(old: Schema | None, new: Schema) -> list[Difference]:
 
 
 def _are_alike(one: str, other: str) -> bool:
-    """Compares two JSON Schemas. If they would take long to decode, only their white space may differ."""
     if count_values(one) + count_values(other) > COMPARED_VALUES or len(one) + len(other) > MIB:
         return JsonText(one).on_one_line() == JsonText(other).on_one_line()
     return ranked(decode(one)) == ranked(decode(other))

@@ -102,7 +102,7 @@ def _registered(catalog: Catalog, spec: ServiceSpec) -> Service:
     if service := catalog.system.services.get(spec.name):
         return service
     if spec.name == METRICS:
-        return Service(name=METRICS, signing_secret="")  # Its revision, 0, stands for an absent record.
+        return Service(name=METRICS, signing_secret="")  # Revision 0 stands for an absent record.
     raise Refusal(Error.DoesNotExist, f"no service {spec.name} is registered")
 
 

@@ -118,7 +118,6 @@ class Leader:
         return CATALOG_AGE_SECONDS
 
     async def end_deliveries_of(self, key: str) -> None:
-        """Stops a dataspace's deliveries and saves their progress, which a move's cut-over needs."""
         await self._end_deliveries(self._deliveries.keys() & {key}, save=True)
 
     async def _end_deliveries(self, keys: set[str], *, save: bool) -> None:

@@ -99,8 +99,6 @@ CATALOG_LOG_BYTES = 16 * MIB
 
 
 class Maintenance:
-    """Schedules the maintenance of an instance's dataspaces for one term of its leader."""
-
     def __init__(self, home: Mirror, engine: Engine, deliveries: Mapping[str, Deliveries]) -> None:
         self._instance = home.instance
         self._engine = engine

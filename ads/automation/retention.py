@@ -71,7 +71,6 @@ class Retention:
 
     @property
     def due_at(self) -> float:
-        """Returns the time at which there is something to trim, unless a listener needs it."""
         return self._due_at(self._steps[0], self.size) if self._steps else float("inf")
 
     def _due_at(self, step: Step, size: int) -> float:

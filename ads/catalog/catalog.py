@@ -65,7 +65,7 @@ class Lease:
             await asyncio.sleep(SIGN_IN_PAUSE_SECONDS)
 
     async def wait_out(self) -> None:
-        """Return once no other process can be using a copy from before this call."""
+        """Returns once no other process can be using a copy from before this call."""
         presences = self._system.presences
         try:
             await self._system.refresh()

@@ -68,7 +68,7 @@ class Feeds:
         await cancel_all(self._pollers.values())
 
     async def _poll(self, home: Mirror, feeds: dict[str, Feed]) -> None:
-        """Polls often the logs that another node wrote to lately. The more other logs, the rarer their polls."""
+        """Polls busy logs, which another node wrote to lately, often. The rest are polled less as they multiply."""
         busy: dict[str, float] = {}
         changes, all_due = -1, 0.0
         while feeds:

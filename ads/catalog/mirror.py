@@ -24,8 +24,6 @@ Writes = list[tuple[bytes, Record | None]]
 
 
 class Edit(msgspec.Struct, frozen=True):
-    """An edit is one part of a commit, which succeeds only if the key still has this revision."""
-
     key: bytes
     revision: int
     writes: Writes
@@ -151,7 +149,6 @@ class Mirror:
             self.written_at = time.perf_counter()
 
     async def store_custody(self, custody: Custody, *edits: Edit) -> Custody:
-        """Raises Conflict unless `custody` has the stored revision. Returns it with its new revision."""
         new = msgspec.structs.replace(custody, revision=fresh_stamp())
         check = Edit(CUSTODY_KEY, custody.revision, [])
         await self.commit(check, *edits, unlogged={CUSTODY_KEY: Record(new.revision, 0, pack(new))})

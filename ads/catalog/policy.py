@@ -23,7 +23,6 @@ def check_owner(caller: Caller, reference: Reference) -> None:
 
 
 def check_deployable(service: str, reference: Reference) -> None:
-    """Refuses another service's private dataspace: the admin deploys, but a manifest speaks only for its service."""
     if reference.owner not in (None, service):
         raise Refusal(Error.AccessDenied, f"{service} cannot name a dataspace that is private to {reference.owner}")
 

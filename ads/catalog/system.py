@@ -94,7 +94,7 @@ class System:
         target.feed(self)
 
     async def commit(self, *edits: Edit) -> None:
-        """Commits all edits or raises Conflict. Records keep their revisions in a move, so it retries after one."""
+        """Commits all edits or raises Conflict. Records keep their revisions in a move, so it only causes a retry."""
         while True:
             if self.polled_at < 0 or not self.home.custody.is_system:
                 await self.refresh()

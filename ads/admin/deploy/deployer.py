@@ -67,7 +67,6 @@ class Deployer:
         return plan.view(is_dry_run=False)
 
     async def follow_up(self, command: Command, plan: Answer) -> Answer:
-        """Waits for the changed dataspaces' items, and for this node's deploy folder, to follow the rollout."""
         assert isinstance(plan, PlanView)
         if plan.is_dry_run:
             return plan

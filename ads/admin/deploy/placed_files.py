@@ -85,7 +85,6 @@ class PlacedFiles:
 
 
 def try_lock(file: BinaryIO) -> bool:
-    """Tries to lock out the other processes that use the folder, until the file is closed."""
     if sys.platform != "win32":
         import fcntl
 

@@ -32,7 +32,6 @@ class Plan(msgspec.Struct):
 
     reservations: list[Edit] = []
     records: list[Edit] = []
-    """These edits of services and deployments are committed with the decision."""
 
     @contextmanager
     def noting_refusal(self, subject: str) -> Iterator[None]:
@@ -44,7 +43,6 @@ class Plan(msgspec.Struct):
 
     @property
     def digest(self) -> str:
-        """Returns a hash that stays the same while the request and its effects do."""
         asked = {name: (step.spec, step.removes) for name, step in self.steps.items()}
         origins = sorted(each.definition.origin for each in self.relies_on)
         services = [each.service.name for each in self.services]

@@ -114,7 +114,7 @@ def _file_path(info: ZipInfo) -> str | None:
         raise unusable(f"{name} is encrypted; zip it without a password")
     if name.endswith("/") or MACOS_LITTER.search(name):
         return None
-    if info.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # zipfile unpacks the others without a bound.
+    if info.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # zipfile unpacks other methods without a bound.
         raise unusable(f"{name} is compressed by another method than deflate")
     return "/".join(parts)
 

@@ -30,8 +30,6 @@ async def frames_of(
 
 
 class Arrivals:
-    """Collects a restore's packages, whose spaces stay loose until the restore is decided."""
-
     def __init__(self, catalog: Catalog, clean_up: AsyncExitStack) -> None:
         self._catalog, self._system = catalog, catalog.system
         self._clean_up = clean_up
