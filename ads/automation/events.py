@@ -31,10 +31,8 @@ def matching(change_set: ChangeSet, interest: Interest, data_type: str) -> list[
 
 def rendered(change_set: ChangeSet, interest: Interest, definition: Definition) -> bytes:
     if (content := change_set.rendered.get(interest)) is None:
-        service, runs = (
-            change_set.service or None,
-            _runs(matching(change_set, interest, definition.data_type), definition),
-        )
+        service = change_set.service or None
+        runs = _runs(matching(change_set, interest, definition.data_type), definition)
         groups = (
             EventGroup(operation, table, None if operation == "expire" else service, change_set.time_ms, outcomes)
             for (operation, table), outcomes in runs

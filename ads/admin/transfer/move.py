@@ -187,7 +187,8 @@ class Mover:
                 await handover.finish(self._catalog, old.move.handover)
             elif self._catalog.is_claimed(self._home, old):
                 # Adding 2 passes the fence's epoch, whether or not the fence was stored.
-                await self._store(old, replace(old, move=Move(old.move.instance_id), epoch=old.epoch + 2))
+                reopened = replace(old, move=Move(old.move.instance_id), epoch=old.epoch + 2)
+                await self._home.definitions.replace(key, old, reopened)
 
         await until_committed(attempt)
 
@@ -195,7 +196,4 @@ class Mover:
         await self._home.refresh()
         if (old := self._home.definitions.get(key)) and old.move and old.move.last_error != message:
             log.warning("the move of dataspace %s failed, and will start over: %s", old.full_name, message)
-            await self._store(old, replace(old, move=replace(old.move, last_error=message)))
-
-    async def _store(self, old: Definition, new: Definition) -> None:
-        await self._home.definitions.replace(old.id, old, new)
+            await self._home.definitions.replace(key, old, replace(old, move=replace(old.move, last_error=message)))
