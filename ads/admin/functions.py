@@ -45,11 +45,14 @@ class Function(Struct, frozen=True):
     signature: Signature
 
     run: Callable[[Call], Awaitable[Answers]]
+    """This runs on a current catalogue, and runs again if it raises Conflict."""
     is_for_services: bool = False
+    """If false, only the admin may call it. If true, `run` must check the service's rights."""
     changes: bool = True
     """If this is true, the call is audited, and returns once its change is in force on every node."""
 
     follow_up: Callable[[Call, Answer], Awaitable[Answer]] | None = None
+    """This runs on each answer once the change is in force."""
     audits_answers: bool = False
     """Set this if the call itself does not say what was changed, so that the audit record lists the answers."""
 

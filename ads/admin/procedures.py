@@ -34,6 +34,7 @@ class Procedure(ABC):
 
     stalled_seconds: float = 15
     decided_seconds: float = 0
+    """The leader waits `stalled_seconds` for the owner of an undecided run, and this long for that of a decided one."""
     roll_back_seconds: float = 2
 
     def __init__(self, catalog: Catalog, home: Mirror | None = None) -> None:

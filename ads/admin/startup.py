@@ -38,6 +38,7 @@ def by_full_name(specs: list[DataspaceSpec]) -> dict[str, DataspaceSpec]:
 
 
 async def apply(catalog: Catalog, name: str, spec: DataspaceSpec) -> None:
+    """Raises a Refusal for an outage, and StartError for a definition that cannot be applied."""
     try:
         await until_committed(partial(_attempt, catalog, name, spec))
     except Refusal as refusal:

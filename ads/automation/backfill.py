@@ -86,6 +86,7 @@ class Refit:
                 return
 
     def _refit_some(self, keys: list[bytes], transaction: Transaction) -> int:
+        """Returns how many of the keys the transaction had room for."""
         transaction.check_room()
         if stamp_of(transaction.get(layout.EPOCH)) < self._definition.epoch:
             transaction.writes[layout.EPOCH] = Record(self._definition.epoch)

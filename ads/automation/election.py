@@ -22,6 +22,7 @@ class FailureDetector:
         self._first_seen: dict[tuple[str, int], float] = {}
 
     def seconds(self, stamps: Mapping[str, int]) -> dict[str, float]:
+        """Returns, for each key, how long its stamp has been seen to stand still."""
         now = time.monotonic()
         self._first_seen = {each: self._first_seen.get(each, now) for each in stamps.items()}
         return {key: now - since for (key, _), since in self._first_seen.items()}
@@ -49,6 +50,7 @@ class Election:
             await asyncio.sleep(RENEW_SECONDS / 2)
 
     async def keep(self, term_end: float) -> None:
+        """Returns when this process has lost the lead, or might have."""
         with suppress(Refusal, Conflict, TimeoutError):
             while True:
                 async with asyncio.timeout(term_end - time.monotonic()):

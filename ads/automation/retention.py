@@ -42,6 +42,7 @@ class Retention:
         """Every entry after `measured` was written after this time."""
 
     async def measure(self) -> bool:
+        """Reads one more page of the log, and returns True if further pages follow."""
         began = time.monotonic()
         page = await self._instance.read_log(self._space, self.measured, budget=READ_BYTES // 2)
         if page.head < self.measured:  # The backend has gone back in time.

@@ -24,6 +24,8 @@ Writes = list[tuple[bytes, Record | None]]
 
 
 class Edit(msgspec.Struct, frozen=True):
+    """Holds a part of a commit, which lands only if the key still has this revision."""
+
     key: bytes
     revision: int
     writes: Writes

@@ -28,6 +28,7 @@ def check_deployable(service: str, reference: Reference) -> None:
 
 
 async def resolve(catalog: Catalog, caller: Caller, reference: Reference) -> tuple[Dataspace, Rights]:
+    """Returns the dataspace that a name means to this caller, who must hold at least one right on it."""
     check_owner(caller, reference)
     owner = reference.owner or (None if caller.is_admin else caller.name)
     found = None

@@ -15,6 +15,7 @@ class Custody(Stored, frozen=True, kw_only=True):
     """Tells this store and its copies from all others, whatever a config calls it."""
 
     system_id: str = ""
+    """This names the installation's system instance, and is empty in that instance itself."""
     adopters: frozenset[str] = frozenset()
     """These installations have held the store with `adopt` set, so that setting cannot win it back for them."""
 

@@ -46,6 +46,7 @@ class System:
         self.rollouts = self._table("rollouts", Rollout)
 
         self.polled_at = -1.0
+        """The tables hold all that was committed before this moment."""
         self._following = asyncio.Lock()
         self.home = mirrors[instance_id]
         self.home.feed(self)

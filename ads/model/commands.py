@@ -53,6 +53,8 @@ class ListenerSpec(Struct, frozen=True):
 
 
 class DataspaceSpec(Struct, frozen=True):
+    """Holds a `dataspace` element. A field is None if the element leaves it out."""
+
     reference: Reference
     instance_id: str | None = None
     default_ttl_ms: int | None = None

@@ -187,6 +187,7 @@ class Definition(Stored, frozen=True, kw_only=True):
 
     @property
     def origin(self) -> str:
+        """This id stays the same when the dataspace moves."""
         return self.moved_from or self.id
 
     @property

@@ -88,6 +88,7 @@ class Operation(Struct, gc=False):
     line: int | None
 
     parts: list[list[Item] | Range]
+    """The parts are the operation's ranges, and the runs of single items between them."""
 
     has_counter: bool = False
     has_lease_id: bool = False

@@ -11,7 +11,7 @@ import msgspec
 
 BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 SHARE_SECONDS = 0.1
-FOLD_SERIES = 1000
+MERGE_SERIES = 1000
 
 Labels = tuple[str, str, str, str]
 """The labels are the dataspace, backend, operation and result."""
@@ -27,7 +27,7 @@ class Counts(msgspec.Struct, array_like=True):
 class Tally:
     def __init__(self, shared_folder: Path | None, dataspaces: Container[str]) -> None:
         self._dataspaces = dataspaces
-        self._merge_at = FOLD_SERIES
+        self._merge_at = MERGE_SERIES
         self._counts = Counts()
         self._file = shared_folder and shared_folder / f"{secrets.token_hex(8)}.counts"
         self._is_due = False
@@ -44,7 +44,7 @@ class Tally:
         requests = self._counts.requests
         if len(requests) >= self._merge_at:
             self._merge_removed()
-            self._merge_at = 2 * len(requests) + FOLD_SERIES
+            self._merge_at = 2 * len(requests) + MERGE_SERIES
         return requests.setdefault(labels, [0] * (len(BOUNDS) + 2))
 
     def count_delivery(self, dataspace: str, result: str) -> None:

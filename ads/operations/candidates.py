@@ -44,6 +44,7 @@ def free_at(selection: Selection, record: Record | None) -> int | None:
 
 
 def _lease_end(selection: Selection, record: Record) -> int | None:
+    """Returns None if the document is gone, or has been taken too often."""
     if record.value is None:
         return None
     _, attempts, lease_end = parts_of(record.value)

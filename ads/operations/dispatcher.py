@@ -139,6 +139,7 @@ class Dispatcher:
         return taker.candidates
 
     def _serve_one(self, taker: Taker, searching: set[Candidates]) -> float:
+        """Returns how long the taker can be left alone."""
         if taker.offer.done():
             return IDLE_SECONDS
         candidates, left = self._candidates_of(taker), taker.until - time.monotonic()

@@ -49,6 +49,8 @@ class Queues(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True, gc=False):
+    """Holds a dataspace as one caller may use it, under one copy of the catalogue."""
+
     dataspace: Dataspace
     definition: Definition
     name: str

@@ -29,6 +29,7 @@ UNREAD = Record(0)
 COUNTER_DIGITS = 1000
 
 Run = tuple[Step, list[Item]]
+"""A run is the items that follow each other in one operation."""
 
 
 class Done(Struct, gc=False):
@@ -142,6 +143,7 @@ def _needs_own_value(step: Step, item: Item) -> bool:
 
 
 def _count_in_reply(done: Done, step: Step, limit: ReplyLimit) -> None:
+    """Turns the values that do not fit in the reply into failures."""
     if not step.type.gives_values:
         limit.spend(done.outcomes, step)
     elif (count := limit.fit(done.outcomes, step)) < len(done.outcomes):

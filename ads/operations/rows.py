@@ -35,6 +35,7 @@ class Table:
         return Failure(Error.SchemaViolation, f"table {self.name} has no column {unknown}")
 
     def write(self, columns: dict[str, Any], onto: Cells) -> Cells | Failure:
+        """Returns a copy of the cells with the columns written, or removed where they are None."""
         if unknown := self.check_names(columns):
             return unknown
         written = dict(columns)

@@ -18,10 +18,13 @@ from plugdb import Record
 
 class OperationType(Struct, frozen=True, kw_only=True):
     rights: int
+    """The caller needs all of these in its data-crud."""
 
     content: Literal["keys", "values", "query"]
+    """The operation's element holds items that have only keys, items with values, or a query."""
 
     event: str
+    """Listeners hear of the operation under this name."""
 
     on_item: "Callable[[Transaction, Step, Item, bytes, Record | None], Outcome] | None" = None
     """This gets an item, its stored key and its record, once the item's version and lease have been checked."""
@@ -41,12 +44,15 @@ class OperationType(Struct, frozen=True, kw_only=True):
     gives_values: bool = False
 
     scans: bool = True
+    """If true, the operation's ranges count as scans in the admission queue."""
 
     stores_own_reply: bool = False
     """If true, `on_range` handles the Idempotency-Key, so the operation may have one if it is alone in its request."""
 
 
 class Step(Struct, gc=False):
+    """Holds an operation of a request that is ready to run, or that has already failed."""
+
     index: int
     operation: Operation
     type: OperationType

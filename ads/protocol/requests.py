@@ -14,8 +14,8 @@ from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Req
 from ads.model.spellings import XML_SPACE
 from ads.operations.table import OPERATIONS
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, read_object, reference
-from ads.protocol.heads import echo_of
 from ads.protocol.queries import read_query
+from ads.protocol.root_tags import echo_of
 from ads.protocol.schemas import Element
 from ads.protocol.trees import WITH_ITEMS, check_depth, invalid, parse, validate
 

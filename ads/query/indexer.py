@@ -41,6 +41,7 @@ class Indexer:
         return not key.startswith(layout.REPLIES) and (self._covers_all or layout.prefix_of(key) in self._indexes)
 
     def keys_for(self, keys: Iterable[bytes]) -> list[bytes]:
+        """Returns the keys whose values must be read before these items are written."""
         footprints = [layout.FOOTPRINTS + key for key in keys if self.covers(key)]
         return [layout.USAGE, *footprints] if footprints else []
 

@@ -36,6 +36,7 @@ def index_prefix(index: Index) -> bytes:
 
 
 def encoded(value: Any) -> bytes | None:
+    """Returns None for what no index holds: an array, an object, or a missing field."""
     return codec.abridged(codec.encode(value)) if type(value) in codec.TYPES else None
 
 

@@ -22,8 +22,8 @@ from ads.observe.audit import UNKNOWN, Act, Audit, outcomes, subjects
 from ads.protocol.answers import render_answer
 from ads.protocol.commands import read_command
 from ads.protocol.files import read_manifest
-from ads.protocol.heads import echo_of
 from ads.protocol.parameters import Parameters, read_backup, read_restore, read_upload
+from ads.protocol.root_tags import echo_of
 from ads.protocol.trees import parse
 from ads.runtime.offload import offloader_of
 from ads.runtime.pacing import LONGEST_BREAK_PASSES

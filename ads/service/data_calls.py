@@ -18,10 +18,10 @@ from ads.observe.audit import Act
 from ads.operations.executor import Engine, Execution, Target
 from ads.operations.table import OPERATIONS, plan
 from ads.protocol.attributes import read_costly_object
-from ads.protocol.heads import head_of, read_head, root_of
 from ads.protocol.large_requests import LargeRequest
 from ads.protocol.requests import read_request
 from ads.protocol.responses import render_response
+from ads.protocol.root_tags import read_root_tag, root_of, root_tag_of
 from ads.protocol.trees import is_brief
 from ads.runtime.offload import offloader_of
 from ads.runtime.pacing import next_turn
@@ -68,7 +68,9 @@ class DataCalls:
                     await self._slow_start.enter(waiter := caller.name)
                     caller = await identify(context.token)
             context.cost = cost_of(len(body), request)
-            reference, deadline_ms = (request.dataspace, request.deadline_ms) if request else read_head(head_of(body))
+            reference, deadline_ms = (
+                (request.dataspace, request.deadline_ms) if request else read_root_tag(root_tag_of(body))
+            )
             if queued := self._admission.enter(context, caller, reference, deadline_ms):
                 await queued
                 caller = await identify(context.token)

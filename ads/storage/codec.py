@@ -42,6 +42,7 @@ def encode(value: Value) -> bytes:
 
 
 def text_prefix(text: str) -> bytes:
+    """Returns the bytes that begin the key of every text that begins with this one."""
     return TEXT + text.encode().replace(b"\0", b"\0\xff")
 
 

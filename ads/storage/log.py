@@ -55,6 +55,8 @@ def cursor_expired() -> Refusal:
 
 
 class ChangeSet(Struct, gc=False):
+    """Holds what one transaction changed."""
+
     end: Offset
     time_ms: int
     service: str
@@ -69,6 +71,7 @@ class ChangePage(Struct):
     end: Offset
 
     head: Offset
+    """The log ended at this offset when the page was read."""
 
     size: int = 0
 

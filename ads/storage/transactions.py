@@ -189,6 +189,7 @@ class Batch:
         self._show(self.stored)
 
     async def _fetch(self, stamp_keys: list[bytes], value_keys: list[bytes], budget: int) -> Records:
+        """Reads all the stamps, and the values as far as the budget goes."""
         instance, space, began = self._writer.instance, self._writer.space, time.monotonic()
         found: Records = {}
         if stamp_keys or not value_keys:

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ads.observe.tally import FOLD_SERIES, Tally
+from ads.observe.tally import MERGE_SERIES, Tally
 from tests.support.events import listen
 from tests.support.processes import Ads, eventually, setting_tags
 from tests.support.wire import document, grant, grants, schema, tag
@@ -94,8 +94,8 @@ def test_watches_and_waiting_requests(admin, service, watch):
 
 def test_the_counts_of_removed_dataspaces_are_folded_without_a_scrape():
     tally = Tally(None, {"Kept"})
-    for name in ("Kept", *(f"Gone{n}" for n in range(10 * FOLD_SERIES))):
+    for name in ("Kept", *(f"Gone{n}" for n in range(10 * MERGE_SERIES))):
         tally.count_request((name, "main", "put", "ok"), 0.001)
     series = tally._counts.requests
-    assert len(series) < 2 * FOLD_SERIES and ("Kept", "main", "put", "ok") in series
-    assert sum(sum(each[:-1]) for each in series.values()) == 10 * FOLD_SERIES + 1
+    assert len(series) < 2 * MERGE_SERIES and ("Kept", "main", "put", "ok") in series
+    assert sum(sum(each[:-1]) for each in series.values()) == 10 * MERGE_SERIES + 1

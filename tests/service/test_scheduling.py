@@ -10,7 +10,7 @@ import pytest
 from ads.model.dataspaces import Reference
 from ads.model.errors import Refusal
 from ads.model.limits import Limits, Policy
-from ads.protocol.heads import head_of, read_head
+from ads.protocol.root_tags import read_root_tag, root_tag_of
 from ads.service.admission import RANKS, AdmissionQueue, Demand
 from tests.support.wire import entry, tag
 
@@ -120,4 +120,4 @@ async def test_requests_that_wait_hold_no_place(embed):
     ],
 )
 def test_a_head_is_read_right_or_not_at_all(body, expected):
-    assert read_head(head_of(body)) == expected
+    assert read_root_tag(root_tag_of(body)) == expected

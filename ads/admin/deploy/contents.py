@@ -67,6 +67,7 @@ class Contents:
         return Archive(name, member.info.file_size, member.sha256)
 
     def chunks(self) -> Iterator[Chunk]:
+        """Yields what is stored of the package, which leaves out the files that no manifest names."""
         yield TOOLS_KEY, pack(self.tools)
         for sha256, member in self._archives.items():
             for number, piece in enumerate(self._zip.pieces(member.info, CHUNK_BYTES)):

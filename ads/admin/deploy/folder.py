@@ -54,6 +54,7 @@ class DeployFolder:
             await asyncio.sleep(RETRY_SECONDS if complaint else ROUND_SECONDS)
 
     async def bring_in_line(self) -> None:
+        """Raises a Refusal for what could not be done, after doing the rest."""
         system, refusals = self._system, []
         with _as_outage():
             async with self._lock():

@@ -29,6 +29,7 @@ def need_of(service: str, spec: DataspaceSpec) -> Need:
 
 
 def joined(needs: list[Need]) -> DataspaceSpec:
+    """The newest schema wins, and the other tools must be able to work with it."""
     newest, *others = sorted(needs, key=_version, reverse=True)
     spec = newest.spec
     for other in others:

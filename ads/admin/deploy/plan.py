@@ -43,6 +43,7 @@ class Plan(msgspec.Struct):
 
     @property
     def digest(self) -> str:
+        """The digest stays the same for as long as the same request would have the same effects."""
         asked = {name: (step.spec, step.removes) for name, step in self.steps.items()}
         origins = sorted(each.definition.origin for each in self.relies_on)
         services = [each.service.name for each in self.services]

@@ -110,6 +110,8 @@ class Snapshot:
 
 
 class Loader:
+    """Fills a staged copy, and keeps its expiry times, usage and indexes in step."""
+
     def __init__(self, staged: Dataspace) -> None:
         self._definition, self._indexer = staged.definition, Indexer.of(staged.definition)
         self._queue = CommitQueue(staged.home.instance, staged.definition.id)

@@ -10,35 +10,35 @@ from ads.protocol.attributes import optional_flag
 from ads.protocol.schemas import Element
 from ads.protocol.trees import OPTIONS
 
-HEAD_BYTES = 2048
+TAG_BYTES = 2048
 
-Head = tuple[Reference | None, int | None]
+Hints = tuple[Reference | None, int | None]
 """Holds the dataspace and the deadline in milliseconds. Either is None if the root element does not tell it."""
 
 
-def head_of(body: bytes) -> bytes:
+def root_tag_of(body: bytes) -> bytes:
     """Returns the body up to the end of the root's start tag, which most requests of one client share."""
-    end = body.find(b">", body.find(b"<ADS-request", 0, HEAD_BYTES), HEAD_BYTES)
-    return body[: end + 1 if end > 0 else HEAD_BYTES]
+    end = body.find(b">", body.find(b"<ADS-request", 0, TAG_BYTES), TAG_BYTES)
+    return body[: end + 1 if end > 0 else TAG_BYTES]
 
 
 @lru_cache(256)
-def _root_in(head: bytes) -> Element | None:
+def _root_in(tag: bytes) -> Element | None:
     """Ignores errors, because the full parse will report them."""
     parser = etree.XMLPullParser(("start",), **OPTIONS)
     with suppress(etree.XMLSyntaxError):
-        parser.feed(head)
+        parser.feed(tag)
     root = next((element for _, element in parser.read_events()), None)
     return root if isinstance(root, Element) and root.getroottree().docinfo.internalDTD is None else None
 
 
 def root_of(body: bytes) -> dict[str, str]:
-    return echo_of(_root_in(head_of(body)))
+    return echo_of(_root_in(root_tag_of(body)))
 
 
-def read_head(head: bytes) -> Head:
+def read_root_tag(tag: bytes) -> Hints:
     with suppress(ValueError, KeyError):
-        if (root := _root_in(head)) is not None:
+        if (root := _root_in(tag)) is not None:
             reference = Reference(root.attrib["dataspace"], root.get("owner"), optional_flag(root.get("private")))
             deadline = root.get("deadline-ms", "")
             return reference, int(deadline) if 0 < len(deadline) < 19 and int(deadline) >= 0 else None
