@@ -80,6 +80,7 @@ class Range(Struct, frozen=True, gc=False):
     """If this is not empty, no other keys match."""
 
     columns: dict[str, None]
+    keys_only: bool = False
 
 
 class Operation(Struct, gc=False):

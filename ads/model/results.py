@@ -53,7 +53,7 @@ class OperationResult(Struct, array_like=True, omit_defaults=True, gc=False):
 
     more: bool = False
 
-    is_write: bool = False
+    reports_success: bool = False
     """If true, the outcomes report success instead of the items' values."""
 
 

@@ -237,16 +237,16 @@ class Execution:
             rounds=rounds,
         )
 
-    async def _run_range(self, step: Step, span: Range) -> None:
+    async def _run_range(self, step: Step, key_range: Range) -> None:
         self._deadline = None
         try:
             if self._outage:
                 raise self._outage
             assert step.type.on_range
-            await step.type.on_range(self, step, span)
+            await step.type.on_range(self, step, key_range)
         except Refusal as refusal:
             self._halt(step, refusal)
-            self.fail(step, span, refusal.failure)
+            self.fail(step, key_range, refusal.failure)
         self.unfinished = None
 
     def _halt(self, step: Step, refusal: Refusal) -> None:

@@ -1,32 +1,24 @@
 """Runs operations on single items, as a transaction."""
 
-from typing import Any
-
 from msgspec import Struct
 
-from ads.model.dataspaces import DOCUMENT, ITEM_KINDS, Definition
-from ads.model.errors import Damaged, Error, Failure, Refusal
-from ads.model.json_values import StoredDocument, lease_id_of, parts_of
-from ads.model.limits import VALUE_BYTES
-from ads.model.requests import Counter, Item, size_of
+from ads.model.dataspaces import DOCUMENT
+from ads.model.errors import Damaged, Error, Failure
+from ads.model.json_values import lease_id_of
+from ads.model.requests import Item
 from ads.model.results import OperationResult, Outcome
-from ads.model.spellings import IS_VALID
 from ads.operations.reply_limit import TOO_MUCH, ReplyLimit
 from ads.operations.steps import Step
-from ads.query.documents import merge_patch, violation
 from ads.runtime.offload import is_time_short
 from ads.storage import layout
 from ads.storage.transactions import Transaction
-from plugdb import Record, pack
+from plugdb import Record
 
 ABSENT = Failure(Error.DoesNotExist, "there is no item with this key")
-PRESENT = Failure(Error.AlreadyExists, "an item with this key exists")
 OTHER_VERSION = Failure(Error.NewerVersion, "the item is at another version")
 LEASE_OVER = Failure(Error.NewerVersion, "this lease is over")
-FULL = Failure(Error.QuotaExceeded, "this would take the dataspace past its max-bytes")
 
 UNREAD = Record(0)
-COUNTER_DIGITS = 1000
 
 Run = tuple[Step, list[Item]]
 """A run is the items that follow each other in one operation."""
@@ -95,7 +87,7 @@ def _apply(transaction: Transaction, step: Step, items: list[Item], keys: list[b
     assert on_item
     if (
         len(items) > 1
-        and on_item is get
+        and step.operation.name == "get"
         and not (step.table or writes or step.definition.wrapped_key)
         and room > transaction.weight
     ):
@@ -157,93 +149,6 @@ def log_reads(transaction: Transaction, step: Step, outcomes: list[Outcome]) -> 
     for outcome in outcomes:
         if not outcome.failure and outcome.key.startswith(step.overheard):
             transaction.log(step.type.event, step.prefix + outcome.key.encode(), outcome.version)
-
-
-def get(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
-    assert record is not None
-    value = step.table.read(record.value, item.value) if step.table else record.value
-    return Outcome(item.key, record.stamp, value, record.expires)
-
-
-def delete(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
-    assert record is not None
-    transaction.delete(step.type.event, key, record)
-    return Outcome(item.key, record.stamp)
-
-
-def add(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
-    return write(transaction, step, item, key, None) if record is None else Outcome(item.key, failure=PRESENT)
-
-
-def update(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
-    return write(transaction, step, item, key, record, kept=record)
-
-
-def write(
-    transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None, kept: Record | None = None
-) -> Outcome:
-    """Writes the item. What it does not name, such as a column or the expiry, stays as it is in `kept`."""
-    table, definition, now = step.table, step.definition, transaction.now
-    value: Any = item.value
-    if table is not None:
-        value = table.write(value, kept.value if kept else {})
-    elif definition.data_type == DOCUMENT:
-        value = _document(item, kept.value if kept else None, definition, now)
-    elif item.counter is not None:
-        value = _count(record.value if record else "0", item.counter)
-    if type(value) is str and value.isascii():  # This fast path saves a call.
-        size = len(value)
-    elif type(value) is Failure:
-        return Outcome(item.key, failure=value)
-    else:
-        size = size_of(value) if table is None else len(pack(value))
-
-    if size > VALUE_BYTES and size_of(value) > VALUE_BYTES:  # The names of a row's columns do not count.
-        message = f"with this change a {ITEM_KINDS[definition.data_type]} would pass 4 MiB"
-        raise Refusal(Error.LimitExceeded, message, step.operation.line)
-    if definition.max_bytes:
-        assert transaction.indexer
-        if not transaction.indexer.has_room(transaction, key, len(key) - len(step.prefix) + size_of(value)):
-            return Outcome(item.key, failure=FULL)
-
-    if item.ttl_ms:
-        expires = now + item.ttl_ms
-    elif kept is not None:
-        expires = kept.expires
-    else:
-        expires = definition.default_ttl_ms and now + definition.default_ttl_ms
-    old = transaction.get(key) if record is None else record  # An item that has expired may still be stored.
-    version = transaction.first_version(key) if old is None else old.stamp + 1
-    transaction.store(key, old, Record(version, expires, value), size, step.type.event)
-    return Outcome(item.key, version, None if item.counter is None else value)
-
-
-def _document(item: Item, patched: StoredDocument | None, definition: Definition, now: int) -> StoredDocument | Failure:
-    text, attempts, lease_end = (item.value, 0, 0) if patched is None else parts_of(patched)
-    # Renewing a lease must work even on a document from before the JSON Schema.
-    if patched is None or item.value != "{}":
-        text = text if patched is None else merge_patch(text, item.value)
-        rules = definition.schema and definition.schema.json_schema
-        if rules and (failure := violation(rules, text)):
-            return failure
-    if item.lease_ms is not None:
-        lease_end = item.lease_ms and now + item.lease_ms
-    if lease_end and patched is not None and (lease_id := lease_id_of(patched, now)):
-        return [text, attempts, lease_end, lease_id]
-    return [text, attempts, lease_end] if attempts or lease_end else text
-
-
-def _count(current: str | bytes, counter: Counter) -> str | Failure:
-    if not isinstance(current, str) or len(current) > COUNTER_DIGITS or not IS_VALID["integer"](current):
-        return Failure(Error.SchemaViolation, f"the value is not an integer of up to {COUNTER_DIGITS} digits")
-    total = int(current) + counter.by
-    if counter.minimum is not None and total < counter.minimum:
-        return Failure(Error.SchemaViolation, f"the result would be below min, {counter.minimum}")
-    if counter.maximum is not None and total > counter.maximum:
-        return Failure(Error.SchemaViolation, f"the result would be above max, {counter.maximum}")
-    if len(text := str(total)) > COUNTER_DIGITS:
-        return Failure(Error.SchemaViolation, f"the result would pass {COUNTER_DIGITS} digits")
-    return text
 
 
 def empty_result(step: Step, failure: Failure | None = None) -> OperationResult:

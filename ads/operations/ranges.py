@@ -36,22 +36,22 @@ SHORT_PAGES = 2
 PAGE_FIGURES = 2000
 
 
-async def read(execution: Execution, step: Step, span: Range) -> None:
-    scan = Scan(execution, step, span)
+async def read(execution: Execution, step: Step, key_range: Range) -> None:
+    scan = Scan(execution, step, key_range)
     if failure := await scan.run():
-        return execution.fail(step, span, failure)
+        return execution.fail(step, key_range, failure)
     await scan.log_reads()
-    return execution.add(step, RangeResult(span.element, span.prefix, scan.pages, scan.more), scan.failed)
+    return execution.add(step, RangeResult(key_range.element, key_range.prefix, scan.pages, scan.more), scan.failed)
 
 
-async def delete(execution: Execution, step: Step, span: Range) -> None:
+async def delete(execution: Execution, step: Step, key_range: Range) -> None:
     """Skips items that have disappeared since the scan."""
     if not execution.unfinished:
-        scan = Scan(execution, step, span)
+        scan = Scan(execution, step, key_range)
         if failure := await scan.run():
-            return execution.fail(step, span, failure)
+            return execution.fail(step, key_range, failure)
         execution.undeleted = [outcome.key for page in scan.pages for outcome in page]
-        execution.unfinished = RangeResult(span.element, span.prefix, [], scan.more, deleted=0)
+        execution.unfinished = RangeResult(key_range.element, key_range.prefix, [], scan.more, deleted=0)
     result = execution.unfinished
     while items := [Item(key) for key in execution.undeleted[:SLICE_ITEMS]]:
         (done,) = await execution.run_slice([(step, items)], None)  # The scan has counted them towards the reply.
@@ -63,14 +63,14 @@ async def delete(execution: Execution, step: Step, span: Range) -> None:
     return execution.add(step, result)
 
 
-async def query(execution: Execution, step: Step, span: Range) -> None:
+async def query(execution: Execution, step: Step, key_range: Range) -> None:
     until, before = execution.end_of_wait(step), execution.limit
     while True:
         head = (await execution.engine.feeds.bounds(execution.target.dataspace)).head if until else 0
-        execution.limit, scan = before, Scan(execution, step, span)
+        execution.limit, scan = before, Scan(execution, step, key_range)
         if failure := await scan.run():
-            return execution.fail(step, span, failure)
-        if scan.has_match or not await _wait_for_match(execution, step, span, head, until):
+            return execution.fail(step, key_range, failure)
+        if scan.has_match or not await _wait_for_match(execution, step, key_range, head, until):
             break
     await scan.log_reads()
     result = execution.results[step.index]
@@ -81,24 +81,24 @@ async def query(execution: Execution, step: Step, span: Range) -> None:
 
 
 class Scan:
-    def __init__(self, execution: Execution, step: Step, span: Range) -> None:
-        self._execution, self._step, self._span = execution, step, span
-        self._values = step.type.gives_values and span.element != "entry-key-range"
-        self._picks = {item.key: item.value for item in span.only}
+    def __init__(self, execution: Execution, step: Step, key_range: Range) -> None:
+        self._execution, self._step, self._key_range = execution, step, key_range
+        self._values = step.type.gives_values and not key_range.keys_only
+        self._picks = {item.key: item.value for item in key_range.only}
         sources = step.selection.sources if step.selection else []
-        self._search = Search(execution.target.dataspace, step.prefix, span, sources, values=self._values)
+        self._search = Search(execution.target.dataspace, step.prefix, key_range, sources, values=self._values)
         self.pages: list[list[Outcome]] = []
         self.groups: list[Groups] = []
         self._count = self.failed = self.examined = 0
         self.more = self.has_match = False
 
     async def run(self) -> Failure | None:
-        execution, step, span = self._execution, self._step, self._span
-        for picked in (span.columns, *self._picks.values()):
+        execution, step, key_range = self._execution, self._step, self._key_range
+        for picked in (key_range.columns, *self._picks.values()):
             if step.table and (unknown := step.table.check_names(picked)):
                 return unknown
         before, failure = execution.limit, None
-        wanted = max(0, min(before.items, span.limit or before.items))
+        wanted = max(0, min(before.items, key_range.limit or before.items))
         if step.selection and step.selection.summary is not None:
             try:
                 await self._summarise(wanted, step.selection, step.selection.summary)
@@ -107,7 +107,7 @@ class Scan:
         else:
             await self._list(wanted)
         await execution.check_epoch()
-        if self.more and not (span.limit and self._count):
+        if self.more and not (key_range.limit and self._count):
             execution.limit, failure = before, TOO_MUCH
         return failure
 
@@ -173,19 +173,21 @@ class Scan:
         if step.table and self._values:
             for outcome in outcomes:
                 if not outcome.failure:
-                    outcome.value = step.table.read(outcome.value, self._picks.get(outcome.key) or self._span.columns)
+                    outcome.value = step.table.read(
+                        outcome.value, self._picks.get(outcome.key) or self._key_range.columns
+                    )
         return outcomes
 
     async def _summarise(self, wanted: int, selection: Selection, summary: Summary) -> None:
-        execution, reverse = self._execution, self._span.reverse
+        execution, reverse = self._execution, self._key_range.reverse
         before = execution.limit.copy()
         summary.restart()
         async with aclosing(self._pages(PAGE_ROWS)) as pages:
             async for rows in pages:
                 summary.add(await self._compute(partial(_increment, selection, summary, rows)))
-                if self._span.limit:
+                if self._key_range.limit:
                     await self._compute(partial(summary.keep_first, wanted + 1, reverse=reverse))
-                if not before.has_room(summary.size) or (len(summary) > wanted and not self._span.limit):
+                if not before.has_room(summary.size) or (len(summary) > wanted and not self._key_range.limit):
                     self.more = self.has_match = True
                     return
                 execution.use(replace(before, memory=before.memory + summary.size + ITEM_BYTES * len(summary)))
@@ -225,12 +227,12 @@ def _increment(selection: Selection, summary: Summary, rows: Rows) -> Increment:
     return summary.increment_for(selection.matching(values))
 
 
-async def _wait_for_match(execution: Execution, step: Step, span: Range, head: int, until: float) -> bool:
+async def _wait_for_match(execution: Execution, step: Step, key_range: Range, head: int, until: float) -> bool:
     """Says whether an item that the query may match was written after the log's `head`, and before `until`."""
     if until <= time.monotonic():
         return False
     engine, dataspace = execution.engine, execution.target.dataspace
-    search, prefix = Search(dataspace, step.prefix, span, [], values=True), step.prefix + span.prefix.encode()
+    search, prefix = Search(dataspace, step.prefix, key_range, [], values=True), step.prefix + key_range.prefix.encode()
     # A change wakes all of a service's waiting queries, so the lock lets one at a time read and test it.
     lock = engine.locks.setdefault((execution.service, dataspace.definition.id), asyncio.Lock())
     with execution.waiting(), engine.feeds.following(dataspace, head) as feed:

@@ -23,25 +23,30 @@ class OperationType(Struct, frozen=True, kw_only=True):
     content: Literal["keys", "values", "query"]
     """The operation's element holds items that have only keys, items with values, or a query."""
 
-    event: str
-    """Listeners hear of the operation under this name."""
+    event: Literal["add", "put", "set", "delete", "take", "get", ""]
+    """Listeners hear of the operation as this event. "get" changes nothing, and the empty name is never logged."""
 
     on_item: "Callable[[Transaction, Step, Item, bytes, Record | None], Outcome] | None" = None
-    """This gets an item, its stored key and its record, once the item's version and lease have been checked."""
+    """This gets an item, its stored key and its record, once the item's version and lease have been checked.
+
+    The record has its value only if `reads_values_of` names the dataspace's type.
+    """
 
     on_range: "Callable[[Any, Step, Range], Awaitable[None]] | None" = None
     """This gets the Execution and a range or a query, and adds the result to the Execution."""
 
     data_types: tuple[str, ...] = DATA_TYPES
+    """In a dataspace of any other type the operation is refused."""
 
     reads_values_of: tuple[str, ...] = ()
-    """The operation reads stored values in dataspaces of these types, and only versions and expiry in others."""
-
     creates: bool = False
     """If true, `on_item` is also called for an absent item, with None for its record."""
 
     only_reads: bool = False
+    """If true, the operation runs in the commit queue for reads, and so waits for no commit."""
+
     gives_values: bool = False
+    """If true, its outcomes carry values, which must fit in the reply. If false, they report success and a version."""
 
     scans: bool = True
     """If true, the operation's ranges count as scans in the admission queue."""

@@ -1,37 +1,137 @@
-"""Lists the operations, and plans a request with them. An operation that is not listed is refused.
+"""The operations: what each does to an item, their table, and the planning of a request by that table.
 
-To add an operation, give it an entry here and an element in `xsd/request.xsd` and `xsd/response.xsd`.
+To add one, give it a function and an entry here, and an element in `xsd/request.xsd` and `xsd/response.xsd`.
+An operation that is not in the table is refused.
 """
 
+from typing import Any
+
 from ads.catalog import policy
-from ads.model.dataspaces import COLUMN, DATA_TYPES, DOCUMENT, Definition
+from ads.model.dataspaces import COLUMN, DATA_TYPES, DOCUMENT, ITEM_KINDS, Definition
 from ads.model.errors import Error, Failure, Refusal
-from ads.model.requests import Operation, Request
+from ads.model.json_values import StoredDocument, lease_id_of, parts_of
+from ads.model.limits import VALUE_BYTES
+from ads.model.requests import Counter, Item, Operation, Request, size_of
+from ads.model.results import Outcome
 from ads.model.rights import C, D, R, Rights, U
-from ads.operations import items, ranges, take
+from ads.model.spellings import IS_VALID
+from ads.operations import ranges, take
 from ads.operations.rows import Table
 from ads.operations.steps import OperationType, Step
+from ads.query.documents import merge_patch, violation
 from ads.query.fields import Unfit
 from ads.query.selection import Selection
 from ads.runtime.offload import with_checkpoints
+from ads.storage.transactions import Transaction
+from plugdb import Record, pack
+
+PRESENT = Failure(Error.AlreadyExists, "an item with this key exists")
+FULL = Failure(Error.QuotaExceeded, "this would take the dataspace past its max-bytes")
+COUNTER_DIGITS = 1000
+
+
+def get(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
+    assert record is not None
+    value = step.table.read(record.value, item.value) if step.table else record.value
+    return Outcome(item.key, record.stamp, value, record.expires)
+
+
+def delete(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
+    assert record is not None
+    transaction.delete(step.type.event, key, record)
+    return Outcome(item.key, record.stamp)
+
+
+def add(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
+    return write(transaction, step, item, key, None) if record is None else Outcome(item.key, failure=PRESENT)
+
+
+def update(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
+    return write(transaction, step, item, key, record, kept=record)
+
+
+def write(
+    transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None, kept: Record | None = None
+) -> Outcome:
+    """Writes the item. What it does not name, such as a column or the expiry, stays as it is in `kept`."""
+    table, definition, now = step.table, step.definition, transaction.now
+    value: Any = item.value
+    if table is not None:
+        value = table.write(value, kept.value if kept else {})
+    elif definition.data_type == DOCUMENT:
+        value = _document(item, kept.value if kept else None, definition, now)
+    elif item.counter is not None:
+        value = _count(record.value if record else "0", item.counter)
+    if type(value) is str and value.isascii():  # This fast path saves a call.
+        size = len(value)
+    elif type(value) is Failure:
+        return Outcome(item.key, failure=value)
+    else:
+        size = size_of(value) if table is None else len(pack(value))
+
+    if size > VALUE_BYTES and size_of(value) > VALUE_BYTES:  # The names of a row's columns do not count.
+        message = f"with this change a {ITEM_KINDS[definition.data_type]} would pass 4 MiB"
+        raise Refusal(Error.LimitExceeded, message, step.operation.line)
+    if definition.max_bytes:
+        assert transaction.indexer
+        if not transaction.indexer.has_room(transaction, key, len(key) - len(step.prefix) + size_of(value)):
+            return Outcome(item.key, failure=FULL)
+
+    if item.ttl_ms:
+        expires = now + item.ttl_ms
+    elif kept is not None:
+        expires = kept.expires
+    else:
+        expires = definition.default_ttl_ms and now + definition.default_ttl_ms
+    old = transaction.get(key) if record is None else record  # An item that has expired may still be stored.
+    version = transaction.first_version(key) if old is None else old.stamp + 1
+    transaction.store(key, old, Record(version, expires, value), size, step.type.event)
+    return Outcome(item.key, version, None if item.counter is None else value)
+
+
+def _document(item: Item, patched: StoredDocument | None, definition: Definition, now: int) -> StoredDocument | Failure:
+    text, attempts, lease_end = (item.value, 0, 0) if patched is None else parts_of(patched)
+    # Renewing a lease must work even on a document from before the JSON Schema.
+    if patched is None or item.value != "{}":
+        text = text if patched is None else merge_patch(text, item.value)
+        rules = definition.schema and definition.schema.json_schema
+        if rules and (failure := violation(rules, text)):
+            return failure
+    if item.lease_ms is not None:
+        lease_end = item.lease_ms and now + item.lease_ms
+    if lease_end and patched is not None and (lease_id := lease_id_of(patched, now)):
+        return [text, attempts, lease_end, lease_id]
+    return [text, attempts, lease_end] if attempts or lease_end else text
+
+
+def _count(current: str | bytes, counter: Counter) -> str | Failure:
+    if not isinstance(current, str) or len(current) > COUNTER_DIGITS or not IS_VALID["integer"](current):
+        return Failure(Error.SchemaViolation, f"the value is not an integer of up to {COUNTER_DIGITS} digits")
+    total = int(current) + counter.by
+    if counter.minimum is not None and total < counter.minimum:
+        return Failure(Error.SchemaViolation, f"the result would be below min, {counter.minimum}")
+    if counter.maximum is not None and total > counter.maximum:
+        return Failure(Error.SchemaViolation, f"the result would be above max, {counter.maximum}")
+    if len(text := str(total)) > COUNTER_DIGITS:
+        return Failure(Error.SchemaViolation, f"the result would pass {COUNTER_DIGITS} digits")
+    return text
+
 
 OPERATIONS = {
-    "add": OperationType(rights=C, content="values", event="add", on_item=items.add, creates=True),
-    "put": OperationType(rights=C | U, content="values", event="put", on_item=items.write, creates=True),
-    "set": OperationType(
-        rights=U, content="values", event="set", on_item=items.update, reads_values_of=(COLUMN, DOCUMENT)
-    ),
+    "add": OperationType(rights=C, content="values", event="add", on_item=add, creates=True),
+    "put": OperationType(rights=C | U, content="values", event="put", on_item=write, creates=True),
+    "set": OperationType(rights=U, content="values", event="set", on_item=update, reads_values_of=(COLUMN, DOCUMENT)),
     "get": OperationType(
         rights=R,
         content="keys",
         event="get",
-        on_item=items.get,
+        on_item=get,
         on_range=ranges.read,
         reads_values_of=DATA_TYPES,
         only_reads=True,
         gives_values=True,
     ),
-    "delete": OperationType(rights=D, content="keys", event="delete", on_item=items.delete, on_range=ranges.delete),
+    "delete": OperationType(rights=D, content="keys", event="delete", on_item=delete, on_range=ranges.delete),
     "query": OperationType(
         rights=R,
         content="query",

@@ -36,9 +36,9 @@ class AlreadyTaken(Exception):
     """Another request with the same Idempotency-Key has leased a document."""
 
 
-async def take(execution: Execution, step: Step, span: Range) -> None:
+async def take(execution: Execution, step: Step, key_range: Range) -> None:
     assert step.selection
-    taking, slot = Take(execution, step, span, step.selection), execution.slot
+    taking, slot = Take(execution, step, key_range, step.selection), execution.slot
     with execution.waiting():
         taken = await (taking.once(slot) if slot else taking.lease_next())
     if slot:
@@ -51,8 +51,8 @@ async def take(execution: Execution, step: Step, span: Range) -> None:
 
 
 class Take:
-    def __init__(self, execution: Execution, step: Step, span: Range, selection: Selection) -> None:
-        self._execution, self._step, self._span, self._selection = execution, step, span, selection
+    def __init__(self, execution: Execution, step: Step, key_range: Range, selection: Selection) -> None:
+        self._execution, self._step, self._key_range, self._selection = execution, step, key_range, selection
         self._target, self._slot = execution.target, execution.slot
 
     async def once(self, slot: ReplySlot) -> Part | None:
@@ -71,9 +71,11 @@ class Take:
 
     async def lease_next(self) -> list[Outcome] | None:
         execution, query, dataspace = self._execution, self._selection.query, self._target.dataspace
-        new_search = partial(Search, dataspace, self._step.prefix, self._span, self._selection.sources, values=True)
+        new_search = partial(
+            Search, dataspace, self._step.prefix, self._key_range, self._selection.sources, values=True
+        )
         new_candidates, until = partial(Candidates, new_search, self._selection), execution.end_of_wait(self._step)
-        pattern = self._span.prefix, query.where, query.max_attempts
+        pattern = self._key_range.prefix, query.where, query.max_attempts
         while True:
             dispatcher, offered = execution.engine.dispatchers.of(dataspace), asyncio.get_running_loop().create_future()
             dispatcher.join(

@@ -19,7 +19,7 @@ from ads.protocol.root_tags import echo_of
 from ads.protocol.schemas import Element
 from ads.protocol.trees import WITH_ITEMS, check_depth, invalid, parse, validate
 
-WRITES = frozenset(name for name, kind in OPERATIONS.items() if kind.content == "values")
+WITH_VALUES = frozenset(name for name, kind in OPERATIONS.items() if kind.content == "values")
 RANGE_TYPES = {"row-range": COLUMN, "document-range": DOCUMENT}
 
 CHECKED_CHARACTERS = 16 * limits.KIB
@@ -82,17 +82,17 @@ def _operation(element: Element, request: Request, depth_limit: int) -> Operatio
     name, table = str(element.tag), element.get("table")
     if name not in WITH_ITEMS:
         if name in OPERATIONS:
-            query, span = read_query(element, depth_limit), _range(element, name)
+            query, key_range = read_query(element, depth_limit), _range(element, name)
             request.query_size += query.size
             request.wait_ms += query.wait_ms
             request.has_ranges = True
             table = checked_name(element, table)
-            return Operation(name, table, element.sourceline, [span], query=query, waited_ms=request.wait_ms)
+            return Operation(name, table, element.sourceline, [key_range], query=query, waited_ms=request.wait_ms)
         if name.startswith("ADS-"):
             raise invalid(element, f"{name[:40]} cannot stand inside a request")
         return Operation(name, None, element.sourceline, [])
     operation = Operation(name, table and checked_name(element, table), element.sourceline, [])
-    writes = name in WRITES
+    writes = name in WITH_VALUES
     if plain := plain_items(element, writes):
         request.item_types.add(plain[0])
         operation.parts.append(plain[1])
@@ -182,7 +182,7 @@ def _row(element: Element, operation: str, request: Request) -> Item:
     given = element.values()
     is_plain = len(given) == 1 and 0 < len(given[0]) < SURELY_SHORT_KEY  # The XSD requires the key.
     item = Item(given[0]) if is_plain else _item(element, dict(element.items()), request)
-    if operation not in WRITES:
+    if operation not in WITH_VALUES:
         item.value = _picks(element)
         return item
     columns, size = {}, 0
@@ -223,7 +223,7 @@ def _document(element: Element, operation: str, request: Request, depth_limit: i
         if operation == "put":
             raise invalid(element, "lease-id goes with set and delete; put ends a lease")
         item.lease_id = attributes["lease-id"]
-    if operation in WRITES:
+    if operation in WITH_VALUES:
         _check_size(element, text := element.text or "")
         if len(text) > CHECKED_CHARACTERS and decoding_seconds(text) > CHECK_SECONDS and text.strip(XML_SPACE):
             item.value = text
@@ -255,6 +255,7 @@ def _range(element: Element, operation: str) -> Range:
         optional_int(attributes.get("limit")),
         only,
         _picks(element),
+        keys_only=element.tag == "entry-key-range",
     )
 
 

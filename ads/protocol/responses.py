@@ -49,7 +49,7 @@ def render_response(
             if isinstance(part := parts.pop(), RangeResult):
                 yield from _range(part, data_type)
             else:
-                yield part if isinstance(part, bytes) else render_part(part, data_type, result.is_write)
+                yield part if isinstance(part, bytes) else render_part(part, data_type, result.reports_success)
         yield f"</{name}>".encode()
     yield b"</ADS-response>\n"
 
@@ -61,30 +61,30 @@ def _start(name: str, data_type: str, owner: str | None) -> bytes:
 
 
 def _range(result: RangeResult, data_type: str) -> Iterator[bytes]:
-    is_write = result.deleted is not None
+    reports_success = result.deleted is not None
     if result.failure:
         values = attributes({"key": result.prefix, "count": result.deleted})
         yield failed_element(result.element, values, result.failure).encode()
         return
-    values = attributes({"success": is_write or None, "count": result.deleted, "more": result.more or None})
+    values = attributes({"success": reports_success or None, "count": result.deleted, "more": result.more or None})
     yield f'<{result.element} key="{escape(result.prefix)}"{values}>'.encode()
     result.pages.reverse()
     while result.pages:
-        yield render_part(result.pages.pop(), data_type, is_write)
+        yield render_part(result.pages.pop(), data_type, reports_success)
     yield f"</{result.element}>".encode()
 
 
-def measure(part: list[Outcome] | Groups, data_type: str, is_write: bool) -> int:
-    return len(render_part(part, data_type, is_write))
+def measure(part: list[Outcome] | Groups, data_type: str, reports_success: bool) -> int:
+    return len(render_part(part, data_type, reports_success))
 
 
-def render_part(outcomes: list[Outcome] | Groups, data_type: str, is_write: bool) -> bytes:
+def render_part(outcomes: list[Outcome] | Groups, data_type: str, reports_success: bool) -> bytes:
     if isinstance(outcomes, Groups):
         return "".join([f"<group>{''.join(map(_figure, group))}</group>" for group in outcomes.figures]).encode()
     tag = ITEM_KINDS[data_type]
-    if len(outcomes) > FEW_ITEMS and (plain := _plain_items(outcomes, tag, is_write)):
+    if len(outcomes) > FEW_ITEMS and (plain := _plain_items(outcomes, tag, reports_success)):
         return plain.encode()
-    success = ' success="true"' if is_write else ""
+    success = ' success="true"' if reports_success else ""
     parts = []
     for outcome in outcomes:
         key, value = escape(outcome.key), outcome.value
@@ -92,7 +92,7 @@ def render_part(outcomes: list[Outcome] | Groups, data_type: str, is_write: bool
             version = f' version="{outcome.version}"' if outcome.version else ""
             parts.append(failed_element(tag, f' key="{key}"{version}', outcome.failure))
             continue
-        expires = f' expires="{timestamp(outcome.expires)}"' if outcome.expires and not is_write else ""
+        expires = f' expires="{timestamp(outcome.expires)}"' if outcome.expires and not reports_success else ""
         if value is None:
             parts.append(f'<{tag} key="{key}"{success} version="{outcome.version}"{expires}/>')
         elif tag == "entry":
@@ -112,9 +112,9 @@ def _figure(figure: Figure) -> str:
     return element(tag, {"field": field, "missing": value is None or None}, escape_text(value or ""))
 
 
-def _plain_items(outcomes: list[Outcome], tag: str, is_write: bool) -> str | None:
+def _plain_items(outcomes: list[Outcome], tag: str, reports_success: bool) -> str | None:
     """Renders items that are all alike and need no escaping, as is usual. Returns None for any others."""
-    if is_write:
+    if reports_success:
         keys = [each.key for each in outcomes if each.value is None and each.failure is None]
         if len(keys) < len(outcomes) or needs_escaping("".join(keys)):
             return None
@@ -189,7 +189,7 @@ def render_changes(groups: Iterable[EventGroup], data_type: str) -> bytes:
     parts: list[bytes] = []
     for group in groups:
         values = attributes({"table": group.table, "service": group.service, "time": timestamp(group.time_ms)})
-        items = render_part(group.outcomes, data_type, is_write=False)
+        items = render_part(group.outcomes, data_type, reports_success=False)
         parts += f"<{group.operation}{values}>".encode(), items, f"</{group.operation}>".encode()
     return b"".join(parts)
 

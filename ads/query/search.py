@@ -27,19 +27,19 @@ KEY_OVERHEAD = 100
 
 class Search:
     def __init__(
-        self, dataspace: Dataspace, prefix: bytes, span: Range, sources: list[Source], *, values: bool
+        self, dataspace: Dataspace, prefix: bytes, key_range: Range, sources: list[Source], *, values: bool
     ) -> None:
         """Takes the table's key `prefix`, and `sources` that each hold the index entries of every match."""
         self._instance, self._space = dataspace.home.instance, dataspace.definition.id
-        self._prefix, self._values, self._reverse = prefix, values, span.reverse
-        self._named, self._sources = span.only, sources
+        self._prefix, self._values, self._reverse = prefix, values, key_range.reverse
+        self._named, self._sources = key_range.only, sources
         self._dataspace = dataspace.definition.full_name
-        self.start = prefix + span.prefix.encode()
+        self.start = prefix + key_range.prefix.encode()
         self.stop = layout.successor(self.start)
-        if span.after is not None:
-            self.start = max(self.start, prefix + span.after.encode() + b"\0")
-        if span.before is not None:
-            self.stop = min(self.stop, prefix + span.before.encode())
+        if key_range.after is not None:
+            self.start = max(self.start, prefix + key_range.after.encode() + b"\0")
+        if key_range.before is not None:
+            self.stop = min(self.stop, prefix + key_range.before.encode())
 
     async def undamaged_pages(self, expected: int) -> Pages:
         """Skips damaged documents, so that they do not keep `take` from reaching the others."""

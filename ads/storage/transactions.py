@@ -109,13 +109,17 @@ class Transaction:
         return max(stamp_of(self.get(layout.TOMBSTONES + key)), stamp_of(self.get(layout.WATERMARK))) + 1
 
     def store(self, key: bytes, old: Record | None, new: Record | None, size: int, event: str | None = None) -> None:
-        """Writes a record whose value has about `size` bytes, with its index entries and its entry for expiry."""
+        """Writes a record whose value has about `size` bytes, with its index entries and its entry for expiry.
+
+        The caller raises the version and checks the quota. Without an `event`, the change is not logged.
+        """
         self.writes[key] = new
         self.weight += 2 * len(key) + size + RECORD_OVERHEAD
         if self.indexer is not None:
             self.indexer.update(self, key, new)
         before, after = 0 if old is None else old.expires, 0 if new is None else new.expires
         if event is not None and new is not None:
+            assert new.value is not None, "the record was read without its value"
             if before and old and before <= self.now:
                 self.log("expire", key, old.stamp)
             self.changes.append((event, key, new))

@@ -31,7 +31,7 @@ def test_exactly_the_items_that_fit_are_let_in(data_type, size, data):
     limit, rendered = ReplyLimit(measure, 1000, size), 0
     for page in pages:
         count = limit.fit(page, step)
-        rendered += measure(page[:count], data_type, is_write=False)
+        rendered += measure(page[:count], data_type, reports_success=False)
         assert rendered <= size
         if count < len(page):
-            assert rendered + measure([page[count]], data_type, is_write=False) > size
+            assert rendered + measure([page[count]], data_type, reports_success=False) > size

@@ -4,7 +4,10 @@ import re
 from graphlib import TopologicalSorter
 
 import grimp
+import pytest
+from lxml import etree
 
+from ads.operations.table import OPERATIONS
 from tests.support.wire import ROOT
 
 
@@ -22,3 +25,10 @@ def test_the_files_and_names_in_the_architecture_exist():
     for path, name in places:
         for part in name.split("."):
             assert re.search(rf"(def|class) {part}\b", (ROOT / path).read_text()), (path, name)
+
+
+@pytest.mark.parametrize("name", ["request", "response"])
+def test_the_xsds_declare_every_operation(name):
+    """An element that is not declared would go unchecked, since unknown operations are let through to be refused."""
+    declared = etree.parse(ROOT / "xsd" / f"{name}.xsd").getroot().iterchildren("{*}element")
+    assert {each.get("name") for each in declared} == {f"ADS-{name}", *OPERATIONS}
