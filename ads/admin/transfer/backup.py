@@ -81,8 +81,8 @@ class Backup:
                 yield piece
         except Refusal as refusal:
             yield self._file.frame(frames.FAILURE, refusal.message.encode())
-        else:
-            yield self._file.end()
+            raise
+        yield self._file.end()
 
     async def _chosen(self) -> list[Dataspace]:
         await self._catalog.system.refresh()
