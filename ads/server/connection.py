@@ -85,6 +85,7 @@ class Connection(web.RequestHandler):
         super().connection_made(transport)
         assert self.transport
         self._socket_transport = self.transport  # aiohttp forgets its own while a closed one is still being flushed.
+        self._socket = transport.get_extra_info("socket")
         self._closed = self._loop.create_future()
         self._server.open.add(self)
         if self._is_refused:
@@ -200,6 +201,8 @@ class Connection(web.RequestHandler):
                 self.reservation.resize(0)
         self._is_answering, self.since = False, time.monotonic()
         if not is_reset and not resp.keep_alive:
+            if resp.content_length is None and not (self.writer.chunked or self._socket_transport.can_write_eof()):
+                self._socket_transport.close()  # Over TLS, nothing but the close can end a stream that has no chunks.
             self._linger()
             await asyncio.shield(self._closed)
         return resp, is_reset
@@ -214,14 +217,10 @@ class Connection(web.RequestHandler):
         cause = (message or "").partition("\n")[0].rstrip(":")  # The further lines quote the request.
         return refusal_response(400, Failure(Error.InvalidRequest, f"this is not an HTTP/1.1 request for ADS: {cause}"))
 
-    def break_off(self) -> None:
-        """Ends a streamed reply so that the client cannot take it for whole."""
-        if self.transport and self.writer.chunked:
-            self.transport.close()
-        elif self.transport:  # Without chunks a close is the usual end, so it takes a reset.
-            linger_off = struct.pack("ii", 1, 0)
-            self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger_off)
-            self.transport.abort()
+    def reset_on_close(self, is_on: bool) -> None:
+        """While this is on, the client sees a reset however the socket is closed, even if the process is killed."""
+        if self._socket.fileno() >= 0:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_on, 0))
 
     def _refuse(self, status: int, failure: Failure) -> None:
         """Answers before there is a request. If others are under way, it only takes no more after them."""
@@ -270,6 +269,8 @@ class Connection(web.RequestHandler):
         self._loop.call_later(0.01, self.abort)  # With TLS, closing waits for the client.
 
     def abort(self) -> None:
+        if self in self._server.open and self.unsent_bytes:
+            self.reset_on_close(True)
         self._socket_transport.abort()
 
     def resume_writing(self) -> None:

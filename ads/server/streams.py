@@ -10,6 +10,8 @@ from ads.model.errors import Refusal
 from ads.server.connection import Connection
 
 UNCACHED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+RESET_DELAY_SECONDS = 1
+"""A reset discards what is still on its way, so a failed backup's last frame gets this long to reach the client."""
 
 
 class Stream:
@@ -27,6 +29,7 @@ class Stream:
         try:
             async with aclosing(self._rest), asyncio.timeout(None) as ending:
                 await self._response.prepare(request)
+                connection.reset_on_close(not connection.writer.chunked)  # Without chunks, a close means "complete".
                 if self._is_endless:
                     connection.end_stream = lambda: None if ending.expired() else ending.reschedule(0)
                     connection.on_half_close = self._probe
@@ -37,12 +40,20 @@ class Stream:
                     self._is_in_piece, piece = False, None
                     piece = await anext(self._rest, None)
                 is_whole = piece is None
-        except (ConnectionError, TimeoutError, Refusal):
+        except Refusal:
+            if not connection.writer.chunked:
+                await asyncio.sleep(RESET_DELAY_SECONDS)
+        except (ConnectionError, TimeoutError):
             pass
         finally:
             connection.end_stream = connection.on_half_close = None
-            if not is_whole and (self._is_in_piece or not self._is_endless):
-                connection.break_off()
+            connection.reservation.resize(0)
+            if is_whole or (self._is_endless and not self._is_in_piece):
+                connection.reset_on_close(False)
+            elif connection.writer.chunked:
+                connection.force_close()
+            else:
+                connection.abort()
         return self._response
 
     def _probe(self) -> None:
