@@ -78,6 +78,7 @@ class Connection(web.RequestHandler):
         self._body: StreamReader | None = None
         self._head_bytes = self._body_left = 0
         self._last_bytes: bytes | None = b""
+        self._unfed = b""
         self._is_answering = self._is_at_eof = self._is_lingering = self._has_paused = False
         self._stalled_at = self._unsent = 0.0
 
@@ -108,24 +109,23 @@ class Connection(web.RequestHandler):
         if self._last_bytes is not None and (self._last_bytes + data).find(b"pgrade") < 0:
             self._last_bytes = data[-5:] if len(data) > 5 else self._last_bytes[-5:] + data
             return self._feed(data)
-        self._last_bytes, start = None, 0
-        while start < len(data):
-            if self._body_left:
-                end = min(start + self._body_left, len(data))
-                self._body_left -= end - start
-            else:
-                end = start + match.end() if (match := EMPTY_LINE.search(memoryview(data)[start:])) else len(data)
-            count = self._request_count
-            self._feed(data[start:end])
+        if not data:  # aiohttp passes no data to resume a paused parser.
+            self._feed(data)
+        self._last_bytes, rest = None, memoryview(self._unfed + data)
+        while (
+            rest and not (self._reading_paused or self._is_lingering) and len(self._messages) < self._max_msg_queue_size
+        ):
+            end = self._body_left or (match.end() if (match := EMPTY_LINE.search(rest)) else len(rest))
+            count, self._body_left = self._request_count, max(self._body_left - len(rest), 0)
+            self._feed(bytes(rest[:end]))
             if self._request_count != count and isinstance(message := self._messages[-1][0], RawRequestMessage):
                 body, length = self._unfinished_body(), int(message.headers.get("Content-Length", 0))
                 self._body_left = length - body.total_bytes if body and length else 0
-            start = end
+            rest = rest[end:]
+        self._unfed = bytes(rest)  # A paused parser would join these requests up again.
         return None
 
     def _feed(self, data: bytes) -> None:
-        if self._is_lingering:
-            return
         count, body = self._request_count, self._unfinished_body()
         super().data_received(data)
         if self._request_count != count:
