@@ -104,8 +104,8 @@ class Connection(web.RequestHandler):
 
         So from the first sign of an Upgrade header on, the parser gets no more than one request at a time.
         """
-        if not data:  # aiohttp passes none to make the parser go on.
-            return super().data_received(data)
+        if self._is_lingering:
+            return None
         if self._last_bytes is not None and (self._last_bytes + data).find(b"pgrade") < 0:
             self._last_bytes = data[-5:] if len(data) > 5 else self._last_bytes[-5:] + data
             return self._feed(data)
@@ -164,17 +164,22 @@ class Connection(web.RequestHandler):
         return None if body is None or body.is_eof() else body
 
     def _probe(self) -> None:
-        """Only writing tells a client that has left from one that has stopped sending, so the reply begins early."""
-        if not self.writer.output_size and not self.writer.begun:
-            self.writer.begun = 1
-            self._socket_transport.write(b"H")
+        """Sends the reply's next byte early, at doubling intervals. A client that has left answers with a reset."""
+        writer, now = self.writer, time.monotonic()
+        if not writer.output_size and now >= writer.probe_at and (byte := b"HTTP/1.1"[writer.begun :][:1]):
+            writer.begun, writer.probe_at = writer.begun + 1, now + 2**writer.begun / 2
+            self._socket_transport.write(byte)
 
     def is_abandoned(self) -> bool:
         if not (transport := self.transport) or transport.is_closing():
             return True
-        if self._is_at_eof and transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            transport.abort()  # The client has answered the probe with a reset.
-            return True
+        # While pipelined requests keep the socket from being read, its end cannot be seen either.
+        if self._is_at_eof or (self._messages and (self._buffer_paused or self._reading_paused)):
+            if self._is_answering:
+                self._probe()
+            if self._socket.fileno() < 0 or self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                transport.abort()
+                return True
         return self._server.is_stopping
 
     def begin(self, body: StreamReader) -> None:

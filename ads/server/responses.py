@@ -24,7 +24,7 @@ STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for sta
 
 class Writer(StreamWriter):
     reservation: Reservation
-
+    probe_at = 0.0
     begun = 0
     """This many bytes of the status line have been sent ahead."""
 
