@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from aiohttp import web
 
@@ -22,7 +22,6 @@ class Stream:
         self._response.force_close()
         self._first, self._rest, self._is_endless = first, rest, is_endless
         self._is_in_piece = True
-        self._probing: asyncio.Task[None] | None = None
 
     async def send(self, request: web.BaseRequest, connection: Connection) -> web.StreamResponse:
         is_whole = False
@@ -32,7 +31,7 @@ class Stream:
                 connection.reset_on_close(not connection.writer.chunked)  # Without chunks, a close means "complete".
                 if self._is_endless:
                     connection.end_stream = lambda: None if ending.expired() else ending.reschedule(0)
-                    connection.on_half_close = self._probe
+                    connection.on_half_close = lambda: self._probe(connection)
                 piece: bytes | None = self._first
                 while piece is not None and not connection.is_abandoned():
                     self._is_in_piece = True
@@ -56,12 +55,7 @@ class Stream:
                 connection.abort()
         return self._response
 
-    def _probe(self) -> None:
-        """Sends a comment, since only writing tells a client that has left from one that has stopped sending."""
-
-        async def comment() -> None:
-            with suppress(ConnectionError, RuntimeError):
-                if not self._is_in_piece:
-                    await self._response.write(b":\n\n")
-
-        self._probing = asyncio.create_task(comment())
+    def _probe(self, connection: Connection) -> None:
+        """Sends an empty comment between two events. A client that has left answers it with a reset."""
+        if connection.transport and not self._is_in_piece:
+            connection.transport.write(b"3\r\n:\n\n\r\n" if connection.writer.chunked else b":\n\n")

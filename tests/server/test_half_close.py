@@ -111,6 +111,17 @@ def test_a_waiting_request_gets_a_later_document(jobs, half_close, operation):
     assert b'key="job"' in body_of(connection)
 
 
+def test_the_probe_of_a_watch_is_a_comment_in_a_valid_chunk(server, jobs, send):
+    connection = send(server, watch_request(jobs))
+    with closing(http.client.HTTPResponse(connection)) as response:
+        response.begin()
+        assert b"event: ready\n" in list(iter(response.readline, b"\n"))
+        connection.shutdown(socket.SHUT_WR)
+        assert response.read(3) == b":\n\n"
+        jobs.do("put", document("job", {})).ok()
+        assert response.readline() == b"event: change\n"
+
+
 def test_a_watch_keeps_getting_events(jobs, half_close):
     until_seen(connection := half_close(watch_request(jobs)), b"event: ready")
     for key in ("first", "second"):
