@@ -9,6 +9,7 @@ import pytest
 
 from ads.client import Client
 from tests.support.processes import Ads
+from tests.support.sockets import until_closed
 from tests.support.wire import entry, tag
 
 
@@ -34,10 +35,6 @@ def post(server, space, operation, *headers, version="1.1"):
     else:
         lines.append(f"Content-Length: {len(body)}")
     return "\r\n".join([*lines, "", body]).encode()
-
-
-def until_closed(connection):
-    return b"".join(iter(lambda: connection.recv(2**16), b""))
 
 
 @pytest.mark.parametrize("piece", [1, 37, 10**6])

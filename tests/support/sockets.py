@@ -35,6 +35,7 @@ def until_closed(connection):
 def until_seen(connection, wanted):
     received = b""
     while wanted not in received:
-        assert (piece := connection.recv(2**16)), received[-1000:]
+        piece = connection.recv(2**16)
+        assert piece, received[-1000:]
         received += piece
     return received
