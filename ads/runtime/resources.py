@@ -1,4 +1,4 @@
-"""What a request holds of its worker's resources, and the bounds on what all requests hold together."""
+"""Tracks what each request holds of its worker's resources, and bounds what all of them hold together."""
 
 import asyncio
 import time
@@ -66,7 +66,7 @@ class Reservation:
         self.size = 0
 
     def resize(self, size: int) -> None:
-        """Never refuses, so it is for memory that is already in use."""
+        """Sets the size without checking the limit, so use it only for memory that is already in use."""
         memory, growth, self.size = self._memory, size - self.size, size
         memory.total += growth
         memory.held[self.service] += growth
@@ -126,16 +126,14 @@ class RequestContext(Struct, gc=False):
     """Says how a request came, and what it holds while it runs."""
 
     token: str
-
     arrived: float
-    """The time is on the monotonic clock."""
+    """The request arrived at this time on the monotonic clock."""
 
     is_abandoned: Callable[[], bool] = bool
-    """It returns True once the client has left or the node is stopping."""
+    """This function returns True once the client has left or the node is stopping."""
 
     reservation: Reservation | None = None
     body_bytes: int = 0
-
     cost: int = 0
     """The admission queue charges this much of its capacity for the request."""
 

@@ -1,1 +1,1 @@
-"""The process and aiohttp: connections, routes and webhooks."""
+"""Runs the worker processes, serves HTTP with aiohttp, and posts webhooks."""

@@ -20,11 +20,21 @@ from ads.service.node import Node
 if sys.platform != "win32":
     import resource
 
+log = logging.getLogger(__name__)
+
 MOST_FILES = 65_536
-"""The soft limit is raised no further, since each connection also takes memory."""
+"""The soft limit of open files is raised no further than this, since each connection also takes memory."""
 MACOS_FILES = 10_240
-"""macOS reports no hard limit, but may refuse more than this."""
+"""macOS reports no hard limit, but may refuse a soft limit above this."""
 LEAST_RESERVE = 128
+BACKLOG = 2048
+ACCEPTS_AT_ONCE = 32
+SETTLING_PASSES = 4
+"""Opening or closing a connection takes about this many passes of the loop, and until then the count is wrong."""
+COMPLAIN_EVERY_SECONDS = 10
+CHECK_SECONDS = 0.5
+DRAIN_SECONDS = 10
+HEAD_SECONDS = 10
 
 
 def raise_file_limit() -> None:
@@ -37,22 +47,10 @@ def raise_file_limit() -> None:
 
 
 def most_connections() -> int:
-    """A quarter of the limit is kept for backends, files and posts to listeners."""
+    """A quarter of the limit of open files is kept for backends, files and posts to listeners."""
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] if sys.platform != "win32" else -1
     files = files if files > 0 else MOST_FILES
     return max(files - max(files // 4, LEAST_RESERVE), files // 4)
-
-
-log = logging.getLogger(__name__)
-
-BACKLOG = 2048
-ACCEPTS_AT_ONCE = 32
-SETTLING_PASSES = 4
-"""Opening or closing a connection takes about so many passes of the loop, and until then the count is off."""
-COMPLAIN_EVERY_SECONDS = 10
-CHECK_SECONDS = 0.5
-DRAIN_SECONDS = 10
-HEAD_SECONDS = 10
 
 
 class Acceptor:
@@ -63,11 +61,11 @@ class Acceptor:
         self.connections = self._server.open
         self._most_connections = most_connections()
         self._opening: dict[asyncio.Task[None], None] = {}
-        """Connections that have been accepted but are not set up yet, oldest first. With TLS that can take long."""
+        """These tasks set up accepted connections, oldest first. A TLS handshake can make that take long."""
         self._quiet_until = 0.0
 
     async def accept(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
-        """The loop's own server would accept until no descriptor is left, and then reset connections in silence."""
+        """Replaces the loop's own server, which accepts until no descriptor is left and then resets silently."""
         while True:
             try:
                 await self._accept_some(listener, tls)
@@ -84,7 +82,7 @@ class Acceptor:
             self._open(accepted, tls, is_refused=is_full and not self._make_room())
             for _ in range(min(ACCEPTS_AT_ONCE, self._most_connections - self._count())):
                 self._open(listener.accept()[0], tls, is_refused=False)
-        # With room to spare it goes on at once, so that nobody waits long behind a crowd that has just connected.
+        # Far from the limit, accepting goes on at once, so that nobody waits long behind a burst of connections.
         is_near_limit = self._count() + 2 * ACCEPTS_AT_ONCE > self._most_connections
         for _ in range(SETTLING_PASSES if is_near_limit else 1):
             await asyncio.sleep(0)
@@ -106,7 +104,7 @@ class Acceptor:
         task.add_done_callback(self._opening.pop)
 
     def _make_room(self) -> bool:
-        """Ends stalled handshakes, or else the connections that have been idle longest. Says if that is enough."""
+        """Closes stalled handshakes, or else the longest idle connections. Returns whether there is room now."""
         count = max(self._most_connections // 16, 1)
         if len(self._opening) > count + ACCEPTS_AT_ONCE:
             for task in list(self._opening)[:count]:
@@ -152,7 +150,7 @@ class Acceptor:
 
 @asynccontextmanager
 async def serving(node: Node, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
-    """On the way out, requests that are under way get their replies."""
+    """Serves while the block runs. When it ends, the requests that are under way still get their replies."""
     server = Acceptor(node)
     listener.setblocking(False)
     listener.listen(BACKLOG)

@@ -1,4 +1,4 @@
-"""Where the service listens, and whether that is safe."""
+"""Binds the address that the service listens on, and refuses one that would expose tokens."""
 
 import ipaddress
 import socket
@@ -34,9 +34,9 @@ class Address(Struct, frozen=True):
         return f"{'https' if self.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
     def bind(self, workers: int) -> list[socket.socket]:
-        """One socket for each worker, among which the kernel shares out the connections."""
+        """Returns one socket for each worker. The kernel spreads the connections over them."""
         try:
-            # IPv4 first, because a name such as localhost often has an IPv6 address that is switched off.
+            # IPv4 is preferred, because a name such as localhost often has an IPv6 address that is switched off.
             family, *_, place = min(socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM))
             if not (self.tls() or self.behind_proxy or ipaddress.ip_address(place[0]).is_loopback):
                 raise StartError(

@@ -15,9 +15,9 @@ from ads.model.limits import MIB
 
 LARGE_BYTES = MIB
 JOIN_IN_THREAD_BYTES = 2 * MIB
-"""A large join lets go of the GIL, so in a thread it holds up nobody."""
+"""A larger body is joined in a thread, because the join releases the GIL and then holds up nobody."""
 LARGE_AT_ONCE = 4
-"""Of one caller. The rest of its large bodies stay in the network meanwhile."""
+"""This many large bodies of one caller are read at a time. Its others wait in the network."""
 
 
 class Bodies:
@@ -35,7 +35,7 @@ class Bodies:
         chunks: list[bytes] = []
         _invite(request)
         async with AsyncExitStack() as held:
-            # Taken as a small one first, since neither chunks nor gzip say how much will come of them.
+            # Each body is first read as a small one, since a chunked or gzipped body does not declare its size.
             for most in sorted({min(limit, LARGE_BYTES), limit}):
                 if most > LARGE_BYTES:
                     await held.enter_async_context(self._large[caller])
@@ -52,7 +52,7 @@ class Bodies:
         raise _too_large(limit)
 
     async def _receive(self, request: web.BaseRequest, chunks: list[bytes], most: int) -> bool:
-        """Whether that was all of it."""
+        """Appends to `chunks`, and returns whether the body ended within `most` bytes."""
         size = sum(map(len, chunks))
         try:
             async with asyncio.timeout(self._seconds):
@@ -65,7 +65,7 @@ class Bodies:
 
 
 async def pieces_of(request: web.BaseRequest, quiet_seconds: float) -> AsyncGenerator[bytes, None]:
-    """The body as it arrives, however long it is."""
+    """Yields the body as it arrives, with no limit on its size."""
     _invite(request)
     while True:
         try:
@@ -86,7 +86,7 @@ async def _next_piece(request: web.BaseRequest) -> bytes:
 
 
 def _invite(request: web.BaseRequest) -> None:
-    """A client that has asked for it is told to send its body, now that the call has not been refused without."""
+    """Sends `100 Continue` to a client that waits for it before sending its body."""
     is_asked = request.headers.get("Expect", "").lower() == "100-continue" and request.version >= HttpVersion11
     if is_asked and request.transport and not request.content.is_eof() and not request.content.exception():
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")

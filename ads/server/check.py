@@ -1,4 +1,4 @@
-"""`ads check`: finds what would stop a start, without serving."""
+"""Implements `ads check`, which finds what would stop a start without serving."""
 
 import asyncio
 import logging
@@ -79,7 +79,7 @@ def _check_folder(path: Path) -> Finding:
 
 
 async def _check_dataspaces(config: Config, scratch: Path) -> Finding:
-    """By making them in empty stand-ins for the instances."""
+    """Checks the config's dataspaces by creating them in empty SQLite stand-ins for the instances."""
     finding = Finding(f"dataspaces ({len(config.dataspaces)})")
     stand_ins = [
         Instance(replace(each, plugin="sqlite", settings={"path": f"{n}.db"}), scratch)

@@ -1,4 +1,4 @@
-"""aiohttp's handler of one connection, with the limits and the care for clients that it lacks by itself."""
+"""Extends aiohttp's connection handler with limits, timeouts and support for clients that half-close."""
 
 import asyncio
 import logging
@@ -26,17 +26,15 @@ HEAD_TOO_LARGE = Failure(Error.LimitExceeded, "a request's headers hold at most 
 NO_ROOM = Failure(Error.Unavailable, "this node has no room for more connections; it is safe to retry")
 IDLE_SECONDS = 120
 STALLED_SECONDS = 60
-"""A client may leave what it is sent unread for this long."""
+"""A client that reads nothing of its reply for this long loses its connection."""
 IN_THE_WAY_SECONDS = 2
-"""It has only this long while others need the memory that its reply takes."""
+"""A client that reads nothing gets only this long while others need the memory that its reply takes."""
 LINGER_SECONDS = 10
-"""Closing on a client that is still sending would reset the connection, and lose it the reply."""
+"""Input is discarded for this long before a close, since unread input causes a reset that can destroy the reply."""
 EMPTY_LINE = re.compile(rb"\A\r?\n|\n\r\n")
 
 
 class HttpServer(web.Server):
-    """Holds what the connections share."""
-
     def __init__(self, handler: Any, memory: ReplyMemory, head_seconds: float) -> None:
         super().__init__(handler, request_factory=_new_request)
         self.memory, self.head_seconds = memory, head_seconds
@@ -52,7 +50,7 @@ def _new_request(
 
 
 class Connection(web.RequestHandler):
-    """One timer looks at all connections through `check_time`, so that a request needs none."""
+    """Serves one client. A shared timer calls `check_time` on all connections, so a request needs no timer."""
 
     def __init__(self, server: HttpServer, *, is_refused: bool) -> None:
         super().__init__(
@@ -72,9 +70,9 @@ class Connection(web.RequestHandler):
         self.reservation = Reservation(server.memory)
         self.on_half_close: Callable[[], object] | None = None
         self.end_stream: Callable[[], object] | None = None
-        """A watch sets these two. It never ends by itself, and writes only when something has changed."""
+        """A watch sets these two callbacks, because it never ends by itself and may not write for a long time."""
         self.since = time.monotonic()
-        """At this time the connection began to idle, to linger, or to receive a head."""
+        """This is when the connection began to idle, to linger, or to receive a request's headers."""
         self._body: StreamReader | None = None
         self._head_bytes = self._body_left = 0
         self._last_bytes: bytes | None = b""
@@ -85,7 +83,7 @@ class Connection(web.RequestHandler):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         assert self.transport
-        self._socket_transport = self.transport  # aiohttp forgets its own while a closed one is still being flushed.
+        self._socket_transport = self.transport  # aiohttp drops `transport` on close, before it is flushed.
         self._socket = transport.get_extra_info("socket")
         self._closed = self._loop.create_future()
         self._server.open.add(self)
@@ -100,9 +98,9 @@ class Connection(web.RequestHandler):
             self.end_stream()
 
     def data_received(self, data: bytes) -> None:
-        """Java's client offers HTTP/2 by default, and aiohttp drops what it is fed along with the end of an offer.
+        """Feeds the parser one request at a time once an Upgrade header may have been seen.
 
-        So from the first sign of an Upgrade header on, the parser gets no more than one request at a time.
+        Java's client offers HTTP/2 by default, and aiohttp drops whatever follows such an offer in the same feed.
         """
         if self._is_lingering:
             return None
@@ -111,10 +109,8 @@ class Connection(web.RequestHandler):
             return self._feed(data)
         if not data:  # aiohttp passes no data to resume a paused parser.
             self._feed(data)
-        self._last_bytes, rest = None, memoryview(self._unfed + data)
-        while (
-            rest and not (self._reading_paused or self._is_lingering) and len(self._messages) < self._max_msg_queue_size
-        ):
+        self._last_bytes, rest, most_queued = None, memoryview(self._unfed + data), self._max_msg_queue_size
+        while rest and len(self._messages) < most_queued and not (self._reading_paused or self._is_lingering):
             end = self._body_left or (match.end() if (match := EMPTY_LINE.search(rest)) else len(rest))
             count, self._body_left = self._request_count, max(self._body_left - len(rest), 0)
             self._feed(bytes(rest[:end]))
@@ -130,7 +126,7 @@ class Connection(web.RequestHandler):
         super().data_received(data)
         if self._request_count != count:
             self._head_bytes = 0
-            if body and not body.is_eof():  # What has been queued is the parser's refusal of a broken chunk.
+            if body and not body.is_eof():  # The new message is the parser's error for a broken chunk.
                 body.set_exception(ConnectionResetError())
         elif not body and not self._upgraded and (self._head_bytes or data.strip(b"\r\n")):
             # A line break begins no request, since some clients send one after a body.
@@ -144,12 +140,12 @@ class Connection(web.RequestHandler):
         super().pause_reading()
 
     def resume_reading(self, resume_parser: bool = True) -> None:
-        """aiohttp calls this twice for each body, and it runs the parser each time."""
+        """Skips needless runs of the parser, since aiohttp calls this twice for each body even without a pause."""
         if self._has_paused:
             super().resume_reading(resume_parser)
 
     def eof_received(self) -> bool:  # type: ignore[override]
-        """A client that has only stopped sending still gets its replies. TLS cannot stay half open."""
+        """Keeps the connection open for the replies that are due, except over TLS, which cannot stay half open."""
         self._is_at_eof = True
         if body := self._unfinished_body():
             body.set_exception(ConnectionResetError())
@@ -173,7 +169,7 @@ class Connection(web.RequestHandler):
     def is_abandoned(self) -> bool:
         if not (transport := self.transport) or transport.is_closing():
             return True
-        # While pipelined requests keep the socket from being read, its end cannot be seen either.
+        # While pipelined requests have paused reading, a close goes unseen, so that case needs a probe too.
         if self._is_at_eof or (self._messages and (self._buffer_paused or self._reading_paused)):
             if self._is_answering:
                 self._probe()
@@ -228,7 +224,7 @@ class Connection(web.RequestHandler):
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_on, 0))
 
     def _refuse(self, status: int, failure: Failure) -> None:
-        """Answers before there is a request. If others are under way, it only takes no more after them."""
+        """Sends a refusal and closes. If requests are under way, it sends none and closes after their replies."""
         if self._has_requests:
             self._is_at_eof = True
             self._socket_transport.pause_reading()
@@ -263,11 +259,11 @@ class Connection(web.RequestHandler):
 
     @property
     def is_idle(self) -> bool:
-        """Says whether closing it loses no request or reply."""
+        """Returns whether the connection can be closed without losing a request or a reply."""
         return not (self._has_requests or self._socket_transport.is_closing() or self.unsent_bytes)
 
     def close_as_full(self) -> None:
-        """A request may be on its way, and then finds the refusal in place of a reset."""
+        """Closes to make room. A request that is already on its way then gets a refusal rather than a reset."""
         if not self._is_lingering:
             self._refuse(503, NO_ROOM)
         self._socket_transport.close()

@@ -1,4 +1,4 @@
-"""`ads serve`: checks the set-up, then runs one worker or several."""
+"""Implements `ads serve`, which checks the set-up and then runs one worker or several."""
 
 import shlex
 import tempfile

@@ -26,20 +26,20 @@ class Writer(StreamWriter):
     reservation: Reservation
     probe_at = 0.0
     begun = 0
-    """This many bytes of the status line have been sent ahead."""
+    """This many bytes of the status line have been sent early, as probes of whether the client has left."""
 
     def write_headers(self, status_line: str, headers: CIMultiDict[str]) -> Coroutine[Any, Any, None]:
-        """aiohttp would answer HTTP/1.0 in kind, where RFC 9110 asks for the highest version that the server has."""
+        """Always names HTTP/1.1, as RFC 9110 asks. aiohttp would answer an HTTP/1.0 request with that version."""
         return StreamWriter.write_headers(self, "HTTP/1.1"[self.begun :] + status_line[8:], headers)
 
     async def write_in_bits(self, piece: bytes) -> None:
-        """The transport would keep a copy of all that the client has not taken of one large write."""
+        """Splits a large write, since the transport would buffer all of it that the client has not read."""
         for start in range(0, len(piece), WRITE_BYTES):
             await self.write(memoryview(piece)[start : start + WRITE_BYTES])
 
 
 class XmlResponse(web.StreamResponse):
-    """Sends a reply whose pieces are at hand. aiohttp's own response takes a tenth of a small request's time more."""
+    """Sends a reply that is already rendered. aiohttp's own response makes a small request a tenth slower."""
 
     keep_alive = True
 
@@ -64,7 +64,7 @@ class XmlResponse(web.StreamResponse):
             pieces = []
         elif left > WRITE_BYTES:
             pieces.reverse()
-            while pieces:  # Each piece, and its reserved memory, is let go of once it is sent.
+            while pieces:  # Each piece and its reserved memory are released once it is sent.
                 writer.reservation.resize(left)
                 left -= len(pieces[-1])
                 await writer.write_in_bits(pieces.pop())
@@ -74,7 +74,7 @@ class XmlResponse(web.StreamResponse):
         return writer
 
     async def write_eof(self, data: bytes = b"") -> None:
-        """`prepare` has sent all of it."""
+        """Does nothing, because `prepare` has sent the whole reply."""
 
 
 @lru_cache(256)
@@ -90,5 +90,4 @@ def reply_headers(error: Error | None, failures: int, changed: bool, second: int
 
 
 def refusal_response(status: int, failure: Failure) -> XmlResponse:
-    """Answers a request that reached no route."""
     return XmlResponse(status, [render_refusal("ADS-response", failure, {})], failure.error, 1)

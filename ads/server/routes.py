@@ -1,4 +1,4 @@
-"""The routes. Each turns an HTTP request into a call on the node, and the node's reply into a response."""
+"""Defines the routes. Each turns an HTTP request into a call on the node, and the node's reply into a response."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -105,7 +105,7 @@ class Routes:
             if content.is_eof() and content.total_bytes <= limit and hdrs.CONTENT_ENCODING not in headers:
                 reply = await node.request(context, content.read_nowait(), key)
             else:
-                # A stranger's body is not worth waiting for.
+                # The token is checked first, so that the body of an unknown caller is never read.
                 async with self._bodies.of(request, (await node.identify(context.token)).name, limit) as body:
                     reply = await node.request(context, body, key)
                 del body
@@ -118,7 +118,7 @@ class Routes:
     async def _call(
         self, route: str, handle: Callable[[Request, Caller], Awaitable[Reply | Response | Stream]], request: Request
     ) -> Response:
-        """Identifies the caller of any other route that needs a token, and turns an exception into a refusal."""
+        """Identifies the caller of a route other than /v1/request, and turns an exception into a refusal."""
         node, arrived, caller = self._node, time.monotonic(), None
         connection = _connection(request)
         try:

@@ -15,7 +15,7 @@ RESET_DELAY_SECONDS = 1
 
 
 class Stream:
-    """Sends a reply whose length is not known beforehand. One that `is_endless` ends only if its client leaves."""
+    """Sends a reply of unknown length. A watch `is_endless`, so it may end cleanly between any two pieces."""
 
     def __init__(self, content_type: str, first: bytes, rest: AsyncGenerator[bytes, None], *, is_endless: bool) -> None:
         self._response = web.StreamResponse(headers={"Content-Type": content_type, **UNCACHED})

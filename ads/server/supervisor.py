@@ -28,7 +28,7 @@ def supervise(setup: Setup, listeners: list[socket.socket], on_ready: Callable[[
     workers: dict[socket.socket, BaseProcess] = {}
 
     def launch(listener: socket.socket, setup: Setup) -> Connection:
-        # Spawned, since some drivers cannot be used after a fork.
+        # Workers are spawned, since some drivers cannot be used after a fork.
         context = multiprocessing.get_context("spawn")
         news, reporter = context.Pipe(duplex=False)
         with reporter:

@@ -15,9 +15,7 @@ TIMEOUT_SECONDS = 15
 class Webhooks:
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0
-            ),  # With a limit, slow services could use up the others' connections.
+            connector=aiohttp.TCPConnector(limit=0),  # With a limit, slow services could take all connections.
             cookie_jar=aiohttp.DummyCookieJar(),
             # aiohttp would round the time up to a whole second, at which many posts would then end together.
             timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS, ceil_threshold=2 * TIMEOUT_SECONDS),
@@ -25,7 +23,7 @@ class Webhooks:
         )
 
     async def post(self, endpoint: str, secrets: Sequence[str], message_id: str, body: bytes) -> str | None:
-        """None if the service took it. The reason never repeats the endpoint, which only the admin may see."""
+        """Returns None on success, or else a reason. It never names the endpoint, which only the admin may see."""
         from standardwebhooks import Webhook
 
         now = datetime.now(UTC)
@@ -35,7 +33,7 @@ class Webhooks:
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": " ".join(Webhook(secret).sign(message_id, now, body) for secret in secrets),
         }
-        data = io.BytesIO(body)  # aiohttp sends a stream in pieces, and bytes in one.
+        data = io.BytesIO(body)  # aiohttp sends a stream in pieces, but would send bytes in one large write.
         try:
             async with self._session.post(endpoint, data=data, headers=headers, allow_redirects=False) as response:
                 if response.status == 413:

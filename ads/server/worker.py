@@ -1,4 +1,4 @@
-"""One process that serves, from its start to a clean shutdown."""
+"""Runs one serving process, from its start to a clean shutdown."""
 
 import asyncio
 import gc
@@ -33,7 +33,7 @@ class Setup(Struct, frozen=True):
     address: Address
 
     shared_folder: Path | None = None
-    """Where several workers leave their counts for each other."""
+    """When there are several workers, they share their metrics through this folder."""
 
 
 def work(setup: Setup, listener: socket.socket, on_ready: Callable[[], None], parent: int | None = None) -> None:
@@ -57,7 +57,7 @@ async def _serve(setup: Setup, listener: socket.socket, on_ready: Callable[[], N
         loop.add_reader(parent, stopping.set)
     try:
         await node.start()
-        # Requests make many short-lived objects and few cycles, so the default pace of collection is waste.
+        # Requests make many short-lived objects and few cycles, so the default pace of collection wastes time.
         gc.freeze()
         gc.set_threshold(20_000)
         # The loop gives up the GIL at every system call, and must not wait long for a thread to hand it back.

@@ -1,4 +1,4 @@
-"""Admin calls, and the admin's routes that carry files."""
+"""Runs admin calls, backups, restores and uploads of packages."""
 
 import asyncio
 import time
@@ -37,7 +37,7 @@ LONGEST_REST_SECONDS = 0.5
 
 
 class AdminQueue:
-    """A service's calls begin one at a time. After one that held up the loop, the next waits for as long again."""
+    """Starts a service's calls one at a time. If one holds up the event loop, the next waits equally long."""
 
     def __init__(self) -> None:
         self._allowance = Allowance(OPEN_CALLS, "admin calls open", Error.Unavailable)
@@ -101,7 +101,7 @@ class AdminCalls:
         root: dict[str, str],
         audits_answers: bool = True,
     ) -> Reply:
-        """The act's result is OutcomeUnknown until the change has ended."""
+        """Runs a change and audits it. The audit record says OutcomeUnknown until the change has ended."""
         async with self._audit.recording(act, address):
             try:
                 answers = await run()
@@ -115,7 +115,7 @@ class AdminCalls:
         return Reply([render_answer(act.function, answers, root.get("conversation-id"))], route, changed=True)
 
     def backup(self, caller: Caller, parameters: Parameters) -> tuple[AsyncGenerator[bytes, None], Act]:
-        """Gives the file's pieces. Before the first, a Refusal says why there will be none."""
+        """Returns the file's pieces and the act to audit. The pieces raise a Refusal if the backup fails."""
         policy.check_function(caller, "backup")
         only = read_backup(parameters)
         about: list[dict[str, object]] = [{"dataspace": full_name(only.name, only.owner)}] if only else []
