@@ -18,7 +18,7 @@ from plugdb.contract import MAX_COMMIT_BYTES, MAX_KEYS
 StoredT = TypeVar("StoredT", bound=Stored)
 
 PREFIX = b"c/"
-FENCE_KEY = PREFIX + b"format-2"
+FENCE_KEY = PREFIX + b"~format-2"
 """A node of format 1 cannot load a catalogue that has this key, because the key names no table."""
 Writes = list[tuple[bytes, Record | None]]
 
