@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from ads.admin.installation import revocations
+from ads.admin.installation import migration, revocations
 from ads.automation import progress
 from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.mirror import DEFINITIONS, PREFIX, Edit, Mirror, in_commits
@@ -109,7 +109,8 @@ class Repair:
         return custody
 
     async def _epoch_and_watermark(self, definition: Definition) -> tuple[int, int]:
-        """On a sharded backend, a space can be lost while its definition stays."""
+        """On a sharded backend, a space can be lost, or go back to format 1, while its definition stays."""
+        await migration.migrate_space(self._instance, definition)
         epoch, watermark = (await self._instance.stamps(definition.id, layout.EPOCH, layout.WATERMARK)).values()
         if not epoch:
             laid = Commit({layout.EPOCH: 0}, {layout.EPOCH: Record(definition.epoch)})
