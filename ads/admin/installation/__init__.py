@@ -1,1 +1,1 @@
-"""Which installation uses an instance, where its system tables are, and what it does when a store goes back in time."""
+"""Decides whose each store is, migrates it, moves the system tables, and repairs a store that went back in time."""

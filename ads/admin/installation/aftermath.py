@@ -1,4 +1,4 @@
-"""Tells the operator of a store that went back in time, and the listeners that the store has forgotten."""
+"""Reports a store that went back in time to the operator, and to the listeners that the store has forgotten."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 NAMES_TOLD = 100
 GAP_ATTEMPTS = 12
-"""With pauses that double from half a second, about half an hour."""
+"""The pauses between attempts double from half a second, so these take about half an hour."""
 
 
 def report(loss: Loss, audit: Audit) -> None:
@@ -35,7 +35,7 @@ def report(loss: Loss, audit: Audit) -> None:
 
 
 async def send_last_gaps(loss: Loss, outbox: Outbox, services: dict[str, Service]) -> None:
-    """To each listener that was added in the lost time. No sender serves it any more, so it would never know."""
+    """Sends a gap to each listener that the store has forgotten, since no sender will ever post to it again."""
     await asyncio.gather(
         *(
             _send_gap(outbox, old, listener_id, services[name], subscription.id)

@@ -1,4 +1,4 @@
-"""The rules for whose an instance is. Nothing here writes, so `ads check` applies the same rules as a start."""
+"""Decides which installation owns an instance. Nothing here writes, so `ads check` can apply the same rules."""
 
 import secrets
 import socket
@@ -17,16 +17,12 @@ SYSTEM_PREFIXES = (PREFIX + b"claims/", PREFIX + b"services/")
 
 
 class Found(Struct, frozen=True):
-    """An instance as a starting node finds it."""
-
     custody: Custody
     adopt: bool | str
-
     has_system_tables: bool
-    """The only sign of a system instance that no installation has claimed yet."""
-
+    """Only this shows that a store which no installation has claimed yet is a system instance."""
     last_installation: str | None
-    """The installation as part of which this node last used the instance."""
+    """This node belonged to that installation when it last used the instance."""
 
 
 async def survey(instance: Instance, last_installation: str | None = None) -> Found:
@@ -39,7 +35,7 @@ async def survey(instance: Instance, last_installation: str | None = None) -> Fo
 
 
 def as_system(system_id: str, found: Mapping[str, Found], *, follows: bool = False) -> Custody:
-    """What the configured system instance's custody is to be. `found` has every instance that answers."""
+    """Returns the custody that the configured system instance should have. `found` has every instance that answers."""
     own = found[system_id]
     custody, others = own.custody, {key: each for key, each in found.items() if key != system_id}
     if custody.installation and (custody.is_system or follows):
@@ -69,7 +65,7 @@ def _is_the_right_one(configured: Found, other: Found) -> bool:
 
 
 def as_member(instance_id: str, found: Found, installation: str, system_id: str) -> Custody:
-    """What an instance's custody is to be, once the installation is known."""
+    """Returns the custody that an instance should have, once the installation is known."""
     custody = _taken(instance_id, found, installation)
     # A node that has not yet heard of a move must not depose the new system instance.
     stays = found.custody.installation == installation and (custody.is_system or instance_id == system_id)

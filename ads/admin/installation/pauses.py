@@ -1,4 +1,4 @@
-"""Keeps a copy of another installation from reaching outside, until the admin says that it is no drill."""
+"""Pauses the listeners that were restored from another installation's backup, until the admin resumes them."""
 
 from functools import partial
 
@@ -24,7 +24,7 @@ def _is_paused(definition: Definition) -> bool:
 
 
 async def resume(catalog: Catalog, caller: Caller, references: list[Reference]) -> list[DataspaceView]:
-    """Those named, or all. Gives the dataspaces that were paused."""
+    """Resumes the named dataspaces, or all if none is named. Returns those that had been paused."""
     if references:
         found = [(await policy.resolve(catalog, caller, each))[0] for each in references]
     else:
@@ -43,6 +43,6 @@ async def _resume(catalog: Catalog, caller: Caller, reference: Reference) -> Dat
     old, home = dataspace.definition, dataspace.home
     await schema_locks.check_free(catalog, old.full_name)
     new = replace(old, listeners=edits.with_paused(old.listeners, is_paused=False))
-    # It is no admin's change to the listeners, so the config file keeps its say on them.
+    # Resuming does not count as an admin's change, so the config file can still change these listeners.
     new = await home.definitions.replace(old.id, old, edits.finished(old, new, by_admin=False))
     return view_of(Dataspace(new, home), caller, action="updated")

@@ -1,8 +1,8 @@
-"""This node's journal of changed tokens and rights, by which it withdraws them again if the catalogue loses that.
+"""Keeps a journal of changed tokens and rights, so that this node can repeat revocations that the catalogue loses.
 
 The journal holds the latest known value of each *fact* that has changed, and no secret. A fact is a token, a
 registration, a service's rights on a dataspace, or its place in a listener. Its value is a mask, or None once
-it is gone. Applying the journal only ever narrows.
+it is gone. Applying the journal can take rights away, but never gives any.
 """
 
 import logging
@@ -29,7 +29,7 @@ KINDS: dict[type[Stored], str] = {Service: "services", Definition: "dataspaces"}
 
 Facts = dict[str, int | None]
 Line = tuple[int, int, Facts]
-"""The era, the position in the catalogue's log, and what changed there."""
+"""A line holds the era, a position in the catalogue's log, and the facts that changed there."""
 
 _decode_line = msgspec.json.Decoder(Line).decode
 
@@ -85,7 +85,7 @@ class Revocations:
             self._append(kind, (era, position, changed))
 
     def catch_up(self, era: int, position: int, kind: type[Stored], records: Iterable[Stored]) -> None:
-        """After a load, since a right may have been given again while this node was not following."""
+        """Compares the journal with a newly loaded catalogue, in which a revoked right may have been given again."""
         if known := self._read(kind):
             now = {key: value for record in records for key, value in _facts(record).items()}
             self._append(kind, (era, position, {key: now.get(key) for key in known if known[key] != now.get(key)}))
@@ -118,7 +118,7 @@ class Revocations:
 
 
 def narrowed_service(service: Service, known: Facts) -> Service | None:
-    """None if it was removed. One that has a token that the journal does not know of was registered again since."""
+    """Returns None for a removed service, unless it has a newer token, which shows that it was registered again."""
     tokens = {key: digest for key, digest in service.tokens.items() if known.get(_token(service, key), 1)}
     if (mask := known.get(_registration(service), 0xFF)) is None:
         return replace(service, tokens=tokens) if tokens else None

@@ -1,8 +1,8 @@
 """Finds out whether a store has gone back in time, and begins a new era if it has.
 
-    revocations applied again, missing epoch records laid, *definitions renewed and era stored*, epochs raised
+    revocations applied again, missing epoch records made, *definitions renewed and era stored*, epochs raised
 
-The marked step is the one that counts. Until then the receipts still show the loss, so the next check starts over.
+The marked step decides. Until then the receipts still show the loss, so the next check starts over.
 What other nodes wrote cannot be known, so one lost receipt renews every dataspace on the instance.
 """
 
@@ -30,7 +30,7 @@ from ads.storage.writer import until_committed
 from plugdb import Commit, Record
 
 WRITES_SINCE = 10**9
-"""More than any item can have had since its version was last raised to a time in microseconds."""
+"""No item can have had this many writes since its version was last raised to a time in microseconds."""
 
 
 async def is_lost(instance: Instance, receipt: Receipt) -> bool:
@@ -67,7 +67,7 @@ class Repair:
         self.system = System({instance.id: self.mirror}, instance.id)
 
     async def revoke_again(self, known: revocations.Facts) -> list[dict[str, object]]:
-        """Gives what had to be narrowed, for the audit record."""
+        """Returns the services and dataspaces whose rights had to be revoked again, for the audit record."""
         await self.mirror.refresh()
         services, definitions = self.system.services, self.mirror.definitions
         about: list[dict[str, object]] = []
@@ -124,7 +124,7 @@ class Repair:
                 standing = await progress.load(Dataspace(old, self.mirror))
 
         def successor(subscription: Subscription) -> Subscription:
-            """It has a new id, so that progress that was saved in the lost time does not count."""
+            """Gives the subscription a new id, so that progress that was saved in the lost time does not count."""
             offset = standing[subscription.id].offset if standing else subscription.since
             since = min(offset, str(Offset(head)))
             return replace(subscription, id=f"{subscription.id[:16]}-{era:x}", since=since, begins_with_gap=True)

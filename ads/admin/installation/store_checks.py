@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 FOLDER = "evidence"
 ROUND_SECONDS = 0.4
 GRACE_SECONDS = 1
-"""After a server's restart, so that another node can report a loss before this one gives out a version again."""
+"""A node waits this long after a server's restart, so that another can report a loss before versions are reused."""
 REFUSED_SECONDS = 1
 
 
@@ -47,13 +47,10 @@ class Loss(Struct, frozen=True):
     """A store went back in time, and this process has dealt with it."""
 
     instance_id: str
-
     about: list[dict[str, object]]
-    """For the audit record. Empty if another process had done all that was needed."""
-
+    """These details go into the audit record. There are none if another process had made all the repairs."""
     known: list[Definition]
-    """The instance's dataspaces, as this process last saw them before the loss."""
-
+    """These are the instance's dataspaces as this process last saw them. `left` has those that survived the loss."""
     left: dict[str, Definition]
 
 
@@ -62,7 +59,7 @@ def _pointer(folder: Path, instance_id: str) -> Path:
 
 
 def last_found(folder: Path, instance_id: str) -> tuple[str, str]:
-    """The store that this node last found under an instance's id, and its installation."""
+    """Returns the ids of the store and the installation that this node last found under an instance's id."""
     path = _pointer(folder, instance_id)
     store_id, _, installation = (path.read_text() if path.exists() else "").partition(" ")
     return store_id, installation
@@ -165,7 +162,7 @@ class StoreChecker:
                 await self._record_promotions()
 
     async def _record_promotions(self) -> None:
-        """Apart from the check, so that a new primary serves reads even while it cannot take writes."""
+        """This write is not part of the check, so that a new primary serves reads even while it cannot take writes."""
         if (promotions := self._unrecorded) is not None and promotions != self._home.custody.promotions:
             with suppress(Conflict):
                 await self._home.store_custody(replace(self._home.custody, promotions=promotions))

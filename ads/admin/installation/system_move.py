@@ -3,7 +3,7 @@
     target emptied and noted as arriving, tables and packages copied, *source hands over*,
     target promoted, source emptied
 
-The marked step is the one that counts, and holds only if no system table has changed since it was copied. After it,
+The marked step decides, and it commits only if no system table has changed since it was copied. After it,
 whoever finds the source promotes the target. An instance's leader clears away what a crash leaves on either.
 """
 
@@ -57,7 +57,7 @@ async def move_system(catalog: Catalog, instance_id: str) -> InstanceView:
 
 
 class SystemMove(Procedure):
-    """The leader empties the system tables that a dead move has left on its instance, which is right on either side."""
+    """The leader deletes the system tables that an abandoned move has left on its source or on its target."""
 
     stalled_seconds = 30
     roll_back_seconds = 10
@@ -82,7 +82,7 @@ class _Move:
         self._id = secrets.token_hex(8)
         self._was_overtaken = False
         self._copied_packages: dict[int, Record] = {}
-        """By the stamp of the source's record, the target's."""
+        """This maps the stamp of a package's record in the source to its record in the target."""
 
     async def run(self) -> None:
         emptied = await clear_leftovers(self._catalog, self._target)
@@ -101,7 +101,7 @@ class _Move:
             custody = await source.store_custody(replace(custody, is_leaving=True))
         changed = (await source.instance.stamps(layout.CATALOG, CHANGED_KEY))[CHANGED_KEY]
         rows = {key: row for key, row in (await _system_rows(source.instance)).items() if not key.startswith(PRESENCES)}
-        if any(key.startswith(LOOSE) for key in rows):  # An upload writes its package to where it began.
+        if any(key.startswith(LOOSE) for key in rows):  # An upload stays on the instance where it began.
             self._was_overtaken = False
             await self._beat()
             await asyncio.sleep(UPLOAD_POLL_SECONDS)
@@ -115,7 +115,7 @@ class _Move:
         await source.store_custody(handed_over, Edit(CHANGED_KEY, changed, []))
 
     async def _copy_package(self, key: bytes, record: Record) -> Record:
-        """Into a space with a new name, because the target may once have dropped one of the old name."""
+        """Copies into a space with a new name, because the target may once have dropped a space of the old name."""
         old = msgspec.msgpack.decode(record.value, type=Package)
         new = replace(old, space=layout.new_space(encrypted=False), revision=fresh_stamp())
         copy = Record(new.revision, 0, pack(new))
