@@ -36,16 +36,15 @@ def report(loss: Loss, audit: Audit) -> None:
 
 async def send_last_gaps(loss: Loss, outbox: Outbox, services: dict[str, Service]) -> None:
     """Sends a gap to each listener that the store has forgotten, since no sender will ever post to it again."""
-    await asyncio.gather(
-        *(
-            _send_gap(outbox, old, listener_id, services[name], subscription.id)
-            for old in loss.known
-            for listener_id, listener in old.listeners.items()
-            for name, subscription in listener.services.items()
-            if name in services and services[name].endpoint and policy.may_hear(old, name)
-            if not subscription.is_paused and not _still_listens(loss.left.get(old.id), listener_id, name)
-        )
+    gaps = (
+        _send_gap(outbox, old, listener_id, services[name], subscription.id)
+        for old in loss.known
+        for listener_id, listener in old.listeners.items()
+        for name, subscription in listener.services.items()
+        if name in services and services[name].endpoint and policy.may_hear(old, name)
+        if not subscription.is_paused and not _still_listens(loss.left.get(old.id), listener_id, name)
     )
+    await asyncio.gather(*gaps)
 
 
 def _still_listens(definition: Definition | None, listener_id: str, service: str) -> bool:
@@ -56,9 +55,8 @@ def _still_listens(definition: Definition | None, listener_id: str, service: str
 async def _send_gap(outbox: Outbox, old: Definition, listener_id: str, service: Service, subscription_id: str) -> None:
     log.warning("dataspace %s has lost the listener %s of %s; add it again", old.full_name, listener_id, service.name)
     # The cursor sorts after every one that the listener has had, so that a receiver does not take it for a repeat.
-    body = render_event(
-        old, Offset(0, 0).as_cursor(layout.new_space(encrypted=False, after=old.log_id)), GAP, listener_id
-    )
+    cursor = Offset(0, 0).as_cursor(layout.new_space(encrypted=False, after=old.log_id))
+    body = render_event(old, cursor, GAP, listener_id)
     for attempt in range(GAP_ATTEMPTS):
         secrets = service.secrets_at(layout.now_ms())
         if not await outbox.post(service.endpoint, secrets, f"msg_lost_{subscription_id}", body):

@@ -77,31 +77,23 @@ def _taken(instance_id: str, found: Found, installation: str) -> Custody:
     has_lost_it = not custody.adopters.isdisjoint({installation, found.last_installation} - {owner})
     if owner not in ("", installation, found.adopt) and (found.adopt is not True or has_lost_it):
         raise Foreign(instance_id, found)
-    return replace(
-        custody,
-        installation=installation,
-        store_id=custody.store_id or secrets.token_hex(8),
-        adopters=custody.adopters | {installation} if found.adopt else custody.adopters,
-    )
+    adopters = custody.adopters | {installation} if found.adopt else custody.adopters
+    store_id = custody.store_id or secrets.token_hex(8)
+    return replace(custody, installation=installation, store_id=store_id, adopters=adopters)
 
 
 class Foreign(StartError):
     def __init__(self, instance_id: str, found: Found) -> None:
-        super().__init__(_refusal(instance_id, found))
-        self.instance_id = instance_id
-
-
-def _refusal(instance_id: str, found: Found) -> str:
-    custody = found.custody
-    role = "as its system instance" if custody.is_system else f"whose system instance is {custody.system_id}"
-    if found.adopt:
-        cure = f"An instance is adopted once; to take it again, give adopt the value {custody.installation}"
-    else:
-        cure = "To take it over with its dataspaces, give it the setting adopt = true"
-    return (
-        f"database instance {instance_id} belongs to another installation, {custody.installation}, {role}. "
-        f"If that is this ADS, check system-instance in the config file; if not, use another namespace. {cure}"
-    )
+        self.instance_id, custody = instance_id, found.custody
+        role = "as its system instance" if custody.is_system else f"whose system instance is {custody.system_id}"
+        if found.adopt:
+            cure = f"An instance is adopted once; to take it again, give adopt the value {custody.installation}"
+        else:
+            cure = "To take it over with its dataspaces, give it the setting adopt = true"
+        super().__init__(
+            f"database instance {instance_id} belongs to another installation, {custody.installation}, {role}. "
+            f"If that is this ADS, check system-instance in the config file; if not, use another namespace. {cure}"
+        )
 
 
 def check_distinct(store_ids: Mapping[str, str]) -> None:

@@ -19,17 +19,14 @@ def paused(definition: Definition) -> Definition:
     return replace(definition, listeners=edits.with_paused(definition.listeners, is_paused=True))
 
 
-def _is_paused(definition: Definition) -> bool:
-    return any(listener.paused for listener in definition.listeners.values())
-
-
 async def resume(catalog: Catalog, caller: Caller, references: list[Reference]) -> list[DataspaceView]:
     """Resumes the named dataspaces, or all if none is named. Returns those that had been paused."""
     if references:
         found = [(await policy.resolve(catalog, caller, each))[0] for each in references]
     else:
         found = [each for name in sorted(catalog.system.claims) if (each := await catalog.find(name))]
-    waiting = [each.definition.reference for each in found if _is_paused(each.definition)]
+    definitions = (each.definition for each in found)
+    waiting = [each.reference for each in definitions if any(listener.paused for listener in each.listeners.values())]
     try:
         return [await until_committed(partial(_resume, catalog, caller, each)) for each in waiting]
     except Refusal as refusal:

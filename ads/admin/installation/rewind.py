@@ -85,13 +85,9 @@ class Repair:
         await self.mirror.refresh()
         olds = [each for each in self.mirror.definitions.values() if each.state != "removed"]
         stamps = await each_of(olds, self._epoch_and_watermark)
-        versions = [
-            known_era,
-            custody.era,
-            *(each.min_version for each in olds),
-            *(watermark for _, watermark in stamps),
-        ]
-        era = max(time.time_ns() // 1000, max(versions) + WRITES_SINCE)
+        watermarks = (watermark for _, watermark in stamps)
+        highest = max(known_era, custody.era, *watermarks, *(each.min_version for each in olds))
+        era = max(time.time_ns() // 1000, highest + WRITES_SINCE)
         heads = await self._instance.log_heads([each.id for each in olds])
         epochs = {old.id: epoch for old, (epoch, _) in zip(olds, stamps, strict=True)}
         key_of, self._instance.key_of = self._instance.key_of, partial(self._catalog.key_of, self.mirror)
