@@ -1,5 +1,8 @@
 """An instance belongs to one installation, and an installation has one system instance."""
 
+from contextlib import closing
+
+import apsw
 import pytest
 
 from tests.support.commands import CommandLine
@@ -92,7 +95,12 @@ def test_a_check_claims_nothing_and_tells_of_another_owner(new_ads, tmp_path):
 
 def test_one_store_under_two_spellings_is_refused(new_ads):
     twin = instance_tag("twin", "sqlite", {"path": "./system.db"})
-    assert "are the same store" in new_ads(config=SYSTEM + twin).refusal()
+    ads = new_ads(config=SYSTEM + twin)
+    # Two instances that create one file at once can find it locked, and the start then goes on without one of them.
+    ads.data_dir.mkdir()
+    with closing(apsw.Connection(str(ads.data_dir / "system.db"))) as connection:
+        connection.pragma("journal_mode", "wal")
+    assert "are the same store" in ads.refusal()
 
 
 def test_a_restore_drill_reaches_nobody_until_it_is_resumed(new_ads, new_receiver, tmp_path):
