@@ -270,7 +270,9 @@ class Journal:
         """Return each key's current row, or ABSENT."""
         pending, cached = self.pending[space].rows if space in self.pending else {}, self._cache.of(space)
         # A loop in C lets the processor wait for the memory of several keys at once.
-        rows: list[Any] = list(map(pending.get, keys, map(cached.get, keys)))
+        rows: list[Any] = list(map((pending or cached).get, keys))
+        if pending and not all(rows):
+            rows = [row or cached.get(key) for key, row in zip(keys, rows, strict=True)]
         if not all(rows):
             missing = sorted([key for key, row in zip(keys, rows, strict=True) if not row])
             stored: Any = connection.execute(READ_RECORDS, (space, apsw.carray(tuple(missing))))
