@@ -78,7 +78,7 @@ class Connection:
     async def send(self, content):
         body = f'<ADS-request dataspace="{self.space.name}">{content}</ADS-request>'
         headers = f"Host: ads\r\nAuthorization: Bearer {self.space.client.token}\r\nContent-Length: {len(body)}"
-        self.writer.write(f"POST /v1/request HTTP/1.1\r\nHost: x\r\n{headers}\r\n\r\n{body}".encode())
+        self.writer.write(f"POST /v1/request HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode())
         head = await self.reader.readuntil(b"\r\n\r\n")
         assert b"ADS-Failures: 0" in head
         return await self.reader.readexactly(int(re.search(rb"Content-Length: (\d+)", head)[1]))
