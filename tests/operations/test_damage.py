@@ -1,5 +1,7 @@
 """An encrypted value that was altered in the backend fails only itself."""
 
+from http.client import IncompleteRead
+
 import pytest
 
 from plugdb import Record
@@ -44,7 +46,9 @@ def test_reads_and_takes_go_on_and_copies_name_the_key(ads):
     assert jobs.request(*[tag("take")] * 3).ok().all("key", "document") == ["a", "c"]
     named = f'dataspace {jobs.name}, the value of key "bad"'
     eventually(lambda: f"passes over a document in dataspace {jobs.name}" in ads.output())
-    assert named.encode() in ads.admin.backup(dataspace=jobs.name)
+    with pytest.raises(IncompleteRead) as broken:
+        ads.admin.backup(dataspace=jobs.name)
+    assert named.encode() in broken.value.partial
     ads.admin.admin("move", tag("dataspace", name=jobs.name, instance_id="spare")).ok()
     eventually(lambda: any(named in text for text in ads.admin.definition(jobs.name).root.xpath("//@*")))
 
