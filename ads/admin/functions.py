@@ -56,6 +56,9 @@ class Function(Struct, frozen=True):
     audits_answers: bool = False
     """Set this if the call itself does not say what was changed, so that the audit record lists the answers."""
 
+    def makes_change(self, command: Command) -> bool:
+        return self.changes and not command.is_dry_run
+
 
 async def administer(function: Function, call: Call) -> list[Answer]:
     async def attempt() -> Answers:
@@ -64,7 +67,7 @@ async def administer(function: Function, call: Call) -> list[Answer]:
 
     found = await until_committed(attempt)
     answers = list(found) if isinstance(found, Sequence) else [] if found is None else [found]
-    if function.changes and not call.command.is_dry_run:
+    if function.makes_change(call.command):
         await call.catalog.put_in_force()
     return [await function.follow_up(call, each) for each in answers] if function.follow_up else answers
 

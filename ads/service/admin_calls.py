@@ -82,7 +82,7 @@ class AdminCalls:
                 function = FUNCTIONS[command.function]
                 policy.check_function(caller, command.function, is_for_services=function.is_for_services)
                 run = partial(administer, function, Call(catalog, self._backfills, self._deployer, caller, command))
-                if function.changes and not command.is_dry_run:
+                if function.makes_change(command):
                     act = Act(caller.name, command.function, UNKNOWN, subjects(command))
                     return await self._change("admin", act, address, run, echo_of(root), function.audits_answers)
                 return Reply([render_answer(command.function, await run(), root.get("conversation-id"))], "admin")

@@ -57,9 +57,13 @@ async def _cut_off_old_nodes(home: Mirror) -> None:
     await home.commit(unlogged={OLD_LEADER_KEY: None})
 
 
+def _is_old(definition: Definition) -> bool:
+    return definition.store_format < layout.FORMAT
+
+
 async def _migrate_dataspaces(home: Mirror) -> None:
     await home.refresh()
-    olds = [each for each in home.definitions.values() if each.store_format < layout.FORMAT]
+    olds = list(filter(_is_old, home.definitions.values()))
     await each_of(olds, lambda old: until_committed(partial(migrate_space, home.instance, old)))
     news = (replace(old.with_indexes_unbuilt(), store_format=layout.FORMAT, epoch=old.epoch + 1) for old in olds)
     for edits in in_commits([home.definitions.edit(old.id, old, new)] for old, new in zip(olds, news, strict=True)):
@@ -94,7 +98,7 @@ class LateMigration(Procedure):
         return await super().recover()
 
     def under_way(self) -> Mapping[str, int]:
-        return self.definitions(lambda each: each.store_format < layout.FORMAT)
+        return self.definitions(_is_old)
 
     async def roll_forward(self, key: str) -> None:
         await _migrate_dataspaces(self.home)
