@@ -21,8 +21,13 @@ async def create(catalog: Catalog, caller: Caller, spec: DataspaceSpec, *, by_ad
     name = full_name(spec.reference.name, owner)
     claim = catalog.system.claims.get(name)
     if existing := await existence.claimed(catalog, claim):
+        policy.require_some_right(policy.rights_on(existing.definition, caller), existing.definition)
+        spec.precondition.check_may_exist(f"dataspace {name}")
+        _check_revision(existing, spec)
         return await _update(catalog, existing, caller, spec, by_admin=by_admin)
 
+    if spec.precondition.revision is not None:
+        raise Refusal(Error.NoSuchDataspace, f"there is no dataspace {name}")
     policy.check_create(caller, owner)
     if by_admin and not claim:
         check_not_awaited(catalog, name)
@@ -40,9 +45,17 @@ def check_not_awaited(catalog: Catalog, name: str) -> None:
         raise catalog.awaited[name].unavailable()
 
 
+def _check_revision(dataspace: Dataspace, spec: DataspaceSpec) -> None:
+    """The check holds until the commit, because that fails if the definition that was checked has been replaced."""
+    spec.precondition.check_revision(f"dataspace {dataspace.definition.full_name}", dataspace.definition.revision)
+
+
 async def amend(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> DataspaceView:
     dataspace, rights = await policy.resolve(catalog, caller, spec.reference)
     policy.check_change_settings(rights)
+    _check_revision(dataspace, spec)
+    for listener_id in spec.listeners.keys() & dataspace.definition.listeners.keys():
+        spec.precondition.check_may_exist(f"listener {listener_id}")
     return await _update(catalog, dataspace, caller, spec, by_admin=True)
 
 
@@ -53,6 +66,7 @@ async def remove(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:
         raise Refusal(Error.InvalidRequest, message)
     dataspace, rights = await policy.resolve(catalog, caller, reference)
     policy.check_remove(rights)
+    _check_revision(dataspace, spec)
     edits.check_not_cutting_over(dataspace.definition)
     await schema_locks.check_free(catalog, dataspace.definition.full_name)
     await existence.remove(catalog, dataspace.home, dataspace.definition)
@@ -61,6 +75,7 @@ async def remove(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:
 async def move(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> DataspaceView:
     """Records a move for the instance's leader to carry out. Naming the current instance calls a move off."""
     dataspace, _ = await policy.resolve(catalog, caller, spec.reference)
+    _check_revision(dataspace, spec)
     old, home, target = dataspace.definition, dataspace.home, catalog.home_named(spec.instance_id)
     if (old.move.instance_id if old.move else home.instance.id) == target.instance.id:
         return view_of(dataspace, caller, action="unchanged")
@@ -111,6 +126,7 @@ async def add_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec) ->
 async def remove_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:
     dataspace, rights = await policy.resolve(catalog, caller, spec.reference)
     policy.check_change_settings(rights)
+    _check_revision(dataspace, spec)
     old, (listener_id,) = dataspace.definition, spec.listeners
     await schema_locks.check_free(catalog, old.full_name)
     if listener_id not in old.listeners:

@@ -15,8 +15,10 @@ from ads.automation.backfill import Backfills
 from ads.catalog.catalog import Catalog
 from ads.model.commands import (
     DEFINING,
+    IF_REVISION,
     LISTENING,
     NAMING,
+    ONLY_NEW,
     PACKAGE,
     REGISTERING,
     SERVICE,
@@ -72,6 +74,10 @@ async def administer(function: Function, call: Call) -> list[Answer]:
     return [await function.follow_up(call, each) for each in answers] if function.follow_up else answers
 
 
+def _preconditions(creates: bool) -> tuple[str, ...]:
+    return (IF_REVISION, ONLY_NEW) if creates else (IF_REVISION,)
+
+
 def _on_dataspace(
     content: frozenset[str],
     run: Callable[[Catalog, Caller, DataspaceSpec], Awaitable[Answers]],
@@ -80,19 +86,23 @@ def _on_dataspace(
     *,
     is_for_services: bool = True,
     changes: bool = True,
+    creates: bool = False,
 ) -> Function:
-    signature = Signature(tag, content, needs)
+    signature = Signature(tag, content, needs, options=_preconditions(creates) if changes else ())
     return Function(
         signature, lambda it: run(it.catalog, it.caller, it.command.dataspaces[0]), is_for_services, changes
     )
 
 
 def _on_service(
-    content: frozenset[str], run: Callable[[Catalog, ServiceSpec], Awaitable[Answers]], *, or_metrics: bool = False
+    content: frozenset[str],
+    run: Callable[[Catalog, ServiceSpec], Awaitable[Answers]],
+    *,
+    or_metrics: bool = False,
+    creates: bool = False,
 ) -> Function:
-    return Function(
-        Signature("service", content, or_metrics=or_metrics), lambda it: run(it.catalog, it.command.services[0])
-    )
+    signature = Signature("service", content, or_metrics=or_metrics, options=_preconditions(creates))
+    return Function(signature, lambda it: run(it.catalog, it.command.services[0]))
 
 
 def _rollout(*options: str, undeploys: bool) -> Function:
@@ -111,7 +121,7 @@ async def _after_create(call: Call, view: Answer) -> Answer:
 
 
 FUNCTIONS = {
-    "create": replace(_on_dataspace(DEFINING, dataspaces.create), follow_up=_after_create),
+    "create": replace(_on_dataspace(DEFINING, dataspaces.create, creates=True), follow_up=_after_create),
     "remove": _on_dataspace(NAMING, dataspaces.remove),
     "authorize": _on_dataspace(NAMING | {"authorizations"}, dataspaces.amend, needs="authorizations"),
     "move": _on_dataspace(NAMING | {"instance-id"}, dataspaces.move, needs="instance-id", is_for_services=False),
@@ -131,12 +141,20 @@ FUNCTIONS = {
         is_for_services=True,
         changes=False,
     ),
+    "get-rights": Function(
+        Signature("service", SERVICE, as_filter=True),
+        lambda it: listings.rights(it.catalog, it.caller, it.command.services),
+        is_for_services=True,
+        changes=False,
+    ),
     "get-dataspace-types": Function(Signature(), lambda it: listings.dataspace_types(it.catalog), changes=False),
-    "add-listener": _on_dataspace(LISTENING, dataspaces.add_listener, "ADS-listen", needs="services-to-contact"),
+    "add-listener": _on_dataspace(
+        LISTENING, dataspaces.add_listener, "ADS-listen", needs="services-to-contact", creates=True
+    ),
     "remove-listener": _on_dataspace(LISTENING, dataspaces.remove_listener, "ADS-listen"),
     "get-listeners": _on_dataspace(NAMING, listings.listeners, changes=False),
-    "register-service": _on_service(REGISTERING, services.register),
-    "issue-token": _on_service(SERVICE, services.issue_token, or_metrics=True),
+    "register-service": _on_service(REGISTERING, services.register, creates=True),
+    "issue-token": _on_service(SERVICE | {"label"}, services.issue_token, or_metrics=True),
     "revoke-token": _on_service(SERVICE | {"token-id", "all"}, services.revoke_token, or_metrics=True),
     "rotate-secret": _on_service(SERVICE | {"overlap"}, services.rotate_secret),
     "get-services": Function(

@@ -10,11 +10,20 @@ from ads.automation.progress import delivery_views
 from ads.catalog import policy
 from ads.catalog.catalog import HEALTH_SECONDS, Catalog, Dataspace
 from ads.catalog.records import Claim
-from ads.model.commands import DataspaceSpec
-from ads.model.dataspaces import DATA_TYPES, Definition, Reference, full_name
+from ads.model.commands import DataspaceSpec, ServiceSpec
+from ads.model.dataspaces import DATA_TYPES, Definition, Listener, Reference, full_name
 from ads.model.errors import Error, Refusal
-from ads.model.rights import ADMIN, Caller
-from ads.model.views import DataspaceView, InstanceView, ListenerView, MoveView, PluginView, SpaceTypeView
+from ads.model.rights import ADMIN, NO_RIGHTS, Caller
+from ads.model.views import (
+    DataspaceView,
+    HeldRights,
+    InstanceView,
+    ListenerView,
+    MoveView,
+    PluginView,
+    RightsView,
+    SpaceTypeView,
+)
 from ads.storage import layout
 
 BACKFILL_SECONDS = 1
@@ -28,12 +37,13 @@ def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> 
         definition.owner,
         definition.data_type,
         dataspace.home.instance.id,
+        revision=definition.revision,
         default_ttl_ms=definition.default_ttl_ms,
         delete_on_undeployment=definition.delete_on_undeployment,
         grants=definition.grants if policy.may_see(rights) and not definition.owner else None,
         schema=definition.schema if policy.may_read_schema(rights) else None,
         listeners=[
-            ListenerView(key, listener.interest, dict.fromkeys(listener.services), paused=listener.paused)
+            _listener_view(definition, key, listener)
             for key, listener in definition.listeners.items()
             if policy.may_see(rights)
         ],
@@ -49,6 +59,11 @@ def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> 
             if not index.is_built
         ),
     )
+
+
+def _listener_view(definition: Definition, key: str, listener: Listener) -> ListenerView:
+    denied = frozenset(service for service in listener.services if not policy.may_hear(definition, service))
+    return ListenerView(key, listener.interest, dict.fromkeys(listener.services), None, listener.paused, denied)
 
 
 async def current_view(
@@ -77,12 +92,10 @@ async def listeners(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> li
     definition = dataspace.definition
     standing = await delivery_views(dataspace)
     return [
-        ListenerView(
-            key,
-            listener.interest,
-            {service: standing[subscription.id] for service, subscription in listener.services.items()},
-            Reference(definition.name, definition.owner),
-            listener.paused,
+        replace(
+            _listener_view(definition, key, listener),
+            services={service: standing[subscription.id] for service, subscription in listener.services.items()},
+            dataspace=Reference(definition.name, definition.owner),
         )
         for key, listener in definition.listeners.items()
     ]
@@ -90,9 +103,10 @@ async def listeners(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> li
 
 async def dataspaces(catalog: Catalog, caller: Caller, data_types: list[str]) -> list[SpaceTypeView]:
     is_up = await catalog.health()
-    claims = sorted(catalog.system.claims.values(), key=lambda claim: (claim.name, claim.owner or ""))
     views = [
-        view for claim in claims if (view := await _listed(catalog, claim, is_up.get(claim.instance_id, False), caller))
+        view
+        for claim in _claims(catalog)
+        if (view := await _listed(catalog, claim, is_up.get(claim.instance_id, False), caller))
     ]
     return [
         SpaceTypeView(data_type, [view for view in views if view.data_type == data_type])
@@ -100,16 +114,46 @@ async def dataspaces(catalog: Catalog, caller: Caller, data_types: list[str]) ->
     ]
 
 
+def _claims(catalog: Catalog) -> list[Claim]:
+    return sorted(catalog.system.claims.values(), key=lambda claim: (claim.name, claim.owner or ""))
+
+
+def _bare(claim: Claim) -> Definition:
+    return Definition(id=claim.dataspace_id, name=claim.name, owner=claim.owner, data_type=claim.data_type)
+
+
 async def _listed(catalog: Catalog, claim: Claim, is_up: bool, caller: Caller) -> DataspaceView | None:
     if not is_up:
         # The grants are on the instance that is down, so only the admin and the owner are known to hold rights.
-        bare = Definition(id=claim.dataspace_id, name=claim.name, owner=claim.owner, data_type=claim.data_type)
         view = DataspaceView(claim.name, claim.owner, claim.data_type, claim.instance_id, available=False)
-        return view if policy.may_see(policy.rights_on(bare, caller)) else None
+        return view if policy.may_see(policy.rights_on(_bare(claim), caller)) else None
     found = await catalog.find(full_name(claim.name, claim.owner))
     if not found or not policy.may_see(policy.rights_on(found.definition, caller)):
         return None
     return replace(await current_view(catalog, found, caller), schema=None)
+
+
+async def rights(catalog: Catalog, caller: Caller, specs: list[ServiceSpec]) -> RightsView:
+    """Lists what the caller, or the service that it names, may do. The admin holds every right, so has no list."""
+    if len(specs) > 1:
+        raise Refusal(Error.InvalidRequest, "get-rights takes one service at most")
+    holder = caller
+    if specs:
+        policy.check_read_rights(caller, name := specs[0].name)
+        service = catalog.system.services.get(name)
+        holder = service.as_caller() if service else Caller(name, NO_RIGHTS)
+    if holder.is_admin:
+        return RightsView(holder, [])
+    is_up, held = await catalog.health(HEALTH_SECONDS), []
+    for claim in _claims(catalog):
+        home = catalog.mirrors.get(claim.instance_id)
+        definition = home.definitions.get(claim.dataspace_id) if home else None
+        available = is_up.get(claim.instance_id, False)
+        if available and (not definition or definition.state == "removed"):
+            continue
+        if found := policy.rights_on(definition or _bare(claim), holder):
+            held.append(HeldRights(Reference(claim.name, claim.owner, None, claim.data_type), found, available))
+    return RightsView(holder, held)
 
 
 async def dataspace_types(catalog: Catalog) -> list[SpaceTypeView]:

@@ -45,7 +45,7 @@ class Procedure(ABC):
 
     @abstractmethod
     def under_way(self) -> Mapping[str, int]:
-        """Returns, by key, the revisions of the records that the leader of `home` is responsible for."""
+        """Returns, by key, the stamps of the records that the leader of `home` is responsible for."""
 
     def is_decided(self, key: str) -> bool:
         return True
@@ -92,7 +92,7 @@ class Procedure(ABC):
 
     def definitions(self, is_wanted: Callable[[Definition], bool]) -> dict[str, int]:
         if self._found_at != (changes := self.home.definitions.changes):
-            self._found = {key: each.revision for key, each in self.home.definitions.items() if is_wanted(each)}
+            self._found = {key: each.stamp for key, each in self.home.definitions.items() if is_wanted(each)}
             self._found_at = changes
         return self._found
 

@@ -1,6 +1,6 @@
 """Keeps other admin calls off the dataspaces that a rollout has planned for.
 
-A rollout names them in its journal, and then gives each definition or claim a new revision. So a call that reads
+A rollout names them in its journal, and then gives each definition or claim a new stamp. So a call that reads
 one, then finds it free here, and then commits, either comes before the rollout or conflicts.
 """
 

@@ -13,7 +13,7 @@ from ads.model import limits
 from ads.model.commands import ServiceSpec
 from ads.model.errors import Error, Refusal
 from ads.model.rights import METRICS
-from ads.model.services import Service
+from ads.model.services import Service, TokenNote
 from ads.model.views import ServiceView
 from ads.storage import layout
 from plugdb import Conflict
@@ -24,9 +24,10 @@ OVERLAP_MS = 24 * 3_600_000
 
 async def register(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
     old = catalog.system.services.get(spec.name)
-    view = registration(old, spec)
-    await _store(catalog, old, view.service)
-    return view
+    if old or spec.precondition.revision is not None:
+        _registered(catalog, spec)
+        spec.precondition.check_may_exist(f"service {spec.name}")
+    return await _store(catalog, old, registration(old, spec))
 
 
 def registration(old: Service | None, spec: ServiceSpec) -> ServiceView:
@@ -40,9 +41,7 @@ async def issue_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
     old = _registered(catalog, spec)
     if len(old.tokens) >= limits.SERVICE_TOKENS:
         raise Refusal(Error.LimitExceeded, f"a service has at most {limits.SERVICE_TOKENS:,} tokens; revoke some")
-    view = _with_token(old)
-    await _store(catalog, old, view.service)
-    return view
+    return await _store(catalog, old, _with_token(old, spec.label))
 
 
 async def revoke_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
@@ -52,7 +51,8 @@ async def revoke_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
     if not spec.all_tokens and spec.token_id not in old.tokens:
         raise Refusal(Error.DoesNotExist, f"service {spec.name} has no token with this id")
     kept = {} if spec.all_tokens else {key: value for key, value in old.tokens.items() if key != spec.token_id}
-    return ServiceView(await _store(catalog, old, replace(old, tokens=kept)), with_token_ids=True)
+    notes = {key: note for key, note in old.token_notes.items() if key in kept}
+    return await _store(catalog, old, ServiceView(replace(old, tokens=kept, token_notes=notes), with_token_ids=True))
 
 
 async def rotate_secret(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
@@ -62,13 +62,14 @@ async def rotate_secret(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
     ends = {secret: min(until, end) for secret, until in (old.former_secrets | {old.signing_secret: end}).items()}
     former = [(secret, until) for secret, until in ends.items() if until > now]
     new = replace(old, signing_secret=_new_secret(), former_secrets=dict(former[-limits.FORMER_SECRETS :]))
-    return ServiceView(await _store(catalog, old, new), with_secret=True)
+    return await _store(catalog, old, ServiceView(new, with_secret=True))
 
 
 async def listing(catalog: Catalog, specs: list[ServiceSpec]) -> list[ServiceView]:
     everyone = [service for service in catalog.system.services.values() if service.name != METRICS]
     services = [_registered(catalog, spec) for spec in specs] or everyone
-    return [ServiceView(service, with_token_ids=True) for service in sorted(services, key=lambda each: each.name)]
+    services.sort(key=lambda each: each.name)
+    return [ServiceView(service, with_token_ids=True, revision=service.revision) for service in services]
 
 
 async def remove(catalog: Catalog, spec: ServiceSpec) -> None:
@@ -87,32 +88,47 @@ async def remove(catalog: Catalog, spec: ServiceSpec) -> None:
         if (new := without_service(old, service.name)) != old
     ]
     await schema_locks.check_free(catalog)
-    if system.rollout.revision != no_rollout_since.revision:
+    if system.rollout.stamp != no_rollout_since.stamp:
         raise Conflict
     try:
         for mirror, old, new in changes:
             await mirror.definitions.replace(old.id, old, new)
         undeployed = system.deployments.edit(service.name, system.deployments.get(service.name), None)
         await system.commit(system.services.edit(service.name, service, None), undeployed, no_rollout_since)
-    except Refusal as refusal:
-        raise Refusal(Error.OutcomeUnknown, "the service may be partly removed; repeat the call") from refusal
+    except (Refusal, Conflict) as error:
+        # After a conflict the call runs again, but a NewerVersion would then claim that nothing was written.
+        if isinstance(error, Conflict) and not (changes and await _is_outdated(catalog, spec)):
+            raise
+        raise Refusal(Error.OutcomeUnknown, "the service may be partly removed; repeat the call") from error
+
+
+async def _is_outdated(catalog: Catalog, spec: ServiceSpec) -> bool:
+    await catalog.system.refresh()
+    service = catalog.system.services.get(spec.name)
+    return service is not None and spec.precondition.revision not in (None, service.revision)
 
 
 def _registered(catalog: Catalog, spec: ServiceSpec) -> Service:
-    if service := catalog.system.services.get(spec.name):
-        return service
-    if spec.name == METRICS:
-        return Service(name=METRICS, signing_secret="")  # Revision 0 stands for an absent record.
-    raise Refusal(Error.DoesNotExist, f"no service {spec.name} is registered")
+    """Returns the service, provided that it is at the revision that the call names."""
+    if not (service := catalog.system.services.get(spec.name)):
+        if spec.name != METRICS:
+            raise Refusal(Error.DoesNotExist, f"no service {spec.name} is registered")
+        service = Service(name=METRICS, signing_secret="")  # Stamp 0 stands for an absent record.
+    spec.precondition.check_revision(f"service {spec.name}", service.revision)
+    return service
 
 
-async def _store(catalog: Catalog, old: Service | None, new: Service) -> Service:
-    return await catalog.system.services.replace(new.name, old, new)
+async def _store(catalog: Catalog, old: Service | None, view: ServiceView) -> ServiceView:
+    stored = await catalog.system.services.replace(view.service.name, old, view.service)
+    return replace(view, revision=stored.revision)
 
 
-def _with_token(service: Service) -> ServiceView:
+def _with_token(service: Service, label: str | None = None) -> ServiceView:
     token, token_id = new_token(), secrets.token_hex(6)
-    return ServiceView(replace(service, tokens=service.tokens | {token_id: digest(token)}), token, token_id)
+    notes = service.token_notes | {token_id: TokenNote(layout.now_ms(), label)}
+    return ServiceView(
+        replace(service, tokens=service.tokens | {token_id: digest(token)}, token_notes=notes), token, token_id
+    )
 
 
 def _new_secret() -> str:

@@ -15,7 +15,7 @@ from ads.catalog.system import System
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Refusal
 from ads.model.limits import Limits
-from ads.model.rights import ADMIN, CRUD, Caller, Rights
+from ads.model.rights import ADMIN, Caller
 from ads.runtime.tasks import best_effort
 from ads.storage.instance import Instance
 from ads.storage.keyring import Keyring
@@ -37,12 +37,12 @@ class Lease:
     def __init__(self, system: System) -> None:
         self._system = system
         self._id = secrets.token_hex(8)
-        self._revision: int | None = None
+        self._stamp: int | None = None
         self._signing_in: asyncio.Task[None] | None = None
 
     def _is_present(self) -> bool:
         presence = self._system.presences.rows.get(self._id)
-        return presence is not None and presence.revision == self._revision
+        return presence is not None and presence.stamp == self._stamp
 
     def is_held(self) -> bool:
         system = self._system
@@ -58,7 +58,7 @@ class Lease:
     async def _sign_in(self) -> None:
         presences = self._system.presences
         try:
-            self._revision = (await presences.replace(self._id, presences.get(self._id), Presence())).revision
+            self._stamp = (await presences.replace(self._id, presences.get(self._id), Presence())).stamp
         except Conflict:
             pass
         except Refusal:
@@ -146,9 +146,7 @@ class Catalog:
 
     def _index_tokens(self) -> None:
         self._callers_by_digest = {
-            token_digest: Caller(
-                service.name, Rights(CRUD, service.schema_crud, service.dataspace_crud), priority=service.priority
-            )
+            token_digest: service.as_caller()
             for service in self.system.services.values()
             for token_digest in service.tokens.values()
         } | {self._admin_digest: ADMIN}

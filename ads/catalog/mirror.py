@@ -24,10 +24,10 @@ Writes = list[tuple[bytes, Record | None]]
 
 
 class Edit(msgspec.Struct, frozen=True):
-    """Holds a part of a commit, which lands only if the key still has this revision."""
+    """Holds a part of a commit, which lands only if the key still has this stamp."""
 
     key: bytes
-    revision: int
+    stamp: int
     writes: Writes
 
 
@@ -67,12 +67,12 @@ class Table(Mapping[str, StoredT], Generic[StoredT]):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def revisions(self) -> dict[str, int]:
-        return {key: row.revision for key, row in self.rows.items()}
+    def stamps(self) -> dict[str, int]:
+        return {key: row.stamp for key, row in self.rows.items()}
 
     async def replace(self, key: str, old: StoredT | None, new: StoredT) -> StoredT:
         """Raises Conflict unless `old` is what is stored. Returns `new` as it is stored."""
-        new = msgspec.structs.replace(new, revision=fresh_stamp())
+        new = new.stored_over(old, fresh_stamp())
         await self._commit(self._edit(key, old, new))
         return new
 
@@ -80,14 +80,14 @@ class Table(Mapping[str, StoredT], Generic[StoredT]):
         await self._commit(self._edit(key, old, None))
 
     def edit(self, key: str, old: StoredT | None, new: StoredT | None) -> Edit:
-        return self._edit(key, old, new and msgspec.structs.replace(new, revision=fresh_stamp()))
+        return self._edit(key, old, new and new.stored_over(old, fresh_stamp()))
 
     def unchanged(self, key: str, old: StoredT | None) -> Edit:
-        return Edit(self._prefix + key.encode(), old.revision if old else 0, [])
+        return Edit(self._prefix + key.encode(), old.stamp if old else 0, [])
 
     def _edit(self, key: str, old: StoredT | None, new: StoredT | None) -> Edit:
         check = self.unchanged(key, old)
-        return Edit(check.key, check.revision, [(check.key, Record(new.revision, 0, pack(new)) if new else None)])
+        return Edit(check.key, check.stamp, [(check.key, Record(new.stamp, 0, pack(new)) if new else None)])
 
     def apply(self, key: str, record: Record | None) -> None:
         self.changes += 1
@@ -144,16 +144,16 @@ class Mirror:
     async def commit(self, *edits: Edit, unlogged: dict[bytes, Record | None] | None = None) -> None:
         """Commits all edits or raises Conflict. `unlogged` holds records that belong to no table."""
         writes = [write for edit in edits for write in edit.writes]
-        checks = {edit.key: edit.revision for edit in edits}
+        checks = {edit.key: edit.stamp for edit in edits}
         try:
             await self._writer.commit(checks, dict(writes) | (unlogged or {}), pack(writes))
         finally:
             self.written_at = time.perf_counter()
 
     async def store_custody(self, custody: Custody, *edits: Edit) -> Custody:
-        new = msgspec.structs.replace(custody, revision=fresh_stamp())
-        check = Edit(CUSTODY_KEY, custody.revision, [])
-        await self.commit(check, *edits, unlogged={CUSTODY_KEY: Record(new.revision, 0, pack(new))})
+        new = msgspec.structs.replace(custody, stamp=fresh_stamp())
+        check = Edit(CUSTODY_KEY, custody.stamp, [])
+        await self.commit(check, *edits, unlogged={CUSTODY_KEY: Record(new.stamp, 0, pack(new))})
         return new
 
     def is_current(self, since: float) -> bool:
@@ -191,7 +191,7 @@ class Mirror:
 
     async def _has_same_custody(self) -> bool:
         (record,) = await self.instance.read(layout.CATALOG, [CUSTODY_KEY], values=False)
-        return stamp_of(record) == self.custody.revision
+        return stamp_of(record) == self.custody.stamp
 
     async def _load(self) -> None:
         """Scans the catalogue. A scan is no snapshot, so the log is then replayed from its head before the scan."""

@@ -100,6 +100,11 @@ def check_function(caller: Caller, function: str, *, is_for_services: bool = Fal
         raise Refusal(Error.AccessDenied, f"only the admin may call {function}")
 
 
+def check_read_rights(caller: Caller, holder: str) -> None:
+    if not caller.is_admin and holder != caller.name:
+        raise Refusal(Error.AccessDenied, "a service can read only its own rights")
+
+
 def check_metrics(caller: Caller) -> None:
     if not caller.is_admin and caller.name != METRICS:
         raise Refusal(Error.AccessDenied, "the metrics need the admin's token, or one from issue-token with <metrics/>")

@@ -65,7 +65,7 @@ class System:
 
     @property
     def rollout(self) -> Rollout:
-        """Returns the rollout journal. It is never deleted, so its revision shows whether a rollout has intervened."""
+        """Returns the rollout journal. It is never deleted, so its stamp shows whether a rollout has intervened."""
         return self.rollouts.get(ROLLOUT_KEY) or Rollout()
 
     async def refresh(self, since: float | None = None) -> None:
@@ -95,7 +95,7 @@ class System:
         target.feed(self)
 
     async def commit(self, *edits: Edit) -> None:
-        """Commits all edits or raises Conflict. Records keep their revisions in a move, so it only causes a retry."""
+        """Commits all edits or raises Conflict. Records keep their stamps in a move, so it only causes a retry."""
         while True:
             if self.polled_at < 0 or not self.home.custody.is_system:
                 await self.refresh()
@@ -106,7 +106,7 @@ class System:
             try:
                 return await home.commit(
                     *edits,
-                    Edit(CUSTODY_KEY, custody.revision, []),
+                    Edit(CUSTODY_KEY, custody.stamp, []),
                     unlogged={CHANGED_KEY: Record(fresh_stamp())},
                 )
             except Conflict:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from ads.model.dataspaces import Interest, Reference, Schema
+from ads.model.errors import Error, Refusal
 from ads.model.rights import Rights
 
 NAMING = frozenset(("name", "owner", "private", "data-type"))
@@ -25,6 +26,7 @@ LISTENING = NESTED_LISTENING | {"owner", "private"}
 SERVICE = frozenset(("category", "name"))
 REGISTERING = SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority"}
 PACKAGE = frozenset(("name", "number"))
+IF_REVISION, ONLY_NEW = "if-revision", "only-new"
 
 
 class Signature(Struct, frozen=True):
@@ -47,6 +49,21 @@ class Signature(Struct, frozen=True):
     options: tuple[str, ...] = ()
 
 
+class Precondition(Struct, frozen=True):
+    """Holds a call's `if-revision` and `only-new`."""
+
+    revision: int | None = None
+    only_new: bool = False
+
+    def check_revision(self, what: str, revision: int) -> None:
+        if self.revision not in (None, revision):
+            raise Refusal(Error.NewerVersion, f"{what} has changed, and is now at revision {revision}")
+
+    def check_may_exist(self, what: str) -> None:
+        if self.only_new:
+            raise Refusal(Error.AlreadyExists, f"{what} exists already")
+
+
 class ListenerSpec(Struct, frozen=True):
     interest: Interest
     services: list[str]
@@ -66,6 +83,7 @@ class DataspaceSpec(Struct, frozen=True):
     encrypted: bool | None = None
     max_bytes: int | None = None
     max_requests_per_second: int | None = None
+    precondition: Precondition = Precondition()
 
 
 class ServiceSpec(Struct, frozen=True):
@@ -77,6 +95,8 @@ class ServiceSpec(Struct, frozen=True):
     token_id: str | None = None
     all_tokens: bool = False
     overlap_ms: int | None = None
+    label: str | None = None
+    precondition: Precondition = Precondition()
 
 
 class PackageName(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Defines a dataspace's name, schema and stored definition."""
 
-from typing import Literal
+import time
+from typing import Literal, Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -111,11 +112,29 @@ class Use(Struct, frozen=True):
 
 
 class Stored(Struct, frozen=True, kw_only=True):
-    revision: int = 0
+    stamp: int = field(default=0, name="revision")
     """This is the stamp of its catalogue record. A change commits only if the stored stamp is still the same."""
 
+    def stored_over(self, old: Self | None, stamp: int) -> Self:
+        return replace(self, stamp=stamp)
 
-class Definition(Stored, frozen=True, kw_only=True):
+
+class Revised(Stored, frozen=True, kw_only=True):
+    revision: int = field(default=1, name="shown_revision")
+    """This grows when something that an admin can set has changed, but not with ADS's own bookkeeping."""
+
+    def settable_parts(self) -> object:
+        raise NotImplementedError
+
+    def stored_over(self, old: Self | None, stamp: int) -> Self:
+        revision = max(self.revision, old.revision if old else 0)
+        if not old or old.settable_parts() != self.settable_parts():
+            # Following the clock keeps a record that is made again under the same name from repeating a revision.
+            revision = max(revision + 1, time.time_ns() // 1_000_000)
+        return replace(self, stamp=stamp, revision=revision)
+
+
+class Definition(Revised, frozen=True, kw_only=True):
     id: str
     """The id names the dataspace's space in the backend, and is never reused."""
 
@@ -198,6 +217,10 @@ class Definition(Stored, frozen=True, kw_only=True):
     @property
     def is_cutting_over(self) -> bool:
         return bool(self.move and self.move.handover)
+
+    def settable_parts(self) -> object:
+        settings = self.default_ttl_ms, self.delete_on_undeployment, self.max_bytes, self.max_requests_per_second
+        return self.schema, self.grants, self.listeners, settings, self.move and self.move.instance_id
 
     def with_indexes_unbuilt(self) -> "Definition":
         return replace(self, indexes=self._indexes(False), backfill_tables=self.backfill_tables.union(self.indexes))

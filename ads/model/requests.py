@@ -62,10 +62,16 @@ class Item(Struct, gc=False):
     """An entry has text or bytes, and a document text. A row has a dict, in which None removes or picks a column."""
 
     version: int = 0
-    ttl_ms: int = 0
+
+    ttl_ms: int | None = None
+    """0 means that the item never expires, and None that the request does not say."""
+
     counter: Counter | None = None
     lease_ms: int | None = None
     lease_id: str | None = None
+
+    replaces: bool = False
+    """If true, a `set` of a document holds its whole text instead of a merge patch."""
 
 
 class Range(Struct, frozen=True, gc=False):

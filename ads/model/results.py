@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ads.model.errors import Failure
+from ads.model.errors import Error, Failure
 
 
 class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -55,6 +55,17 @@ class OperationResult(Struct, array_like=True, omit_defaults=True, gc=False):
 
     reports_success: bool = False
     """If true, the outcomes report success instead of the items' values."""
+
+
+def errors_in(results: list[OperationResult]) -> set[Error]:
+    """Returns the errors on the operations and items, apart from NotExecuted, which only follows from another."""
+    failures = [result.failure for result in results]
+    for part in (part for result in results if result.failed_items for part in result.parts):
+        if isinstance(part, RangeResult):
+            failures += [part.failure, *(each.failure for page in part.pages for each in page)]
+        elif isinstance(part, list):
+            failures += [each.failure for each in part]
+    return {failure.error for failure in failures if failure} - {Error.NotExecuted}
 
 
 class EventGroup(Struct, gc=False):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ads.model.dataspaces import Interest, Reference, Schema
-from ads.model.rights import Rights
+from ads.model.rights import Caller, Rights
 from ads.model.services import Service
 
 
@@ -25,6 +25,9 @@ class ListenerView(Struct, frozen=True):
 
     paused: frozenset[str] = frozenset()
 
+    denied: frozenset[str] = frozenset()
+    """These services lack the right to read, so their events are dropped."""
+
 
 class MoveView(Struct, frozen=True):
     instance_id: str
@@ -38,6 +41,7 @@ class DataspaceView(Struct, frozen=True):
     data_type: str
     instance_id: str
     available: bool = True
+    revision: int | None = None
     default_ttl_ms: int = 0
     delete_on_undeployment: bool = False
     grants: dict[str, Rights] | None = None
@@ -64,6 +68,20 @@ class ServiceView(Struct, frozen=True):
     with_secret: bool = False
     with_token_ids: bool = False
     action: str | None = None
+    revision: int | None = None
+
+
+class HeldRights(Struct, frozen=True):
+    dataspace: Reference
+    rights: Rights
+
+    available: bool
+    """If false, the dataspace's instance is down, and these are the rights that this process last read."""
+
+
+class RightsView(Struct, frozen=True):
+    holder: Caller
+    held: list[HeldRights]
 
 
 class InstanceView(Struct, frozen=True):
@@ -86,4 +104,4 @@ class SpaceTypeView(Struct, frozen=True):
     content: list[DataspaceView] | list[PluginView]
 
 
-View = DataspaceView | ListenerView | ServiceView | SpaceTypeView | PluginView | InstanceView
+View = DataspaceView | ListenerView | ServiceView | SpaceTypeView | PluginView | InstanceView | RightsView

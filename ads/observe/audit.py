@@ -64,6 +64,7 @@ def subjects(command: Command) -> list[dict[str, object]]:
             "schema-crud": None if spec.schema_crud is None else letters(spec.schema_crud),
             "dataspace-crud": None if spec.dataspace_crud is None else letters(spec.dataspace_crud),
             "overlap": None if spec.overlap_ms is None else spec.overlap_ms / 1000,
+            "label": spec.label,
             "all-tokens": spec.all_tokens or None,
         }
         for spec in command.services

@@ -315,5 +315,5 @@ class Execution:
         self.check_wanted()
         catalog, definition = self.engine.catalog, self.target.definition
         current, _ = await policy.resolve(catalog, await catalog.identify(self.context.token), definition.reference)
-        if current.definition.revision != definition.revision:
+        if current.definition.stamp != definition.stamp:
             raise Outdated

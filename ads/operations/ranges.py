@@ -235,7 +235,7 @@ async def _wait_for_match(execution: Execution, step: Step, key_range: Range, he
     search, prefix = Search(dataspace, step.prefix, key_range, [], values=True), step.prefix + key_range.prefix.encode()
     # A change wakes all of a service's waiting queries, so the lock lets one at a time read and test it.
     lock = engine.locks.setdefault((execution.service, dataspace.definition.id), asyncio.Lock())
-    with execution.waiting(), engine.feeds.following(dataspace, head) as feed:
+    with execution.waiting(), execution.context.timing_wait(), engine.feeds.following(dataspace, head) as feed:
         consumer = feed.consumer(Offset(head))
         while (left := until - time.monotonic()) > 0:
             await consumer.wait(prefix, min(left, RECHECK_SECONDS))

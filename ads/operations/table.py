@@ -77,8 +77,8 @@ def write(
         if not transaction.indexer.has_room(transaction, key, len(key) - len(step.prefix) + size_of(value)):
             return Outcome(item.key, failure=FULL)
 
-    if item.ttl_ms:
-        expires = now + item.ttl_ms
+    if item.ttl_ms is not None:
+        expires = item.ttl_ms and now + item.ttl_ms
     elif kept is not None:
         expires = kept.expires
     else:
@@ -92,8 +92,8 @@ def write(
 def _document(item: Item, patched: StoredDocument | None, definition: Definition, now: int) -> StoredDocument | Failure:
     text, attempts, lease_end = (item.value, 0, 0) if patched is None else parts_of(patched)
     # Renewing a lease must work even on a document from before the JSON Schema.
-    if patched is None or item.value != "{}":
-        text = text if patched is None else merge_patch(text, item.value)
+    if (is_whole := patched is None or item.replaces) or item.value != "{}":
+        text = item.value if is_whole else merge_patch(text, item.value)
         rules = definition.schema and definition.schema.json_schema
         if rules and (failure := violation(rules, text)):
             return failure

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -59,8 +59,9 @@ class Take:
         """A repeat waits for the first request, because it could not see the document that the first is offered."""
         request = self._target.definition.id, slot.key, slot.body_digest
         lock = self._execution.engine.locks.setdefault(request, asyncio.Lock())
-        while not await _acquired(lock):
-            await self._execution.check_again()
+        with self._timing_wait():
+            while not await _acquired(lock):
+                await self._execution.check_again()
         try:
             while (taken := await self._replay(slot)) is None:
                 with suppress(AlreadyTaken):
@@ -83,7 +84,9 @@ class Take:
             )
             is_spent = False
             try:
-                if not (offer := await self._offer(offered)):
+                with self._timing_wait():
+                    offer = await self._offer(offered)
+                if not offer:
                     await execution.check_epoch()
                     return None
                 taken = await self._commit(partial(self._lease, offer[0]), offer[0])
@@ -93,6 +96,9 @@ class Take:
                     dispatcher.settle(offered.result(), is_spent=is_spent)
             if taken:
                 return taken
+
+    def _timing_wait(self) -> AbstractContextManager[None]:
+        return self._execution.context.timing_wait() if self._selection.query.wait_ms else nullcontext()
 
     async def _offer(self, offered: asyncio.Future[Offer | None]) -> Offer | None:
         look_at = time.monotonic()

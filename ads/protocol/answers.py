@@ -7,7 +7,17 @@ from decimal import Decimal
 from ads.model.dataspaces import NO_TABLE, Column, Schema, full_name
 from ads.model.deployments import Answer, Archive, Deployment, Package, PackageView, PlanView, Tool
 from ads.model.rights import METRICS, Rights
-from ads.model.views import DataspaceView, DeliveryView, InstanceView, ListenerView, PluginView, ServiceView, View
+from ads.model.services import Service
+from ads.model.views import (
+    DataspaceView,
+    DeliveryView,
+    InstanceView,
+    ListenerView,
+    PluginView,
+    RightsView,
+    ServiceView,
+    View,
+)
 from ads.protocol.markup import document, element, escape_text, timestamp
 
 
@@ -88,6 +98,8 @@ def render_view(view: View) -> str:
         return render_listener(view)
     if isinstance(view, ServiceView):
         return _render_service(view)
+    if isinstance(view, RightsView):
+        return _render_rights(view)
     if isinstance(view, InstanceView):
         state = {"available": None if view.is_up else False, "system": view.is_system or None, "action": view.action}
         return element("database-instance", {"id": view.id, "name": view.name, **state})
@@ -99,8 +111,12 @@ def render_view(view: View) -> str:
 
 def _render_service(view: ServiceView) -> str:
     service = view.service
-    issued = {"token": view.token, "token-id": view.token_id}
-    tokens = "".join(element("token", {"token-id": each}) for each in service.tokens if view.with_token_ids)
+    issued = {
+        "revision": view.revision,
+        "token": view.token,
+        **(_token_facts(service, view.token_id) if view.token_id else {}),
+    }
+    tokens = "".join(element("token", _token_facts(service, each)) for each in service.tokens if view.with_token_ids)
     if service.name == METRICS:
         return element(METRICS, issued, tokens)
     overlap_end = max(service.former_secrets.values(), default=0)
@@ -120,6 +136,24 @@ def _render_service(view: ServiceView) -> str:
     return element("service", attributes, tokens)
 
 
+def _token_facts(service: Service, token_id: str) -> dict[str, object]:
+    note = service.token_notes.get(token_id)
+    return {"token-id": token_id, "label": note and note.label, "issued": note and timestamp(note.issued_ms)}
+
+
+def _render_rights(view: RightsView) -> str:
+    content = ""
+    for each in view.held:
+        space = each.dataspace
+        naming = {"dataspace": space.name, "owner": space.owner, "data-type": space.data_type}
+        content += element("held", naming | _masks(each.rights) | {"available": None if each.available else False})
+    return element("rights", {"holder": view.holder.name, **_masks(view.holder.own_rights)}, content)
+
+
+def _masks(rights: Rights) -> dict[str, object]:
+    return {f"{level}-crud": f"{getattr(rights, level):04b}" for level in Rights.__struct_fields__}
+
+
 def render_dataspace(view: DataspaceView) -> str:
     content = ""
     if view.grants is not None:
@@ -134,6 +168,7 @@ def render_dataspace(view: DataspaceView) -> str:
         "private": view.owner is not None,
         "owner": view.owner,
         "instance-id": view.instance_id,
+        "revision": view.revision,
         "default-ttl": Decimal(view.default_ttl_ms) / 1000 or None,
         "delete-on-undeployment": view.delete_on_undeployment or None,
         "encrypted": view.encrypted or None,
@@ -153,8 +188,7 @@ def render_dataspace(view: DataspaceView) -> str:
 def _render_grant(grant: tuple[str, Rights]) -> str:
     service, rights = grant
     category, name = service.split(".")
-    masks = {f"{level}-crud": f"{getattr(rights, level):04b}" for level in Rights.__struct_fields__}
-    return element("authorization", {"service-category": category, "service-name": name, **masks})
+    return element("authorization", {"service-category": category, "service-name": name, **_masks(rights)})
 
 
 def _render_schema(schema: Schema, building: frozenset[tuple[str, str]]) -> str:
@@ -178,7 +212,10 @@ def render_listener(view: ListenerView) -> str:
     interest = view.interest
     operations = "".join(element("opType", {}, name) for name in sorted(interest.operations))
     services = "".join(
-        element("service", _service_naming(name) | {"paused": name in view.paused or None} | _progress([delivery]))
+        element(
+            "service",
+            _service_naming(name) | _holdups(name in view.paused, name in view.denied) | _progress([delivery]),
+        )
         for name, delivery in view.services.items()
     )
     attributes = {
@@ -187,10 +224,14 @@ def render_listener(view: ListenerView) -> str:
         "listener-id": view.id,
         "table": interest.table,
         "key": interest.prefix or None,
-        "paused": bool(view.paused) or None,
+        **_holdups(bool(view.paused), bool(view.denied)),
     }
     content = element("operationTypes", {}, operations) + element("services-to-contact", {}, services)
     return element("ADS-listen", attributes | _progress(list(view.services.values())), content)
+
+
+def _holdups(is_paused: bool, is_denied: bool) -> dict[str, object]:
+    return {"paused": is_paused or None, "denied": is_denied or None}
 
 
 def _service_naming(service: str) -> dict[str, object]:

@@ -2,7 +2,19 @@
 
 from collections.abc import Mapping
 
-from ads.model.commands import DEFINING, PACKAGE, Command, PackageName, ServiceSpec, Signature
+from msgspec.structs import replace
+
+from ads.model.commands import (
+    DEFINING,
+    IF_REVISION,
+    ONLY_NEW,
+    PACKAGE,
+    Command,
+    PackageName,
+    Precondition,
+    ServiceSpec,
+    Signature,
+)
 from ads.model.errors import Error, Refusal
 from ads.model.limits import Limits
 from ads.model.rights import METRICS, parse_mask
@@ -25,11 +37,17 @@ def read_command(root: Element, limits: Limits, signatures: Mapping[str, Signatu
     if "error" in root.attrib or "error-code" in root.attrib or root.xpath("text()[normalize-space()]"):
         raise invalid(root, "only a reply holds an error or text")
     _check_signature(root, function, signatures[function])
+    precondition = Precondition(optional_int(root.get(IF_REVISION)), flag(root.get(ONLY_NEW)))
+    if precondition.only_new and precondition.revision is not None and root.find("ADS-listen") is None:
+        raise invalid(root, "what is new has no revision yet, so give either only-new or if-revision")
+    dataspaces = [
+        *map(read_dataspace, root.iterchildren("dataspace")),
+        *map(read_listen_call, root.iterchildren("ADS-listen")),
+    ]
     return Command(
         function,
-        [read_dataspace(node) for node in root.iterchildren("dataspace")]
-        + [read_listen_call(node) for node in root.iterchildren("ADS-listen")],
-        [read_service(node) for node in root.iterchildren("service", METRICS)],
+        [replace(spec, precondition=precondition) for spec in dataspaces],
+        [replace(read_service(node), precondition=precondition) for node in root.iterchildren("service", METRICS)],
         [data_type(node.attrib["name"]) for node in root.iterchildren("space-type")],
         [_read_package_name(node) for node in root.iterchildren("package")],
         flag(root.get("dry-run")),
@@ -75,4 +93,5 @@ def read_service(node: Element) -> ServiceSpec:
         node.get("token-id"),
         flag(node.get("all")),
         None if (overlap := node.get("overlap")) is None else milliseconds(overlap),
+        node.get("label") or None,
     )

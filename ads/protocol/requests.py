@@ -151,7 +151,7 @@ def _item(element: Element, attributes: dict[str, str], request: Request) -> Ite
     if version := attributes.get("version"):
         item.version = int(version)
     if ttl := attributes.get("ttl"):
-        item.ttl_ms = milliseconds(ttl)
+        item.ttl_ms = 0 if ttl.strip(XML_SPACE) == "none" else milliseconds(ttl)
     return item
 
 
@@ -219,6 +219,10 @@ def _document(element: Element, operation: str, request: Request, depth_limit: i
         if operation != "set":
             raise invalid(element, "lease goes with set; put ends a lease")
         item.lease_ms = milliseconds(attributes["lease"])
+    if flag(attributes.get("replace")):
+        if operation != "set":
+            raise invalid(element, "replace goes with set; put always writes the whole document")
+        item.replaces = True
     if "lease-id" in attributes:
         if operation == "put":
             raise invalid(element, "lease-id goes with set and delete; put ends a lease")
@@ -229,7 +233,8 @@ def _document(element: Element, operation: str, request: Request, depth_limit: i
             item.value = text
             request.unchecked.append((item, element.sourceline))
         else:
-            item.value = read_object(element, depth_limit, default="{}" if "lease" in attributes else "")
+            may_be_empty = not item.replaces and ("lease" in attributes or (operation == "set" and "ttl" in attributes))
+            item.value = read_object(element, depth_limit, default="{}" if may_be_empty else "")
     return item
 
 

@@ -137,8 +137,19 @@ class RequestContext(Struct, gc=False):
     cost: int = 0
     """The admission queue charges this much of its capacity for the request."""
 
+    waited: float = 0
+    """The request has spent so many seconds waiting for a match. The metrics keep these apart from its latency."""
+
     queued_until: float = 0
     leave: Callable[[int, float], None] | None = None
+
+    @contextmanager
+    def timing_wait(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.waited += time.monotonic() - began
 
     def step_aside(self) -> None:
         """Gives the request's capacity back to the admission queue, because it is done or about to take long."""

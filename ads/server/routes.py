@@ -3,8 +3,6 @@
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 
 from aiohttp import hdrs, web
 from multidict import istr
@@ -17,6 +15,7 @@ from ads.protocol.schemas import PUBLISHED, schema_text
 from ads.runtime.resources import RequestContext
 from ads.server.bodies import Bodies, pieces_of
 from ads.server.connection import Connection
+from ads.server.console import console_routes
 from ads.server.responses import XML, XmlResponse, refusal_response
 from ads.server.streams import UNCACHED, Stream
 from ads.service.data_calls import next_stage
@@ -30,23 +29,14 @@ TakeIn = Callable[[Caller, Parameters, AsyncIterator[bytes], str | None], Awaita
 
 POST, GET, GET_OR_HEAD = ("POST",), ("GET",), ("GET", "HEAD")
 IDEMPOTENCY_KEY = istr("Idempotency-Key")
-CONSOLE_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
-CONSOLE_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
-        "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types xml"
-    ),
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",
-}
 STATUS: dict[Error | None, int] = {
     None: 200,
     **dict.fromkeys((Error.UnknownOperation, Error.OperationNotSupported, Error.InvalidRequest), 400),
     Error.Unauthenticated: 401,
     Error.AccessDenied: 403,
     **dict.fromkeys((Error.DoesNotExist, Error.NoSuchDataspace), 404),
-    **dict.fromkeys((Error.AlreadyExists, Error.TypeMismatch, Error.SchemaViolation, Error.SchemaVersionConflict), 409),
+    **dict.fromkeys((Error.AlreadyExists, Error.NewerVersion, Error.TypeMismatch), 409),
+    **dict.fromkeys((Error.SchemaViolation, Error.SchemaVersionConflict), 409),
     Error.CursorExpired: 410,
     Error.LimitExceeded: 413,
     Error.RateLimited: 429,
@@ -60,7 +50,6 @@ class Routes:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._bodies = Bodies(node.limits.request_read_seconds)
-        console = {file.name: file for file in (files("ads") / "console").iterdir() if _type_of(file)}
         self._routes: dict[str, tuple[tuple[str, ...], Handler]] = {
             "/v1/request": (POST, self._request),
             "/v1/admin": (POST, partial(self._call, "admin", self._admin)),
@@ -69,10 +58,7 @@ class Routes:
             "/v1/restore": (POST, partial(self._call, "restore", partial(self._upload, node.admin_calls.restore))),
             "/v1/package": (POST, partial(self._call, "package", partial(self._upload, node.admin_calls.upload))),
             "/metrics": (GET_OR_HEAD, partial(self._call, "metrics", self._metrics)),
-            "/": (GET_OR_HEAD, _to_console),
-            "/console": (GET_OR_HEAD, _to_console),
-            "/console/": (GET_OR_HEAD, partial(_console_file, console["index.html"])),
-            **{f"/console/{name}": (GET_OR_HEAD, partial(_console_file, file)) for name, file in console.items()},
+            **{path: (GET_OR_HEAD, handler) for path, handler in console_routes().items()},
             "/healthz": (GET_OR_HEAD, _health),
             "/readyz": (GET_OR_HEAD, self._readiness),
             **{f"/xsd/{name}.xsd": (GET_OR_HEAD, partial(_schema, name)) for name in PUBLISHED},
@@ -97,7 +83,7 @@ class Routes:
     async def _request(self, request: Request) -> Response:
         node, arrived, limit = self._node, time.monotonic(), self._node.limits.request_bytes
         connection = _connection(request)
-        headers, content = request.headers, request.content
+        headers, content, caller = request.headers, request.content, None
         try:
             context = RequestContext(_token(request), arrived, connection.is_abandoned, connection.reservation)
             key = _idempotency_key(headers[IDEMPOTENCY_KEY]) if IDEMPOTENCY_KEY in headers else None
@@ -106,11 +92,12 @@ class Routes:
                 reply = await node.request(context, content.read_nowait(), key)
             else:
                 # The token is checked first, so that the body of an unknown caller is never read.
-                async with self._bodies.of(request, (await node.identify(context.token)).name, limit) as body:
+                caller = await node.identify(context.token)
+                async with self._bodies.of(request, caller.name, limit) as body:
                     reply = await node.request(context, body, key)
                 del body
         except Exception as error:
-            reply = await refuse("request", error)
+            reply = await refuse("request", error, caller=caller)
         response = self._response(request, reply, arrived)
         await next_stage()
         return response
@@ -127,10 +114,14 @@ class Routes:
             answer = await handle(request, caller)
         except Exception as error:
             answer = await refuse(route, error, caller=caller)
+        service = caller.name if caller else ""
         if isinstance(answer, Stream):
-            self._record(request, Reply([], route), arrived)
+            self._record(request, Reply([], route, service=service), arrived)
             return await answer.send(request, connection)
-        return self._response(request, answer, arrived) if isinstance(answer, Reply) else answer
+        if isinstance(answer, Reply):
+            answer.service = service
+            return self._response(request, answer, arrived)
+        return answer
 
     async def _admin(self, request: Request, caller: Caller) -> Reply:
         async with self._bodies.of(request, caller.name, limits.ADMIN_BODY_BYTES) as body:
@@ -165,8 +156,10 @@ class Routes:
 
     def _record(self, request: Request, reply: Reply, arrived: float) -> None:
         result = reply.error.name if reply.error else "partial" if reply.failures else "ok"
-        labels = reply.dataspace, reply.instance_id, reply.operation, result
-        self._node.tally.count_request(labels, time.monotonic() - arrived)
+        labels = reply.dataspace, reply.service, reply.instance_id, reply.operation, result
+        self._node.tally.count_request(labels, time.monotonic() - arrived - reply.waited, reply.waited)
+        if reply.failures:
+            self._node.tally.count_errors(labels, [reply.error] if reply.error else reply.inner_errors)
         if reply.act:
             self._node.audit.record(reply.act, request.remote)
 
@@ -198,15 +191,3 @@ async def _health(request: Request) -> Response:
 
 async def _schema(name: str, request: Request) -> Response:
     return web.Response(body=schema_text(name), headers={"Content-Type": XML})
-
-
-async def _to_console(request: Request) -> Response:
-    return web.Response(status=302, headers={"Location": "console/"})
-
-
-async def _console_file(file: Traversable, request: Request) -> Response:
-    return web.Response(body=file.read_bytes(), headers=CONSOLE_HEADERS, content_type=_type_of(file), charset="utf-8")
-
-
-def _type_of(file: Traversable) -> str | None:
-    return CONSOLE_TYPES.get(file.name.rpartition(".")[2])

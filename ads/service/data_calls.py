@@ -13,6 +13,7 @@ from ads.model.dataspaces import Reference
 from ads.model.errors import Error, Refusal, too_late
 from ads.model.limits import KIB, SMALL_BODY_BYTES
 from ads.model.requests import Idempotency, Request
+from ads.model.results import errors_in
 from ads.model.rights import Caller
 from ads.observe.audit import Act
 from ads.operations.executor import Engine, Execution, Target
@@ -83,6 +84,8 @@ class DataCalls:
                 reply.failures += 1 if result.failure else result.failed_items
                 if result.failure and result.failure.error is Error.AccessDenied:
                     reply.act = Act(caller.name, result.name, result.failure.error.name)
+            if reply.failures:
+                reply.inner_errors = errors_in(execution.results)
             pieces = render_response(execution.target.definition, execution.results, root.get("conversation-id"))
             is_small = execution.limit.memory <= SMALL_REPLY_BYTES and len(body) <= SMALL_BODY_BYTES
             reply.pieces = [b"".join(pieces)] if is_small else await _joined_in_turns(pieces)
@@ -94,6 +97,7 @@ class DataCalls:
             context.step_aside()
             if waiter:
                 self._slow_start.leave(waiter)
+        reply.service, reply.waited = caller.name if caller else "", context.waited
         if request:
             reply.operation = _operation_of(request)
             if reply.act:

@@ -63,7 +63,7 @@ class Node:
             self._instances, config.system_instance, Keyring(config.master_keys), config.limits, admin_token
         )
         self.identify, self.identify_observer = catalog.identify, catalog.identify_observer
-        self.tally = Tally(shared_folder, catalog.system.claims)
+        self.tally = Tally(shared_folder, catalog.system.claims, catalog.system.services)
         self._checkers = StoreCheckers(catalog, data_dir, self._on_loss, follows=config.follows_system)
         self._last_gaps: list[asyncio.Task[None]] = []
         self._startup = Startup(catalog, config.dataspaces, self._checkers)
@@ -122,11 +122,18 @@ class Node:
         )
 
     async def metrics(self, caller: Caller, wanted: list[str]) -> bytes:
-        from ads.observe.metrics import Snapshot  # Most starts never need the library.
+        from ads.observe.metrics import (  # Most starts never need the library.
+            FROM_BACKENDS,
+            METRICS,
+            OF_QUOTAS,
+            Snapshot,
+        )
 
         policy.check_metrics(caller)
-        health = await self._catalog.health(HEALTH_SECONDS)
-        counts = await self.tally.of_all_workers()
-        names = set(self._catalog.system.claims)
-        quotas = await listings.quotas(self._catalog, health)
-        return await asyncio.to_thread(lambda: Snapshot(counts, names, health, quotas, wanted).render())
+        catalog, asked = self._catalog, set(wanted or METRICS)
+        # A backend that hangs must not hold up the metrics that do not need it.
+        health = await catalog.health(HEALTH_SECONDS) if asked & FROM_BACKENDS else {}
+        quotas = await listings.quotas(catalog, health) if asked & OF_QUOTAS else []
+        counts = await self.tally.of_all_workers() if asked - FROM_BACKENDS else []
+        names = set(catalog.system.claims), set(catalog.system.services)
+        return await asyncio.to_thread(lambda: Snapshot(counts, *names, health, quotas, asked).render())

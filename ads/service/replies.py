@@ -1,6 +1,7 @@
 """Defines the reply to a call, apart from HTTP."""
 
 import logging
+from collections.abc import Collection
 
 from msgspec import Struct
 
@@ -21,11 +22,18 @@ class Reply(Struct, gc=False):
     pieces: list[bytes]
 
     operation: str
-    """The metrics count the call under this, and under the dataspace's full name and its instance's id."""
+    """The metrics count the call under this, the dataspace's full name, its instance's id and the caller's name."""
 
     dataspace: str = ""
     instance_id: str = ""
+    service: str = ""
     failures: int = 0
+
+    inner_errors: Collection[Error] = ()
+    """These are the errors on the reply's operations and items."""
+
+    waited: float = 0
+    """The request spent so many seconds waiting for a match, as it had asked to."""
 
     error: Error | None = None
     """This is the error on the reply's root element."""
@@ -47,4 +55,4 @@ async def refuse(
     body = render_refusal("ADS-admin" if route in ADMIN_ROUTES else "ADS-response", error.failure, root or {})
     is_audited = route in ADMIN_ROUTES or error.error in AUDITED
     act = Act(caller.name if caller else None, route, error.error.name) if is_audited else None
-    return Reply([body], route, failures=1, error=error.error, act=act)
+    return Reply([body], route, service=caller.name if caller else "", failures=1, error=error.error, act=act)

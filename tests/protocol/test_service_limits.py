@@ -93,9 +93,9 @@ def test_watches_and_waiting_requests(admin, service, watch):
 
 
 def test_the_counts_of_removed_dataspaces_are_folded_without_a_scrape():
-    tally = Tally(None, {"Kept"})
+    tally = Tally(None, {"Kept"}, {"A.B"})
     for name in ("Kept", *(f"Gone{n}" for n in range(10 * MERGE_SERIES))):
-        tally.count_request((name, "main", "put", "ok"), 0.001)
+        tally.count_request((name, "A.B", "main", "put", "ok"), 0.001, 0)
     series = tally._counts.requests
-    assert len(series) < 2 * MERGE_SERIES and ("Kept", "main", "put", "ok") in series
-    assert sum(sum(each[:-1]) for each in series.values()) == 10 * MERGE_SERIES + 1
+    assert len(series) < 2 * MERGE_SERIES and ("Kept", "A.B", "main", "put", "ok") in series
+    assert sum(each[0] for each in series.values()) == 10 * MERGE_SERIES + 1

@@ -21,7 +21,7 @@ PARSER_OPTIONS = {"huge_tree": True}
 ERRORS = {
     "DoesNotExist": (1, 404),
     "AlreadyExists": (2, 409),
-    "NewerVersion": (3, None),
+    "NewerVersion": (3, 409),
     "NoSuchDataspace": (4, 404),
     "AccessDenied": (5, 403),
     "TypeMismatch": (6, 409),
@@ -200,8 +200,8 @@ class Client:
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else None
         return self.post("request", tag("ADS-request", *operations, dataspace=dataspace, **values), headers)
 
-    def admin(self, function, *content):
-        return self.post("admin", tag("ADS-admin", *content, function=function))
+    def admin(self, function, *content, **values):
+        return self.post("admin", tag("ADS-admin", *content, function=function, **values))
 
     def create(self, name, *content, data_type="key-value", **values):
         if self.encrypts and values.setdefault("encrypted", True):

@@ -91,7 +91,7 @@ class Deployer:
         tools, undeployed = ([], self._to_undeploy(command)) if undeploys else await self._to_deploy(command, plan)
         await Planner(self._catalog, plan, tools, undeployed).run(partial(_may_delete, command))
         await self._check_folder(plan, tools)
-        if self._system.rollout.revision != plan.follows.revision:
+        if self._system.rollout.stamp != plan.follows.stamp:
             raise Conflict  # The planner may have seen half of another rollout.
         return plan
 

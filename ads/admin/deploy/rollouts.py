@@ -78,7 +78,7 @@ class RollingOut(Procedure):
 
     def under_way(self) -> Mapping[str, int]:
         rollout = self.system.rollout
-        return {rollout.id: rollout.revision} if rollout.id and self.home is self.system.home else {}
+        return {rollout.id: rollout.stamp} if rollout.id and self.home is self.system.home else {}
 
     def is_decided(self, key: str) -> bool:
         return self.system.rollout.is_decided

@@ -70,7 +70,7 @@ class Upload(Procedure):
     roll_back_seconds = 10
 
     def under_way(self) -> Mapping[str, int]:
-        return self.system.loose.revisions() if self.home is self.system.home else {}
+        return self.system.loose.stamps() if self.home is self.system.home else {}
 
     def is_decided(self, key: str) -> bool:
         return False

@@ -99,7 +99,7 @@ class Repair:
         edits = ([self.mirror.definitions.edit(old.id, old, new)] for old, new in zip(olds, news, strict=True))
         *first, last = in_commits(edits) or [[]]
         for some in first:
-            await self.mirror.commit(Edit(CUSTODY_KEY, custody.revision, []), *some)
+            await self.mirror.commit(Edit(CUSTODY_KEY, custody.stamp, []), *some)
         custody = await self.mirror.store_custody(replace(custody, era=era), *last)
         await each_of(news, lambda new: until_committed(partial(self._raise_epoch, new)))
         return custody

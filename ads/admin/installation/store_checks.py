@@ -214,7 +214,7 @@ class StoreChecker:
         stored = found.custody
         if not stored.installation and self._custody.installation:
             await instance.mark_format()
-            custody = replace(self._custody, revision=0, era=0)
+            custody = replace(self._custody, stamp=0, era=0)
         else:
             custody = await all_checkers.custody_for(instance.id, found)
         self.store_id = custody.store_id

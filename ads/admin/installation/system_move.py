@@ -64,7 +64,7 @@ class SystemMove(Procedure):
 
     def under_way(self) -> Mapping[str, int]:
         custody = self.home.custody
-        return {"": custody.revision} if custody.arriving or custody.handed_over else {}
+        return {"": custody.stamp} if custody.arriving or custody.handed_over else {}
 
     def is_decided(self, key: str) -> bool:
         return False
@@ -117,8 +117,8 @@ class _Move:
     async def _copy_package(self, key: bytes, record: Record) -> Record:
         """Copies into a space with a new name, because the target may once have dropped a space of the old name."""
         old = msgspec.msgpack.decode(record.value, type=Package)
-        new = replace(old, space=layout.new_space(encrypted=False), revision=fresh_stamp())
-        copy = Record(new.revision, 0, pack(new))
+        new = replace(old, space=layout.new_space(encrypted=False), stamp=fresh_stamp())
+        copy = Record(new.stamp, 0, pack(new))
         # The record goes first, so that whoever empties the target finds the space.
         await self._still_mine(_make_equal(self._target, self._custody, {key: copy}, only=key))
         async for chunks in self._source.instance.pages(old.space, b"", values=True):
@@ -150,7 +150,7 @@ async def _make_equal(home: Mirror, custody: Custody, wanted: Rows, only: bytes 
     """Raises Conflict unless the custody stands, so it never changes an instance that has been promoted."""
     held = await _system_rows(home.instance, only or PREFIX)
     keys = [key for key in ([only] if only else held | wanted) if held.get(key) != wanted.get(key)]
-    unchanged = Edit(CUSTODY_KEY, custody.revision, [])
+    unchanged = Edit(CUSTODY_KEY, custody.stamp, [])
     for key in keys:
         if key.startswith(PACKAGES) and key in held:
             await home.commit(unchanged)

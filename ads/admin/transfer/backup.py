@@ -92,7 +92,7 @@ class Backup:
         names = sorted({*system.claims, *self._catalog.awaited})
         dataspaces = [found for name in names if (found := await self._catalog.find(name))]
         await system.refresh()
-        if system.rollout.revision != before.revision:
+        if system.rollout.stamp != before.stamp:
             raise Conflict  # Otherwise the backup could hold half of a deployment.
         return dataspaces
 

@@ -103,7 +103,7 @@ class HandingOver(Procedure):
     roll_back_seconds = 1
 
     def under_way(self) -> Mapping[str, int]:
-        return self.system.handovers.revisions() if self.home is self.system.home else {}
+        return self.system.handovers.stamps() if self.home is self.system.home else {}
 
     def is_decided(self, key: str) -> bool:
         return key in self.system.handovers and self.system.handovers[key].is_decided
@@ -130,7 +130,7 @@ class OrphanedCopy(Procedure):
 class Retirement(Procedure):
     def under_way(self) -> Mapping[str, int]:
         notes, home = self.system.retired.items(), self.home
-        return {key: it.revision for key, it in notes if it.instance_id == home.instance.id or key in home.definitions}
+        return {key: it.stamp for key, it in notes if it.instance_id == home.instance.id or key in home.definitions}
 
     async def roll_forward(self, key: str) -> None:
         await retire(self.catalog, self.home, key)

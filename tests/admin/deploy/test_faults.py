@@ -241,7 +241,7 @@ async def test_an_upload_that_a_crash_cuts_short_leaves_nothing(embed, monkeypat
     monkeypatch.setattr("ads.admin.deploy.spaces.Upload.stalled_seconds", 0)
     ads = await embed()
     await ads.node.check_ready()
-    await soon(lambda: ads.node._catalog.lease._revision)  # Or signing in would count as one of the commits.
+    await soon(lambda: ads.node._catalog.lease._stamp)  # Or signing in would count as one of the commits.
     crash_after(ads, commits)
     assert (await upload_to(ads, "app", FILES)).error == "Unavailable"
     await ads.node._catalog.system.refresh()

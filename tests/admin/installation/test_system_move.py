@@ -81,7 +81,7 @@ async def test_a_crash_at_any_step_leaves_one_whole_system_instance(embed, monke
     ads = await embed(second=True)
     (await ads.create()).ok()
     (await ads.admin("register-service", service_tag("Ops.A"))).ok()
-    await soon(lambda: ads.node._catalog.lease._revision)
+    await soon(lambda: ads.node._catalog.lease._stamp)
     crash_after(ads, commits)
     reply = await ads.admin("move-system", tag("database-instance", id="other"))
     await ads.node.stop()
