@@ -116,11 +116,10 @@ async def _update(
 async def add_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> list[ListenerView]:
     view = await amend(catalog, caller, spec)
     reference = Reference(view.name, view.owner)
-    paused = {each.id: each.paused for each in view.listeners}
-    return [
-        ListenerView(key, each.interest, dict.fromkeys(each.services), reference, paused.get(key, frozenset()))
-        for key, each in spec.listeners.items()
-    ]
+    # A caller that may not see the listeners is shown only what it sent.
+    sent = {key: ListenerView(key, each.interest, dict.fromkeys(each.services)) for key, each in spec.listeners.items()}
+    stored = {each.id: each for each in view.listeners}
+    return [replace(stored.get(key, each), dataspace=reference) for key, each in sent.items()]
 
 
 async def remove_listener(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> None:

@@ -50,9 +50,8 @@ async def revoke_token(catalog: Catalog, spec: ServiceSpec) -> ServiceView:
     old = _registered(catalog, spec)
     if not spec.all_tokens and spec.token_id not in old.tokens:
         raise Refusal(Error.DoesNotExist, f"service {spec.name} has no token with this id")
-    kept = {} if spec.all_tokens else {key: value for key, value in old.tokens.items() if key != spec.token_id}
-    notes = {key: note for key, note in old.token_notes.items() if key in kept}
-    return await _store(catalog, old, ServiceView(replace(old, tokens=kept, token_notes=notes), with_token_ids=True))
+    new = old.keeping_tokens(() if spec.all_tokens else old.tokens.keys() - {spec.token_id})
+    return await _store(catalog, old, ServiceView(new, with_token_ids=True))
 
 
 async def rotate_secret(catalog: Catalog, spec: ServiceSpec) -> ServiceView:

@@ -7,7 +7,9 @@ from ads.model.errors import Error, Refusal
 from ads.model.rights import Rights
 
 NAMING = frozenset(("name", "owner", "private", "data-type"))
+# `revision` and `denied` are accepted and ignored, so that what a reply shows can be sent back as it is.
 DEFINING = NAMING | {
+    "revision",
     "instance-id",
     "default-ttl",
     "delete-on-undeployment",
@@ -20,11 +22,11 @@ DEFINING = NAMING | {
     "listeners",
 }
 NESTED_LISTENING = frozenset(
-    ("listener-id", "dataspace", "data-type", "key", "table", "operationTypes", "services-to-contact")
+    ("listener-id", "dataspace", "data-type", "key", "table", "operationTypes", "services-to-contact", "denied")
 )
 LISTENING = NESTED_LISTENING | {"owner", "private"}
 SERVICE = frozenset(("category", "name"))
-REGISTERING = SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority"}
+REGISTERING = SERVICE | {"endpoint", "schema-crud", "dataspace-crud", "priority", "revision"}
 PACKAGE = frozenset(("name", "number"))
 IF_REVISION, ONLY_NEW = "if-revision", "only-new"
 

@@ -1,5 +1,7 @@
 """Defines a registered service."""
 
+from collections.abc import Container
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -31,6 +33,11 @@ class Service(Revised, frozen=True, kw_only=True):
 
     def settable_parts(self) -> object:
         return replace(self, stamp=0, revision=0)
+
+    def keeping_tokens(self, token_ids: Container[str]) -> "Service":
+        tokens = {key: digest for key, digest in self.tokens.items() if key in token_ids}
+        notes = {key: note for key, note in self.token_notes.items() if key in tokens}
+        return replace(self, tokens=tokens, token_notes=notes)
 
     def as_caller(self) -> Caller:
         return Caller(self.name, Rights(CRUD, self.schema_crud, self.dataspace_crud), priority=self.priority)

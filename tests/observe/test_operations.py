@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -14,7 +15,7 @@ from ads.model.errors import Refusal
 from ads.observe.audit import BURST, Act, Audit
 from ads.observe.logs import JsonLines
 from tests.support.processes import eventually, free_port, instance_tag
-from tests.support.wire import Client, entry, grant, grants, service_tag, tag
+from tests.support.wire import Client, document, entry, grant, grants, service_tag, tag
 
 
 def total(client, name, **labels):
@@ -41,6 +42,48 @@ def test_metrics_count_every_worker_also_one_that_died(new_ads):
     ads.admin.remove(space.name).ok()
     assert total(ads.admin, "ads_request_duration_seconds_count", operation="put") == 30
     assert total(ads.admin, "ads_requests_total", **where) == 0
+
+
+def test_errors_are_counted_by_service_also_on_operations_and_items(new_ads):
+    admin = new_ads("--workers", 2).start().admin
+    reader, other = admin.register("A.B"), admin.register("C.D")
+    space = admin.new_space(grants(grant("A.B", "R")))
+    for _ in range(10):
+        space.by(reader).do("get", entry("absent"), entry("absent too"))
+        space.by(reader).request(tag("put", entry("k", "v")), tag("get", entry("k")))
+    space.by(other).request()
+    other.admin("get-services")
+    Client(admin.url, "unknown").request(space.name)
+
+    def errors(**labels):
+        return total(admin, "ads_errors_total", **labels)
+
+    where = {"dataspace": space.name, "service": "A.B", "backend": "main"}
+    assert errors(**where, operation="get", error="DoesNotExist") == 10
+    assert errors(**where, operation="mixed", error="AccessDenied") == 10
+    assert errors(service="C.D", error="AccessDenied") == 2 and errors(service="", error="Unauthenticated") == 1
+    assert errors() == 23
+    assert total(admin, "ads_requests_total", **where, result="partial") == 20
+    assert total(admin, "ads_requests_total", service="admin", operation="admin") == 3
+
+    admin.admin("remove-service", service_tag("A.B")).ok()
+    eventually(lambda: errors(service="A.B") == 0)
+    assert errors(service="", dataspace=space.name, error="DoesNotExist") == 10 and errors() == 23
+    assert total(admin, "ads_requests_total", service="", result="partial") == 20
+
+
+@pytest.mark.parametrize("operation", ["take", "query"])
+def test_waiting_for_a_match_is_not_latency(new_ads, operation):
+    admin = new_ads().start().admin
+    jobs = admin.new_space(data_type="document")
+    jobs.do("put", document("other", {})).ok()
+    began = time.monotonic()
+    assert jobs.request(tag(operation, key="job", wait=1, lease=60 if operation == "take" else None)).ok().items == []
+    elapsed = time.monotonic() - began
+    names = "ads_wait_seconds_total", "ads_request_seconds_total", "ads_request_duration_seconds_sum"
+    waited, latency, in_histogram = (total(admin, name, operation=operation) for name in names)
+    assert waited > 0 and latency == in_histogram > 0 and 0.9 < waited + latency <= elapsed + 0.01
+    assert total(admin, "ads_wait_seconds_total") == waited
 
 
 def test_metrics_need_the_admin_or_a_token_that_can_do_nothing_else(new_ads):

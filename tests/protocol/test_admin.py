@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 from lxml import etree
@@ -21,6 +22,7 @@ def test_create_says_what_it_did(admin):
     assert stored.headers["FIPA-Performative"] == "inform-result"
     assert stored.root[0].attrib.pop("encrypted", None) == ("true" if admin.encrypts else None)
     assert dict(stored.root[0].attrib) == {
+        "revision": ANY,
         "name": name,
         "data-type": "key-value",
         "private": "false",
@@ -129,6 +131,7 @@ def test_a_repeated_registration_changes_only_what_it_gives(admin):
     assert service.registration.get("signing-secret") and service.registration.get("token-id")
     again = admin.admin("register-service", service_tag(service.service, priority=0)).ok().root[0]
     assert dict(again.attrib) == {
+        "revision": ANY,
         "category": "Test",
         "name": service.service.split(".")[1],
         "endpoint": "http://127.0.0.1:9/a?b&c",
@@ -136,6 +139,7 @@ def test_a_repeated_registration_changes_only_what_it_gives(admin):
         "dataspace-crud": "1100",
         "priority": "0",
     }
+    assert admin.admin("register-service", etree.tostring(again, encoding=str)).ok().root[0].attrib == again.attrib
     service.admin("get-dataspaces").ok()
     rotated = admin.admin("rotate-secret", service_tag(service.service)).ok().root[0].get("signing-secret")
     assert rotated not in (None, service.registration.get("signing-secret"))

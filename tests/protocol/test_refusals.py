@@ -17,7 +17,7 @@ REQUESTS = {
         "Element 'entry-range', attribute 'reverse': it takes true or false."
     ),
     '<put><entry key="a" value="v" ttl="soon"/></put>': (
-        "Element 'entry', attribute 'ttl': it takes a positive number of seconds, up to a hundred years."
+        "Element 'entry', attribute 'ttl': it takes a positive number of seconds, up to a hundred years, or none."
     ),
 }
 CONFIGS = {

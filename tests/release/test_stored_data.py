@@ -182,6 +182,16 @@ def assert_goes_on(ads, written):
     Space(admin, "Sessions").put("s2", "v")
     assert Space(admin, "Sessions").get("s2").get("expires")
 
+    for function, content, shown in [
+        ("create", tag("dataspace", name="Small", default_ttl=600), admin.definition("Small")),
+        ("issue-token", service_tag("Ui.Portal"), admin.admin("get-services", service_tag("Ui.Portal"))),
+    ]:
+        revision = shown.root[0].get("revision")
+        assert int(admin.admin(function, content, if_revision=revision).ok().root[0].get("revision")) > int(revision)
+        assert admin.admin(function, content, if_revision=revision).error == "NewerVersion"
+    dates = admin.admin("get-services", service_tag("Ui.Portal")).all("issued", "token")
+    assert list(map(bool, dates)) == [False, True]
+
     Space(Client(ads.url, written.deployed_token), "Carts").put("cart", "bolt")
     admin.post("admin", tag("ADS-admin", tag("package", name="shop"), function="undeploy", delete_data=True)).ok()
     assert admin.definition("Carts", owner="Shop.Checkout").error == "NoSuchDataspace"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
+from msgspec.structs import replace
 
 from ads.catalog.catalog import Dataspace
 from ads.catalog.mirror import Edit
@@ -52,5 +53,7 @@ class Plan(msgspec.Struct):
 
     def view(self, *, is_dry_run: bool) -> PlanView:
         services = [ServiceView(each.service, action=each.action) if is_dry_run else each for each in self.services]
+        # These definitions are previews, and get their revisions only when they are stored.
+        dataspaces = [replace(each, revision=None) for each in self.dataspaces]
         effects = self.effects + self.notes
-        return PlanView(self.digest, is_dry_run, self.package, services, self.dataspaces, effects, self.blockers)
+        return PlanView(self.digest, is_dry_run, self.package, services, dataspaces, effects, self.blockers)

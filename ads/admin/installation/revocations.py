@@ -119,12 +119,12 @@ class Revocations:
 
 def narrowed_service(service: Service, known: Facts) -> Service | None:
     """Returns None for a removed service, unless it has a newer token, which shows that it was registered again."""
-    tokens = {key: digest for key, digest in service.tokens.items() if known.get(_token(service, key), 1)}
+    service = service.keeping_tokens({key for key in service.tokens if known.get(_token(service, key), 1)})
     if (mask := known.get(_registration(service), 0xFF)) is None:
-        return replace(service, tokens=tokens) if tokens else None
+        return service if service.tokens else None
     rights = _rights(mask)
     schema, dataspace = service.schema_crud & rights.schema, service.dataspace_crud & rights.dataspace
-    return replace(service, tokens=tokens, schema_crud=schema, dataspace_crud=dataspace)
+    return replace(service, schema_crud=schema, dataspace_crud=dataspace)
 
 
 def narrowed_definition(definition: Definition, known: Facts) -> Definition:

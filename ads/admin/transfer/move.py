@@ -122,7 +122,7 @@ class Attempt:
             raise Superseded
         if staged.epoch != copy.definition.epoch:
             raise Refusal(Error.Unavailable, f"database instance {copy.home.instance.id} lost a part of the copy")
-        whole = replace(handover.copy_of(final, staged), moved_from=final.origin)
+        whole = replace(handover.copy_of(final, staged), moved_from=final.origin, revision=final.revision + 1)
         await copy.home.definitions.replace(staged.id, staged, whole)
 
 

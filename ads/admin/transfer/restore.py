@@ -47,6 +47,16 @@ class Copy:
         self._first_version = first_version
         self._last_key = b""
         self.is_whole = False
+        self.replaces = staged.definition.staging and staged.definition.staging.replaces
+
+    async def raise_revision_above(self, revision: int) -> None:
+        """The dataspace that this copy replaces may have been changed since the copy got its revision."""
+        home, key = self.staged.home, self.staged.definition.id
+        if self.staged.definition.revision <= revision:
+            await home.refresh()
+            if old := home.definitions.get(key):
+                new = await home.definitions.replace(key, old, replace(old, revision=revision + 1))
+                self.staged = Dataspace(new, home)
 
     async def load(self, kind: bytes, payload: bytes) -> None:
         content = self._section.unwrap(kind, payload)
@@ -95,20 +105,20 @@ class Restore:
                         raise frames.damaged("a frame does not hold what its kind says") from None
             file.close()
             self._arrivals.check_whole()
-            copies = [copy.staged.definition for copy in (self._copies or {}).values() if copy.is_whole]
-            if len(copies) < len(self._copies or ()):
+            copies = list((self._copies or {}).values())
+            if not all(copy.is_whole for copy in copies):
                 raise frames.damaged("the end of a dataspace is missing")
             await self._catalog.system.refresh()
             for copy in copies:
-                claim = await self._claim_on(copy.full_name)
-                if copy.staging and claim and claim.dataspace_id != copy.staging.replaces:
-                    raise Refusal(Error.Unavailable, f"dataspace {copy.name} was made or moved meanwhile; try again")
+                loaded = copy.staged.definition
+                claim = await self._claim_on(loaded.full_name)
+                if claim and claim.dataspace_id != copy.replaces:
+                    raise Refusal(Error.Unavailable, f"dataspace {loaded.name} was made or moved meanwhile; try again")
+                if replaced := self._definition_of(claim):
+                    await until_committed(partial(copy.raise_revision_above, replaced.revision))
             added = await until_committed(partial(self._decide, staged))
         await self._catalog.lease.wait_out()
-        views = [
-            view_of(copy.staged, ADMIN, "updated" if definition.staging and definition.staging.replaces else "created")
-            for definition, copy in zip(copies, (self._copies or {}).values(), strict=True)
-        ]
+        views = [view_of(copy.staged, ADMIN, "updated" if copy.replaces else "created") for copy in copies]
         return [*views, *added]
 
     async def _take_in(self, staged: handover.Staged, kind: bytes, payload: bytes) -> None:
