@@ -2,7 +2,7 @@
 
 from ads.client import op, where
 from ads.client.client import AsyncClient, Client
-from ads.client.definitions import Backend, Column, Dataspace, Listener, Rights, Service
+from ads.client.definitions import Backend, Column, Dataspace, HeldRights, Holdings, Listener, Rights, Service, Token
 from ads.client.deployments import Deployment, Package, Plan
 from ads.client.errors import (
     AccessDenied,
@@ -56,6 +56,8 @@ __all__ = [
     "Entries",
     "Event",
     "Group",
+    "HeldRights",
+    "Holdings",
     "InvalidRequest",
     "Item",
     "Job",
@@ -77,6 +79,7 @@ __all__ = [
     "Service",
     "Sync",
     "Table",
+    "Token",
     "TypeMismatch",
     "Unauthenticated",
     "Unavailable",

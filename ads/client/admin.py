@@ -10,7 +10,7 @@ from lxml.etree import _Element as Element
 from ads.client import backups, errors
 from ads.client import definitions as xml
 from ads.client.backups import OnProgress
-from ads.client.definitions import Backend, Dataspace, Listener, Rights, Service
+from ads.client.definitions import Backend, Dataspace, Holdings, Listener, Rights, Service
 from ads.client.deployments import (
     Deployment,
     Package,
@@ -31,7 +31,11 @@ LONG_WORK_SECONDS = 3600
 
 
 class Admin(Handle[Mode]):
-    """`owner` and `private` choose among dataspaces of one name. Token calls accept "metrics" as a service."""
+    """`owner` and `private` choose among dataspaces of one name. Token calls accept "metrics" as a service.
+
+    With `if_revision`, a change raises NewerVersion unless its dataspace or service is at that revision. With
+    `only_new`, it raises AlreadyExists instead of changing what is there.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -43,8 +47,8 @@ class Admin(Handle[Mode]):
         body = element("ADS-admin", {"function": function, **given}, content)
         return await self._session.call("/v1/admin", body, retry, wait)
 
-    async def _dataspace_call(self, function: str, content: str, wait: float = 0) -> Dataspace:
-        return xml.read_dataspace((await self._call(function, content, wait))[0])
+    async def _dataspace_call(self, function: str, content: str, wait: float = 0, **options: object) -> Dataspace:
+        return xml.read_dataspace((await self._call(function, content, wait, **options))[0])
 
     @dual
     async def create(
@@ -66,6 +70,8 @@ class Admin(Handle[Mode]):
         max_bytes: int | None = None,
         max_requests_per_second: int | None = None,
         drop_data: bool = False,
+        if_revision: int | None = None,
+        only_new: bool = False,
     ) -> Dataspace:
         """Create a dataspace, or update the given settings of an existing one. A schema must be given whole.
 
@@ -95,7 +101,8 @@ class Admin(Handle[Mode]):
 
         async def create_as(kind: str | None) -> Dataspace:
             wanted = element("dataspace", values | {"data-type": kind}, content)
-            return await self._dataspace_call("create", wanted, drop_data * LONG_WORK_SECONDS)
+            wait = drop_data * LONG_WORK_SECONDS
+            return await self._dataspace_call("create", wanted, wait, if_revision=if_revision, only_new=only_new)
 
         try:
             made = await create_as(data_type or "key-value")
@@ -114,8 +121,10 @@ class Admin(Handle[Mode]):
         return made
 
     @dual
-    async def remove(self, name: str, *, owner: str | None = None, private: bool | None = None) -> None:
-        await self._call("remove", _dataspace(name, owner, private), LONG_WORK_SECONDS)
+    async def remove(
+        self, name: str, *, owner: str | None = None, private: bool | None = None, if_revision: int | None = None
+    ) -> None:
+        await self._call("remove", _dataspace(name, owner, private), LONG_WORK_SECONDS, if_revision=if_revision)
 
     @dual
     async def set_quotas(
@@ -126,20 +135,34 @@ class Admin(Handle[Mode]):
         max_requests_per_second: int | None = None,
         owner: str | None = None,
         private: bool | None = None,
+        if_revision: int | None = None,
     ) -> Dataspace:
         """Set the quotas that are given. A quota of 0 means no limit."""
-        found = (await self._call("get-dataspace-schema", _dataspace(name, owner, private)))[0]
-        selector = {"name": name, "owner": found.get("owner")}
         quotas = {"max-bytes": max_bytes, "max-requests-per-second": max_requests_per_second}
-        return await self._dataspace_call("create", element("dataspace", selector | quotas))
+        while True:
+            # The revision ties `create` to the dataspace that was read, even if another has taken its name since.
+            found = await self._dataspace_call("get-dataspace-schema", _dataspace(name, owner, private))
+            wanted = element("dataspace", {"name": name, "owner": found.owner, **quotas})
+            revision = found.revision if if_revision is None else if_revision
+            try:
+                return await self._dataspace_call("create", wanted, if_revision=revision)
+            except errors.NewerVersion:
+                if if_revision is not None:
+                    raise
 
     @dual
     async def move(
-        self, name: str, instance_id: str, *, owner: str | None = None, private: bool | None = None
+        self,
+        name: str,
+        instance_id: str,
+        *,
+        owner: str | None = None,
+        private: bool | None = None,
+        if_revision: int | None = None,
     ) -> Dataspace:
         """Start moving a dataspace to another instance. The move is done when `dataspace` shows no `moving_to`."""
         values = {"name": name, "owner": owner, "private": private, "instance-id": instance_id}
-        return await self._dataspace_call("move", element("dataspace", values))
+        return await self._dataspace_call("move", element("dataspace", values), if_revision=if_revision)
 
     @dual
     async def move_system(self, instance_id: str) -> bool:
@@ -232,9 +255,17 @@ class Admin(Handle[Mode]):
         return [read_deployment(each) for each in await self._call("get-deployments")]
 
     @dual
-    async def authorize(self, name: str, rights: Mapping[str, Rights | str]) -> Dataspace:
+    async def authorize(
+        self, name: str, rights: Mapping[str, Rights | str], *, if_revision: int | None = None
+    ) -> Dataspace:
         """Replace the rights of the listed services. An empty string revokes them all."""
-        return await self._dataspace_call("authorize", _dataspace(name, None, False, xml.write_rights(rights)))
+        content = _dataspace(name, None, False, xml.write_rights(rights))
+        return await self._dataspace_call("authorize", content, if_revision=if_revision)
+
+    @dual
+    async def rights(self, service: str | None = None) -> Holdings:
+        """Return the caller's rights on every dataspace. The admin may name a service instead."""
+        return xml.read_holdings((await self._call("get-rights", xml.write_service(service) if service else ""))[0])
 
     @dual
     async def dataspaces(self) -> list[Dataspace]:
@@ -259,27 +290,37 @@ class Admin(Handle[Mode]):
         schema_rights: str | None = None,
         dataspace_rights: str | None = None,
         priority: int | None = None,
+        if_revision: int | None = None,
+        only_new: bool = False,
     ) -> Service:
         """Register a service, or update the given settings. Only the first call returns the token and secret."""
         schema, dataspace = ("0000" if rights == "" else rights for rights in (schema_rights, dataspace_rights))
         values = {"endpoint": endpoint, "schema_crud": schema, "dataspace_crud": dataspace, "priority": priority}
-        return await self._service_call("register-service", service, **values)
+        content = xml.write_service(service, **values)
+        return await self._service_call("register-service", content, if_revision, only_new)
 
-    async def _service_call(self, function: str, service: str, /, **values: object) -> Service:
-        return xml.read_service((await self._call(function, xml.write_service(service, **values)))[0])
-
-    @dual
-    async def issue_token(self, service: str) -> Service:
-        return await self._service_call("issue-token", service)
-
-    @dual
-    async def revoke_token(self, service: str, token_id: str | None = None, *, everything: bool = False) -> Service:
-        return await self._service_call("revoke-token", service, token_id=token_id, all=everything or None)
+    async def _service_call(
+        self, function: str, content: str, if_revision: int | None, only_new: bool = False
+    ) -> Service:
+        return xml.read_service((await self._call(function, content, if_revision=if_revision, only_new=only_new))[0])
 
     @dual
-    async def rotate_secret(self, service: str, *, overlap: float | None = None) -> Service:
+    async def issue_token(self, service: str, *, label: str | None = None, if_revision: int | None = None) -> Service:
+        return await self._service_call("issue-token", xml.write_service(service, label=label), if_revision)
+
+    @dual
+    async def revoke_token(
+        self, service: str, token_id: str | None = None, *, everything: bool = False, if_revision: int | None = None
+    ) -> Service:
+        content = xml.write_service(service, token_id=token_id, all=everything or None)
+        return await self._service_call("revoke-token", content, if_revision)
+
+    @dual
+    async def rotate_secret(
+        self, service: str, *, overlap: float | None = None, if_revision: int | None = None
+    ) -> Service:
         """Replace the signing secret. The old one also signs events for `overlap` seconds, by default a day."""
-        return await self._service_call("rotate-secret", service, overlap=overlap)
+        return await self._service_call("rotate-secret", xml.write_service(service, overlap=overlap), if_revision)
 
     @dual
     async def services(self, *names: str) -> list[Service]:
@@ -288,22 +329,37 @@ class Admin(Handle[Mode]):
         return [xml.read_service(each) for each in reply]
 
     @dual
-    async def remove_service(self, service: str) -> None:
-        await self._call("remove-service", xml.write_service(service))
+    async def remove_service(self, service: str, *, if_revision: int | None = None) -> None:
+        await self._call("remove-service", xml.write_service(service), if_revision=if_revision)
 
     @dual
     async def add_listener(
-        self, name: str, listener: Listener, *, owner: str | None = None, private: bool | None = None
+        self,
+        name: str,
+        listener: Listener,
+        *,
+        owner: str | None = None,
+        private: bool | None = None,
+        if_revision: int | None = None,
+        only_new: bool = False,
     ) -> Listener:
-        selector: dict[str, object] = {"dataspace": name, "owner": owner, "private": private}
-        return xml.read_listener((await self._call("add-listener", xml.write_listener(listener, selector)))[0])
+        """Add or replace a listener. `if_revision` is about the dataspace, and `only_new` about the listener's id."""
+        content = xml.write_listener(listener, {"dataspace": name, "owner": owner, "private": private})
+        reply = await self._call("add-listener", content, if_revision=if_revision, only_new=only_new)
+        return xml.read_listener(reply[0])
 
     @dual
     async def remove_listener(
-        self, name: str, listener_id: str, *, owner: str | None = None, private: bool | None = None
+        self,
+        name: str,
+        listener_id: str,
+        *,
+        owner: str | None = None,
+        private: bool | None = None,
+        if_revision: int | None = None,
     ) -> None:
         values = {"dataspace": name, "owner": owner, "private": private, "listener-id": listener_id}
-        await self._call("remove-listener", element("ADS-listen", values))
+        await self._call("remove-listener", element("ADS-listen", values), if_revision=if_revision)
 
     @dual
     async def listeners(self, name: str, *, owner: str | None = None, private: bool | None = None) -> list[Listener]:

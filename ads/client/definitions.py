@@ -46,6 +46,9 @@ class Listener(Struct):
     paused: bool = False
     """A listener that was restored from another installation's backup is paused until `resume` is called."""
 
+    denied: list[str] = []
+    """These services lack the right to read, so their events are dropped."""
+
 
 class Dataspace(Struct):
     """This holds as much of a dataspace's definition as the caller may see."""
@@ -81,6 +84,17 @@ class Dataspace(Struct):
     note: str | None = None
     """If `create` was given an older schema, this says why the stored one was kept."""
 
+    revision: int | None = None
+    """Pass this as `if_revision`. It is None if the instance is down, and in a deployment's plan."""
+
+
+class Token(Struct):
+    id: str
+    label: str | None
+
+    issued: datetime | None
+    """A token that version 0.1 issued has no date."""
+
 
 class Service(Struct):
     name: str
@@ -98,6 +112,32 @@ class Service(Struct):
 
     overlap_ends: datetime | None = None
     """Until this time, the service's events are also signed with its previous secret."""
+
+    revision: int | None = None
+    """Pass this as `if_revision`. It is None in the result of a deployment or a restore."""
+
+    tokens: list[Token] = []
+    """A call that issues a token lists only that one."""
+
+
+class HeldRights(Struct):
+    dataspace: str
+    owner: str | None
+    data_type: str
+    rights: Rights
+
+    available: bool
+    """If false, the dataspace's instance is down, and these are the rights that the node last read."""
+
+
+class Holdings(Struct):
+    holder: str
+    """This is a service or "admin". The admin holds every right, so its `held` is empty."""
+
+    private: Rights
+    """The holder has these rights on its private dataspaces."""
+
+    held: list[HeldRights]
 
 
 class Backend(Struct):
@@ -176,6 +216,14 @@ def _letters(node: Element, level: str) -> str:
     return letters(int(node.get(f"{level}-crud", "0"), 2))
 
 
+def _rights(node: Element) -> Rights:
+    return Rights(*(_letters(node, level) for level in LEVELS))
+
+
+def _service_name(node: Element) -> str:
+    return "metrics" if node.tag == "metrics" else f"{node.get('category')}.{node.get('name')}"
+
+
 def _number(node: Element, name: str) -> int | None:
     return int(node.attrib[name]) if name in node.attrib else None
 
@@ -198,7 +246,7 @@ def read_dataspace(node: Element) -> Dataspace:
         _is_available(node),
         float(node.get("default-ttl", 0)) or None,
         {
-            f"{each.get('service-category')}.{each.get('service-name')}": Rights(*(_letters(each, at) for at in LEVELS))
+            f"{each.get('service-category')}.{each.get('service-name')}": _rights(each)
             for each in node.iter("authorization")
         },
         None if schema is None else f"{schema.get('version-major')}.{schema.get('version-minor')}",
@@ -222,13 +270,14 @@ def read_dataspace(node: Element) -> Dataspace:
         _number(node, "progress"),
         node.get("move-error"),
         node.get("note"),
+        _number(node, "revision"),
     )
 
 
 def read_listener(node: Element) -> Listener:
     return Listener(
         node.attrib["listener-id"],
-        [f"{each.get('category')}.{each.get('name')}" for each in node.iter("service")],
+        [_service_name(each) for each in node.iter("service")],
         [each.text or "" for each in node.iter("opType")],
         node.get("key", ""),
         node.get("table"),
@@ -238,12 +287,13 @@ def read_listener(node: Element) -> Listener:
         node.get("last-error"),
         _time(node.get("last-error-time")),
         node.get("paused") == "true",
+        [_service_name(each) for each in node.iter("service") if each.get("denied") == "true"],
     )
 
 
 def read_service(node: Element) -> Service:
     return Service(
-        "metrics" if node.tag == "metrics" else f"{node.get('category')}.{node.get('name')}",
+        _service_name(node),
         node.get("endpoint"),
         _letters(node, "schema"),
         _letters(node, "dataspace"),
@@ -253,7 +303,21 @@ def read_service(node: Element) -> Service:
         node.get("token-id"),
         node.get("signing-secret"),
         _time(node.get("overlap-ends")),
+        _number(node, "revision"),
+        [
+            Token(each.attrib["token-id"], each.get("label"), _time(each.get("issued")))
+            for each in node.iter()
+            if "token-id" in each.attrib
+        ],
     )
+
+
+def read_holdings(node: Element) -> Holdings:
+    held = [
+        HeldRights(it.attrib["dataspace"], it.get("owner"), it.attrib["data-type"], _rights(it), _is_available(it))
+        for it in node
+    ]
+    return Holdings(node.attrib["holder"], _rights(node), held)
 
 
 def read_backends(node: Element) -> list[Backend]:

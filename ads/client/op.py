@@ -1,11 +1,14 @@
 """Build the steps of a batch or an atomic request, as in `op.put("theme", "dark")`. `table` overrides the handle's."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 __all__ = ["Op", "add", "count", "delete", "get", "put", "set"]
+
+Ttl = float | Literal["none"] | None
+"""This is the seconds until an item expires. With "none" it never does, whatever it or its dataspace had."""
 
 
 class Op(Struct, gc=False):
@@ -21,11 +24,11 @@ def _options(**values: object) -> dict[str, object] | None:
     return {name.replace("_", "-"): value for name, value in values.items() if value is not None} or None
 
 
-def add(key: str, value: Any, *, ttl: float | None = None, auto_key: bool = False, table: str | None = None) -> Op:
+def add(key: str, value: Any, *, ttl: Ttl = None, auto_key: bool = False, table: str | None = None) -> Op:
     return Op("add", key, value, table, _options(ttl=ttl, auto_key=auto_key or None))
 
 
-def put(key: str, value: Any, *, version: int | None = None, ttl: float | None = None, table: str | None = None) -> Op:
+def put(key: str, value: Any, *, version: int | None = None, ttl: Ttl = None, table: str | None = None) -> Op:
     return Op("put", key, value, table, _options(version=version, ttl=ttl))
 
 
@@ -34,18 +37,21 @@ def set(
     value: Any,
     *,
     version: int | None = None,
-    ttl: float | None = None,
+    ttl: Ttl = None,
     lease: float | None = None,
     lease_id: str | None = None,
+    replace: bool = False,
     table: str | None = None,
 ) -> Op:
-    """Change an item. `lease` renews a document's lease, or with 0 ends it, and `lease_id` replaces a version."""
-    return Op("set", key, value, table, _options(version=version, ttl=ttl, lease=lease, lease_id=lease_id))
+    """Change an item. `lease` renews a document's lease, or with 0 ends it, and `lease_id` replaces a version.
+
+    With `replace`, the value is a document's whole new text instead of a merge patch.
+    """
+    options = _options(version=version, ttl=ttl, lease=lease, lease_id=lease_id, replace=replace or None)
+    return Op("set", key, value, table, options)
 
 
-def count(
-    key: str, by: int = 1, *, minimum: int | None = None, maximum: int | None = None, ttl: float | None = None
-) -> Op:
+def count(key: str, by: int = 1, *, minimum: int | None = None, maximum: int | None = None, ttl: Ttl = None) -> Op:
     """Add to an entry's integer. An absent entry counts as 0."""
     return Op("put", key, None, None, _options(by=by, min=minimum, max=maximum, ttl=ttl))
 

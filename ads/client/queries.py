@@ -196,5 +196,5 @@ def _merge_patch(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         elif value is not None:
             patch[name] = value
         else:
-            raise ValueError(f"a merge patch cannot make {name} null; remove the field, or use put with a version")
+            raise ValueError(f"a merge patch cannot make {name} null; remove the field, or use set with replace=True")
     return patch

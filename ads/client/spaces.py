@@ -42,12 +42,12 @@ class Space(Handle[Mode], Generic[Mode, V]):
             return None
 
     @dual
-    async def add(self, key: str, value: V, *, ttl: float | None = None, auto_key: bool = False) -> Item[None]:
+    async def add(self, key: str, value: V, *, ttl: op.Ttl = None, auto_key: bool = False) -> Item[None]:
         """Create an item, or raise AlreadyExists. `auto_key` appends a unique suffix that sorts by time."""
         return await run_one(self._target, op.add(key, value, ttl=ttl, auto_key=auto_key))
 
     @dual
-    async def put(self, key: str, value: V, *, version: int | None = None, ttl: float | None = None) -> Item[None]:
+    async def put(self, key: str, value: V, *, version: int | None = None, ttl: op.Ttl = None) -> Item[None]:
         """Create or replace an item. With `version`, raise NewerVersion or DoesNotExist unless it matches."""
         return await run_one(self._target, op.put(key, value, version=version, ttl=ttl))
 
@@ -58,15 +58,18 @@ class Space(Handle[Mode], Generic[Mode, V]):
         value: V,
         *,
         version: int | None = None,
-        ttl: float | None = None,
+        ttl: op.Ttl = None,
         lease: float | None = None,
         lease_id: str | None = None,
+        replace: bool = False,
     ) -> Item[None]:
         """Change an existing item. In a row or document only the given fields change, and None removes one.
 
-        `lease` renews a document's lease, or with 0 ends it.
+        `lease` renews a document's lease, or with 0 ends it. With `replace`, the value is the whole new document,
+        and its expiry, lease and attempts stay.
         """
-        return await run_one(self._target, op.set(key, value, version=version, ttl=ttl, lease=lease, lease_id=lease_id))
+        step = op.set(key, value, version=version, ttl=ttl, lease=lease, lease_id=lease_id, replace=replace)
+        return await run_one(self._target, step)
 
     @dual
     async def delete(self, key: str, *, version: int | None = None, lease_id: str | None = None) -> Item[None]:
@@ -107,7 +110,7 @@ class Space(Handle[Mode], Generic[Mode, V]):
         return {item.key: item for item in await self._run_many([op.Op("get", key) for key in _checked_keys(keys)])}
 
     @dual
-    async def put_many(self, values: Mapping[str, V], *, ttl: float | None = None) -> list[Item[None]]:
+    async def put_many(self, values: Mapping[str, V], *, ttl: op.Ttl = None) -> list[Item[None]]:
         """Write the items, but not atomically. Raise the first item's error once all have been tried."""
         options: dict[str, object] | None = None if ttl is None else {"ttl": ttl}
         return await self._run_many([op.Op("put", key, value, None, options) for key, value in values.items()])
@@ -209,7 +212,7 @@ class Entries(Space[Mode, Any], Generic[Mode]):
 
     @dual
     async def count(
-        self, key: str, by: int = 1, *, minimum: int | None = None, maximum: int | None = None, ttl: float | None = None
+        self, key: str, by: int = 1, *, minimum: int | None = None, maximum: int | None = None, ttl: op.Ttl = None
     ) -> int:
         """Add to an integer, and return the sum. An absent item counts as 0."""
         return int((await run_one(self._target, op.count(key, by, minimum=minimum, maximum=maximum, ttl=ttl))).value)
