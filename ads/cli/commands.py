@@ -66,6 +66,11 @@ class Call:
             typer.echo(err=True)
             fail("nothing was changed; --yes confirms without asking")
 
+    def confirmed_revision(self, question: str, given: int | None, current: int | None) -> int | None:
+        """Ask, and return the revision to act under, so that the answer covers no change made in the meantime."""
+        self.confirm(question)
+        return given if given or self.yes else current
+
     def show(self, value: object, for_people: str) -> None:
         typer.echo(output.as_json(value) if self.json else for_people)
 
@@ -129,6 +134,10 @@ Prefix = Annotated[str, Option("--prefix", "-p", help="Only keys that begin so."
 InputFile = Annotated[Path, Argument(metavar="FILE", help="- is standard input.")]
 Limit = Annotated[int | None, Option("--limit", "-n", min=1, help="At most so many.")]
 Instance = Annotated[str | None, Option(metavar="ID", help="Where to store it.")]
+IfRevision = Annotated[
+    int | None, Option(metavar="N", min=1, help="Only if the dataspace or service is at this revision.")
+]
+OnlyNew = Annotated[bool, Option("--only-new", help="Fail if it exists, instead of changing it.")]
 
 
 def open_input(file: Path) -> AbstractContextManager[BinaryIO]:

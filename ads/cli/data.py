@@ -76,7 +76,7 @@ def put(
     lease: Annotated[float | None, Option(metavar="SECONDS", help="With --set, renew a lease; 0 ends it.")] = None,
     version: Version = None,
     lease_id: LeaseId = None,
-    ttl: Annotated[float | None, Option(metavar="SECONDS", help="Let the item expire.")] = None,
+    ttl: Annotated[str | None, Option(metavar="SECONDS|none", help="Let the item expire, or with none never.")] = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
@@ -89,14 +89,14 @@ def put(
         fail("--lease-id goes with --set")
     if table and (file or by is not None):
         fail("a row is written as COLUMN=VALUE, without --file or --by")
-    if lease is not None and not values and not file:
+    expiry = _expiry(ttl)
+    space = open_space(call, dataspace, table, owner, private)  # A missing --table is the likeliest mistake.
+    if (lease is not None or (update and ttl and isinstance(space, Documents))) and not values and not file:
         values = ["{}"]
     if not table and len(values or ()) + bool(file) + (by is not None) != 1:
-        open_space(call, dataspace, table, owner, private)  # A missing --table is the likelier mistake.
         fail("give one value (in quotes if it has spaces), or --file, or --by")
     if binary and not file:
         fail("--binary goes with --file")
-    space = open_space(call, dataspace, table, owner, private)
     if (binary or by is not None) and isinstance(space, Documents):
         fail("a document is JSON text, so it goes without --binary and --by")
     value: object
@@ -104,13 +104,20 @@ def put(
         value = read_file(file) if binary else read_text(file)
     else:
         value = _columns(values or []) if table else values and values[0]
-    given = {"by": by, "version": version, "ttl": ttl, "lease": lease, "lease-id": lease_id}
+    given = {"by": by, "version": version, "ttl": expiry, "lease": lease, "lease-id": lease_id}
     options = {name: each for name, each in given.items() if each is not None}
     step = op.Op("add" if add else "set" if update else "put", key, value, None, dict(options))
     if not (items := successes(space.batch([step]))):
         raise typer.Exit(1)
     total = "" if by is None else f"{items[0].value}, "
     call.show(items[0], f"{output.printable(key)} is {total}at version {items[0].version}.")
+
+
+def _expiry(text: str | None) -> float | str | None:
+    try:
+        return text if text is None or text == "none" else float(text)
+    except ValueError:
+        raise typer.BadParameter("give a number of seconds, or none", param_hint="--ttl") from None
 
 
 def _columns(pairs: list[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """These commands manage dataspaces and their listeners."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,9 @@ from ads.cli import output
 from ads.cli.commands import (
     Call,
     DataspaceName,
+    IfRevision,
     Instance,
+    OnlyNew,
     Owner,
     Prefix,
     Private,
@@ -50,6 +53,8 @@ def create(
     max_bytes: MaxBytes = None,
     max_requests_per_second: MaxRate = None,
     drop_data: Annotated[bool, Option("--drop-data", help="Let a new major version lose data.")] = False,
+    if_revision: IfRevision = None,
+    only_new: OnlyNew = False,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
@@ -73,6 +78,8 @@ def create(
         max_bytes=max_bytes,
         max_requests_per_second=max_requests_per_second,
         drop_data=drop_data,
+        if_revision=if_revision,
+        only_new=only_new,
     )
     note = f"; {made.note}" if made.note else ""
     call.show(
@@ -129,6 +136,7 @@ def show(call: Call, name: DataspaceName, owner: Owner = None, private: Private 
         "type": found.data_type,
         "owner": found.owner or "public",
         "instance": found.instance_id,
+        "revision": found.revision,
         "default ttl": found.default_ttl and f"{found.default_ttl:g} s",
         "moving to": found.moving_to and f"{found.moving_to}, {found.progress:,} items copied",
         "move error": found.move_error,
@@ -147,9 +155,13 @@ def show(call: Call, name: DataspaceName, owner: Owner = None, private: Private 
             f"rights of {service}": f"data {it.data or '-'}, schema {it.schema or '-'}, dataspace {it.dataspace or '-'}"
             for service, it in found.rights.items()
         },
-        **{f"listener {each.id}": each.services for each in found.listeners},
+        **{f"listener {each.id}": _contacted(each) for each in found.listeners},
     }
     call.show(found, output.facts(facts))
+
+
+def _contacted(listener: "Listener") -> list[str]:
+    return [service + " (denied)" * (service in listener.denied) for service in listener.services]
 
 
 @command(app)
@@ -158,12 +170,18 @@ def quota(
     name: DataspaceName,
     max_bytes: MaxBytes = None,
     max_requests_per_second: MaxRate = None,
+    if_revision: IfRevision = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
     """Set a dataspace's quotas, and show how they stand."""
     found = call.client.admin.set_quotas(
-        name, max_bytes=max_bytes, max_requests_per_second=max_requests_per_second, owner=owner, private=private
+        name,
+        max_bytes=max_bytes,
+        max_requests_per_second=max_requests_per_second,
+        owner=owner,
+        private=private,
+        if_revision=if_revision,
     )
     facts = {"usage": _usage(found) or "no limit", "requests a second": found.max_requests_per_second or "no limit"}
     call.show(found, output.facts(facts))
@@ -175,11 +193,13 @@ def move(
     name: DataspaceName,
     instance: Annotated[str, Argument(metavar="INSTANCE", help="Naming the one that it is on calls a move off.")],
     wait: Annotated[bool, Option(help="Until it is done. It goes on either way.")] = True,
+    if_revision: IfRevision = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
     """Move a dataspace to another database instance, while it stays in use."""
-    found, complaint = call.client.admin.move(name, instance, owner=owner, private=private), None
+    found = call.client.admin.move(name, instance, owner=owner, private=private, if_revision=if_revision)
+    complaint = None
     with output.progress("Items copied") as report:
         while wait and found.moving_to == instance:
             time.sleep(MOVE_POLL_SECONDS)
@@ -193,12 +213,19 @@ def move(
 
 
 @command(app, destroys=True)
-def remove(call: Call, name: DataspaceName, owner: Owner = None, private: Private = None) -> None:
+def remove(
+    call: Call, name: DataspaceName, if_revision: IfRevision = None, owner: Owner = None, private: Private = None
+) -> None:
     """Remove a dataspace with all its data."""
-    call.client.data_type(name, owner=owner, private=private)  # Fail before asking if there is no such dataspace.
-    call.confirm(f"Remove {name} and all its data?")
+    from ads.client import AccessDenied
+
+    call.client.data_type(name, owner=owner, private=private)  # Fail before asking if the caller has no right on it.
+    current = None
+    with suppress(AccessDenied):  # The right to remove a dataspace does not include the right to read its revision.
+        current = call.client.admin.dataspace(name, owner=owner, private=private).revision
+    revision = call.confirmed_revision(f"Remove {name} and all its data?", if_revision, current)
     with output.progress("Removing"):
-        call.client.admin.remove(name, owner=owner, private=private)
+        call.client.admin.remove(name, owner=owner, private=private, if_revision=revision)
     call.show({"removed": name}, f"{name}: removed.")
 
 
@@ -211,6 +238,8 @@ def add_listener(
     on: Annotated[str, Option(metavar="OPERATIONS", help="Such as put,delete. Default: all but get.")] = "",
     prefix: Prefix = "",
     table: TableName = None,
+    if_revision: IfRevision = None,
+    only_new: OnlyNew = False,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
@@ -218,7 +247,9 @@ def add_listener(
     from ads.client import Listener
 
     listener = Listener(listener_id, services, on.lower().replace(",", " ").split(), prefix, table)
-    added = call.client.admin.add_listener(dataspace, listener, owner=owner, private=private)
+    added = call.client.admin.add_listener(
+        dataspace, listener, owner=owner, private=private, if_revision=if_revision, only_new=only_new
+    )
     call.show(added, f"{added.id}: listening to {dataspace}.")
 
 
@@ -229,7 +260,7 @@ def list_listeners(call: Call, dataspace: DataspaceName, owner: Owner = None, pr
     def row(it: "Listener") -> tuple[object, ...]:
         backlog = f"{it.backlog:,}{'' if it.backlog_is_exact else '+'}{' (paused)' * it.paused}"
         error = it.last_error and f"{output.cell(it.last_error_time)} {it.last_error}"
-        return it.id, it.services, it.operations, it.table, it.prefix, backlog, it.last_success, error
+        return it.id, _contacted(it), it.operations, it.table, it.prefix, backlog, it.last_success, error
 
     header = "ID", "SERVICES", "ON", "TABLE", "PREFIX", "BACKLOG", "LAST SUCCESS", "LAST ERROR"
     output.print_list(call.json, call.client.admin.listeners(dataspace, owner=owner, private=private), header, row)
@@ -237,9 +268,14 @@ def list_listeners(call: Call, dataspace: DataspaceName, owner: Owner = None, pr
 
 @command(listeners, "remove", destroys=True)
 def remove_listener(
-    call: Call, dataspace: DataspaceName, listener_id: ListenerId, owner: Owner = None, private: Private = None
+    call: Call,
+    dataspace: DataspaceName,
+    listener_id: ListenerId,
+    if_revision: IfRevision = None,
+    owner: Owner = None,
+    private: Private = None,
 ) -> None:
     """Remove a listener, with its backlog."""
     call.confirm(f"Remove listener {listener_id} of {dataspace}, with its backlog?")
-    call.client.admin.remove_listener(dataspace, listener_id, owner=owner, private=private)
+    call.client.admin.remove_listener(dataspace, listener_id, owner=owner, private=private, if_revision=if_revision)
     call.show({"removed": listener_id}, f"{listener_id}: removed.")

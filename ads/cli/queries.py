@@ -32,6 +32,10 @@ COMPARISON = re.compile(r"\s*(.+?)\s*([=!<>^]=|<>|[=<>])\s*(.*?)\s*", re.DOTALL)
 QUOTED = re.compile("['\u2018\u201c](.*)['\u2019\u201d]", re.DOTALL)
 UNCLEAR = re.compile(r"[=<>]|\?\s+(and|or|&&)\s|\s(and|or|&&)\s+\S+\?$", re.IGNORECASE)
 """Outside double quotes, this is more likely a mistyped operator or a second condition than text."""
+LOOSE_NUMBER = re.compile(r"(?:\+|(-))?(?=\.?\d)(\d*)(?:(\.\d+)|\.)?([eE][+-]?\d+)?", re.ASCII)
+"""This also matches what JSON does not allow, such as .5, 5. and +5."""
+AMBIGUOUS_NUMBER = re.compile(r"[+-]?(0\d+\.?\d*|\d*,\d+|\d{1,3}([ ,._'\xa0]\d{3})+([.,]\d+)?)", re.ASCII)
+"""With a leading zero, a comma or grouped digits, a value may be meant as a number or as text."""
 WHERE_HELP = "Such as 'ms>20', with = != < <= > >= or ^= (begins with); 'note?' asks that it exist. May be repeated."
 
 Where = Annotated[list[str] | None, Option("--where", "-w", metavar="CONDITION", help=WHERE_HELP)]
@@ -85,13 +89,17 @@ def _value(operator: str, text: str, for_documents: bool) -> Any:
     """Parse a condition's value. In a document, 20 is a number and "20" a string; other strings need no quotes."""
     from ads.model.json_values import decode_new
 
+    is_typed = for_documents and operator != "^="
+    number = LOOSE_NUMBER.fullmatch(text)
     try:
-        value = decode_new(text)
+        value = decode_new(f"{number[1] or ''}{number[2] or 0}{number[3] or ''}{number[4] or ''}" if number else text)
     except (ValueError, RecursionError):
+        if is_typed and AMBIGUOUS_NUMBER.fullmatch(text):
+            fail(f'{text} is ambiguous: write a plain number such as 1000 or 0.5, or text in double quotes: "{text}"')
         if UNCLEAR.search(text):
             _refuse_unclear(text)
         return quoted[1] if (quoted := QUOTED.fullmatch(text)) else text
-    return value if isinstance(value, str) or (for_documents and operator != "^=") else text
+    return value if isinstance(value, str) or is_typed else text
 
 
 @command(app)

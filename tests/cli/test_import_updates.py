@@ -121,9 +121,18 @@ def test_documents_keep_the_fields_that_the_file_lacks(server, client):
 
     jobs.load('{"key": "a", "value": {"size": {"w": null}}}', "--format", "jsonl")
     assert jobs.values()["a"] == {"kind": "x", "size": {"h": 2, "w": None}, "n": 3}
-    assert abs(jobs.space.get("a").expires - expires) < timedelta(minutes=1)
+    assert jobs.space.get("a").expires == expires
     jobs.load('{"key": "a", "value": {"kind": "z"}}', "--format", "jsonl", "--replace")
     assert jobs.values()["a"] == {"kind": "z"}
+
+
+def test_merging_a_null_keeps_the_lease_and_the_lack_of_an_expiry(server, client):
+    jobs = Target(server, client, data_type="document", default_ttl=600)
+    jobs.space.put("a", {"kind": "x"}, ttl="none")
+    taken = jobs.space.lease(lease=600)
+    jobs.load('{"key": "a", "value": {"to": null}}', "--format", "jsonl", *jobs.token_with("RU"))
+    now = jobs.space.get("a")
+    assert (now.value, now.expires, now.leased_until) == ({"kind": "x", "to": None}, None, taken.leased_until)
 
 
 def load_while(space, shape, record, *others_writes):

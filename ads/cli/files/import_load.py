@@ -153,14 +153,11 @@ def _needs_reading(record: Record, shape: Shape) -> bool:
 
 def _merge_step(record: Record, item: Item[Any], now: datetime) -> op.Op:
     """Build a write at the version that was read, so that a change in between is not lost."""
-    new, stored, ttl = str(record.cells[VALUE]), str(item.value), _seconds(now, record.expires)
-    result = documents.merged(stored, new, record.cleared)
+    stored, ttl = str(item.value), _seconds(now, record.expires)
+    result = documents.merged(stored, str(record.cells[VALUE]), record.cleared)
     if result == documents.merged(stored, stored):
         return op.set(record.key, "{}", version=item.version, ttl=ttl)
-    if documents.has_null_field(new):
-        return op.put(record.key, result, version=item.version, ttl=ttl or _seconds(now, item.expires))
-    present = [path for path in record.cleared if documents.has_field(stored, path)]
-    return op.set(record.key, documents.as_patch(new, present), version=item.version, ttl=ttl)
+    return op.set(record.key, result, version=item.version, ttl=ttl, replace=True)
 
 
 def _seconds(now: datetime, expires: datetime | None) -> float | None:
