@@ -136,8 +136,8 @@ FUNCTIONS = {
     ),
     "get-dataspace-schema": _on_dataspace(NAMING, listings.definition_of, changes=False),
     "get-dataspaces": Function(
-        Signature("space-type", frozenset(("name",)), as_filter=True),
-        lambda it: listings.dataspaces(it.catalog, it.caller, it.command.data_types),
+        Signature("space-type", frozenset(("name",)), as_filter=True, options=("wait",)),
+        lambda it: listings.dataspaces(it.catalog, it.caller, it.command.data_types, it.command.wait_seconds),
         is_for_services=True,
         changes=False,
     ),

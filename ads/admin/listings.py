@@ -101,8 +101,10 @@ async def listeners(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> li
     ]
 
 
-async def dataspaces(catalog: Catalog, caller: Caller, data_types: list[str]) -> list[SpaceTypeView]:
-    is_up = await catalog.health()
+async def dataspaces(
+    catalog: Catalog, caller: Caller, data_types: list[str], wait_seconds: float | None
+) -> list[SpaceTypeView]:
+    is_up = await catalog.health(wait_seconds)
     views = [
         view
         for claim in _claims(catalog)

@@ -1,104 +1,70 @@
 // Call the public HTTP API. URLs are relative, so the console also works under a proxy's path.
 
-const policy = globalThis.trustedTypes?.createPolicy("xml", { createHTML: (text) => text });
-const ESCAPES = { "&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\t": "&#9;", "\n": "&#10;", "\r": "&#13;" };
+import { Failure } from "./errors.js";
+import { signOut, token } from "./session.js";
+import { parse, xml } from "./xml.js";
 
-export const token = {
-  get: () => sessionStorage.getItem("token"),
-  set: (value) => sessionStorage.setItem("token", value),
-  forget: () => sessionStorage.removeItem("token"),
-};
+export const query = (parameters) => new URLSearchParams(Object.entries(parameters).filter(([, it]) => it != null));
+export const naming = (space) => ({ owner: space.owner, private: Boolean(space.owner) });
+const noAnswer = () => Promise.reject(new Failure("NoAnswer", "ADS does not answer"));
 
-export class AdsError extends Error {
-  constructor(element) {
-    super(`${element.getAttribute("error")}: ${element.textContent}`);
-    this.name = element.getAttribute("error");
-  }
-}
-
-export const escape = (text) => String(text).replace(/[&<>"\t\n\r]/g, (each) => ESCAPES[each]);
-export const attributes = (element) => Object.fromEntries([...element.attributes].map((it) => [it.name, it.value]));
-export const all = (element, selector) => [...element.querySelectorAll(selector)];
-
-// The result is only ever read, and never becomes part of the page.
-export const parse = (text) =>
-  new DOMParser().parseFromString(policy?.createHTML(text) ?? text, "application/xml").documentElement;
-
-export function xml(tag, values = {}, ...content) {
-  const given = Object.entries(values).filter(([, value]) => value != null);
-  return `<${tag}${given.map(([name, value]) => ` ${name}="${escape(value)}"`).join("")}>${content.flat().join("")}</${tag}>`;
-}
-
-export function pretty(element, indent = "") {
-  const start = `${indent}<${element.tagName}${[...element.attributes].map((it) => ` ${it.name}="${escape(it.value)}"`).join("")}`;
-  const children = [...element.children].map((child) => pretty(child, `${indent}  `));
-  if (children.length) return `${start}>\n${children.join("\n")}\n${indent}</${element.tagName}>`;
-  return element.textContent
-    ? `${start}>${escape(element.textContent).replaceAll("&quot;", '"')}</${element.tagName}>`
-    : `${start}/>`;
-}
-
-export async function send(path, options = {}) {
-  let response;
-  try {
-    response = await fetch(`../${path}`, { ...options, headers: { Authorization: `Bearer ${token.get()}` } });
-  } catch (error) {
-    throw error.name === "AbortError" ? error : new Error("ADS does not answer.");
-  }
-  if (response.status === 401) dispatchEvent(new Event("signed-out"));
+async function open(path, { bearer = token.get(), ...options }) {
+  const headers = { Authorization: `Bearer ${bearer}` };
+  const response = await fetch(`../${path}`, { ...options, headers }).catch(noAnswer);
+  if (response.status === 401 && bearer === token.get()) signOut();
   return response;
 }
 
-async function checked(response) {
-  const root = parse(await response.text());
-  const failed = root.hasAttribute("error") ? root : root.querySelector("[error]");
-  if (failed) throw new AdsError(failed);
-  if (!response.ok) throw new Error(`HTTP status ${response.status}`);
+// Resolve to the response and its text, whatever errors it holds.
+export async function exchange(path, options) {
+  const response = await open(path, options);
+  return [response, await response.text().catch(noAnswer)];
+}
+
+export function rootOf(response, text) {
+  if (response.headers.has("ADS-Failures")) return parse(text);
+  throw new Failure("NoAnswer", `something in front of ADS answered with status ${response.status}`);
+}
+
+function checked(response, text) {
+  const root = rootOf(response, text);
+  const failed = root.hasAttribute("error") ? root : root.querySelector("[error]:not([error=NotExecuted])");
+  if (failed) throw new Failure(failed.getAttribute("error"), failed.textContent);
   return root;
 }
 
-export const post = async (path, body, signal) => checked(await send(path, { method: "POST", body, signal }));
-export const admin = (name, ...content) => post("v1/admin", xml("ADS-admin", { function: name }, ...content));
+export const post = async (path, body, options) =>
+  checked(...(await exchange(path, { method: "POST", body, ...options })));
 
-export const naming = (space) => ({ owner: space.owner, private: Boolean(space.owner) });
-export const dataspaceTag = (space, values, ...content) =>
-  xml("dataspace", { name: space.name, ...naming(space), ...values }, ...content);
-export const request = (space, content = "", signal) =>
-  post("v1/request", xml("ADS-request", { dataspace: space.name, ...naming(space) }, content), signal);
-export const fullName = (space) => (space.owner ? `${space.owner}/${space.name}` : space.name);
-export const serviceName = (element) => `${element.getAttribute("category")}.${element.getAttribute("name")}`;
+export const admin = (name, content = "", { signal, bearer, ...values } = {}) =>
+  post("v1/admin", xml("ADS-admin", { function: name, ...values }, content), { signal, bearer });
 
-export function splitService(service) {
-  const [category, name, extra] = service.trim().split(".");
-  if (!name || extra !== undefined) throw new Error("A service is written Category.Name.");
-  return { category, name };
+// Run one operation, and resolve to its element in the reply.
+export async function request(space, operation, signal) {
+  const root = { dataspace: space.name, ...naming(space), "data-type": space.type };
+  return (await post("v1/request", xml("ADS-request", root, operation), { signal })).firstElementChild;
 }
 
-export const serviceTag = (service, values) =>
-  service === "metrics" ? xml("metrics", values) : xml("service", { ...splitService(service), ...values });
-export const letters = (digits) => [..."CRUD"].filter((_, n) => digits?.[n] === "1").join("");
-
-export async function dataspaces() {
-  const found = all(await admin("get-dataspaces"), "dataspace").map((element) => ({ ...attributes(element), element }));
-  const order = new Intl.Collator(undefined, { numeric: true });
-  return found.sort((a, b) => order.compare(a.name, b.name));
-}
-
-export async function get(path, signal) {
-  const response = await send(path, { signal });
-  return response.ok ? response : checked(response);
+// Resolve to the samples of the named metrics. Each has its labels, its `name` and its `value`.
+export async function metrics(names, options) {
+  const [response, text] = await exchange(`metrics?${names.map((name) => `name[]=${name}`).join("&")}`, options);
+  if (!response.ok) checked(response, text);
+  return [...text.matchAll(/^(\w+)\{(.*)\} (\S+)$/gm)].map(([, name, labels, value]) => ({
+    ...Object.fromEntries([...labels.matchAll(/(\w+)="([^"]*)"/g)].map((match) => match.slice(1))),
+    name,
+    value: Number(value),
+  }));
 }
 
 // Read the event stream with fetch, because EventSource cannot send a token.
 export async function* watch(parameters, signal) {
-  const given = Object.entries(parameters).filter(([, value]) => value != null);
-  const response = await get(`v1/watch?${new URLSearchParams(given)}`, signal);
+  const response = await open(`v1/watch?${query(parameters)}`, { signal });
+  if (!response.ok) checked(response, await response.text().catch(noAnswer));
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let partial = "", chunk; !(chunk = await reader.read()).done;) {
+  for (let partial = "", chunk; !(chunk = await reader.read().catch(noAnswer)).done;) {
     const lines = chunk.value.split("\n");
     lines[0] = partial + lines[0];
     partial = lines.pop();
-    const events = lines.filter((line) => line.startsWith("data: ")).map((line) => line.slice(6));
-    if (events.length) yield events;
+    yield lines.filter((line) => line.startsWith("data: ")).map((line) => line.slice(6));
   }
 }

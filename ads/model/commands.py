@@ -122,6 +122,7 @@ class Command(Struct, frozen=True):
     """This digest identifies the plan that the admin has confirmed."""
 
     instance_ids: list[str] = []
+    wait_seconds: float | None = None
 
 
 class RestoreOptions(Struct, frozen=True):

@@ -54,6 +54,7 @@ def read_command(root: Element, limits: Limits, signatures: Mapping[str, Signatu
         flag(root.get("delete-data")),
         root.get("digest"),
         [node.attrib["id"] for node in root.iterchildren("database-instance")],
+        float(root.attrib["wait"]) if "wait" in root.attrib else None,
     )
 
 

@@ -9,7 +9,7 @@ import aiohttp
 import urllib3
 import uvloop
 
-from ads.client import AsyncClient, Client
+from ads.client import AsyncClient, Client, Listener
 from tests.benchmarks.queries import filled
 from tests.benchmarks.report import print_header, print_row
 from tests.benchmarks.targets import ads_target
@@ -81,7 +81,8 @@ def print_time(name, action, rounds):
 def large_installation(server, rounds):
     with Client(server.url, server.token) as client:
         for n in range(1000):
-            client.admin.create(f"D{n}", rights={f"Team.S{n % 50}": "CRUD"})
+            service = client.admin.register(f"Team.S{n % 50}").name
+            client.admin.create(f"D{n}", rights={service: "CRUD"}, listeners=[Listener("L", [service])] * (n % 10 == 1))
         print_header("with 1,000 dataspaces and a million keys", "seconds")
         entries, values = client.entries("D0"), {f"k{n:07}": VALUE for n in range(1_000_000)}
         print_time("the client's `put_many` of them all", lambda: entries.put_many(values), 1)
@@ -108,7 +109,15 @@ def large_installation(server, rounds):
             page.goto(f"{server.url}/console/#{place}")
             page.locator("tbody td").first.wait_for()
 
-        for place in ("overview", "dataspaces", "rights", "packages", "dataspace?name=D0"):
+        for place in (
+            "overview",
+            "dataspaces",
+            "rights",
+            "services",
+            "service?name=Team.S1",
+            "listeners",
+            "dataspace?name=D0",
+        ):
             print_time(f"console, loading `#{place}`", lambda place=place: visit(place), rounds)
 
 

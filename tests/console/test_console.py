@@ -1,58 +1,16 @@
-"""The console, in real Chromium."""
+"""What the console can do, in real Chromium."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
-from ads.client import Client, Rights
-from tests.support.browser import chromium, sign_in
+from ads.client import Client, Column, Listener, Rights
 from tests.support.events import listen
-from tests.support.processes import instance_tag
 from tests.support.wire import Space, grant, grants, tag
 
 MARKUP = '<img src=x onerror="alert(1)"></td><script>alert(2)</script>&amp;'
-
-
-@pytest.fixture
-def browser():
-    """For one test at a time: while Playwright runs, no other event loop can."""
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def server(new_ads):
-    return new_ads().start()
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.url, server.token) as client:
-        yield client
-
-
-@pytest.fixture
-def page(browser, server):
-    page, faults = browser.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.on("console", lambda message: "Failed to load resource" in message.text or faults.append(message.text))
-    page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
-    page.set_default_timeout(20_000)
-    sign_in(page, server.admin)
-    page.visit = lambda place: page.goto(f"{server.url}/console/#{place}")
-    yield page
-    assert not faults
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
-
-
-def submit(page, name):
-    press(page, name)
-    expect(page.get_by_role("dialog")).to_have_count(0)
 
 
 def tab_to(page, name):
@@ -63,13 +21,15 @@ def tab_to(page, name):
     pytest.fail(f"the keyboard does not reach {name}")
 
 
-def test_from_nothing_to_an_edited_item_by_keyboard_alone(page, client):
+def test_from_nothing_to_an_edited_item_by_keyboard_alone(user, client):
+    page = user.page
+
     def use(name, *typed):
-        page.get_by_text(name).or_(page.get_by_label(name)).first.wait_for()
+        page.get_by_text(name, exact=True).or_(page.get_by_label(name)).first.wait_for()
         tab_to(page, name)
         page.keyboard.press("Enter")
         if typed:
-            page.get_by_role("dialog").wait_for()
+            user.dialog.wait_for()
             page.keyboard.type(typed[0])
             for text in typed[1:]:
                 page.keyboard.press("Tab")
@@ -82,171 +42,315 @@ def test_from_nothing_to_an_edited_item_by_keyboard_alone(page, client):
     use("Save")
     use("Edit theme", "!")
     use("Save")
-    expect(page.get_by_role("row").last).to_contain_text("!")
-    expect(page.get_by_label("Edit theme")).to_be_focused()
+    expect(user.rows).to_contain_text("!")
+    expect(user.button("Edit theme")).to_be_focused()
     assert sorted(client.entries("Prefs").get("theme").value) == sorted("dark!")
 
 
-def test_stored_markup_shows_as_text(page, client, server):
+def test_stored_markup_shows_as_text(user, client, server):
     entries = client.entries(client.admin.create("D").name)
     entries.put(MARKUP, MARKUP)
-    page.visit("dataspace?name=D")
-    expect(page.get_by_text(MARKUP)).to_have_count(2)
-    page.get_by_role("link", name="Live changes").click()
-    expect(page.get_by_role("status")).to_contain_text("Watching")
+    client.admin.register("A.B")
+    client.admin.issue_token("A.B", label=MARKUP)
+    user.visit("dataspace?name=D")
+    expect(user.page.get_by_text(MARKUP)).to_have_count(2)
+    user.follow("Live changes")
+    expect(user.page.get_by_role("status")).to_contain_text("Watching")
     entries.put(MARKUP, MARKUP)
-    expect(page.get_by_text(MARKUP)).to_have_count(2)
-    page.visit(f"dataspace?name={MARKUP}")
-    expect(page.get_by_role("alert")).to_contain_text("InvalidRequest")
-    assert page.locator("main img, main script").count() == 0
+    expect(user.page.get_by_text(MARKUP)).to_have_count(2)
+    user.visit("service?name=A.B")
+    expect(user.page.get_by_text(MARKUP)).to_have_count(1)
+    user.visit(f"dataspace?name={MARKUP}")
+    expect(user.alert).to_contain_text("InvalidRequest")
+    assert user.page.locator("main img, main script").count() == 0
     policy = server.admin.http("GET", "/console/")[1]["Content-Security-Policy"]
     assert "default-src 'none'" in policy and "unsafe" not in policy
 
 
-def test_the_editor_changes_only_what_was_edited_and_never_an_unseen_change(page, client):
-    rows = client.table(
-        client.admin.create("L", tables={"t": {"a": "string", "b": "string", "n": "integer"}}).name, "t"
-    )
-    rows.put("r", {"a": "x\r\ny", "b": b"\0", "n": 1})
-    page.visit("dataspace?name=L")
-    press(page, "Edit r")
-    page.get_by_label("n (integer)").fill("many")
-    press(page, "Save")
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("SchemaViolation")
-    page.get_by_label("n (integer)").fill("2")
-    submit(page, "Save")
-    assert rows.get("r").value == {"a": "x\r\ny", "b": b"\0", "n": "2"}
-    expect(page.get_by_role("cell", name="2", exact=True)).to_have_count(2)
-    rows.set("r", {"n": 3})
-    press(page, "Delete r")
-    press(page, "Delete")
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("NewerVersion")
-
-
-def test_long_lists_are_paged(page, client):
+def test_filters_and_pages_live_in_the_url(user, client):
     for n in range(60):
         client.admin.create(f"D{n}")
     client.entries("D59").put_many({f"k{n:03}": "v" for n in range(120)})
-    page.visit("dataspaces")
-    expect(page.get_by_role("status")).to_have_text("1–50 of 60")
-    page.get_by_label("Filter dataspaces").fill("d59")
-    page.get_by_role("link", name="D59").click()
-    for step, first in (("Next", "k050"), ("Next", "k100"), ("Previous", "k050")):
-        expect(page.get_by_role("button", name=step, exact=True)).to_have_attribute("aria-disabled", "false")
-        press(page, step)
-        expect(page.locator("tbody tr").first).to_contain_text(first)
-    page.get_by_label("Keys that begin with").fill("k11")
-    page.keyboard.press("Enter")
-    expect(page.locator("tbody tr")).to_have_count(10)
+    user.visit("dataspaces")
+    user.press("Next dataspaces")
+    user.page.reload()
+    expect(user.page.get_by_role("status")).to_have_text("51–60 of 60 dataspaces")
+    user.fill("Filter dataspaces", "d59")
+    user.follow("D59")
+    for step, first in (
+        ("Next", "k050"),
+        ("Next", "k100"),
+        ("Previous", "k050"),
+        ("Previous", "k000"),
+        ("Next", "k050"),
+    ):
+        user.press(step)
+        expect(user.rows.first).to_contain_text(first)
+    user.page.reload()
+    expect(user.rows.first).to_contain_text("k050")
+    user.fill("Keys that begin with", "k11")
+    user.page.keyboard.press("Enter")
+    expect(user.rows).to_have_count(10)
+    user.page.go_back()
+    expect(user.field("Keys that begin with")).to_have_value("")
+    user.page.evaluate("history.go(-6)")
+    expect(user.field("Filter dataspaces")).to_have_value("d59")
+    expect(user.rows).to_have_count(1)
 
 
-def test_services_rights_and_listeners(page, client, server):
-    client.admin.create("D")
-    page.visit("services")
-    press(page, "New service")
-    page.get_by_label("Name").fill("A.B")
-    press(page, "Save")
-    token = page.get_by_role("dialog").get_by_label("Token").input_value()
-    submit(page, "Close")
-    page.visit("rights")
-    press(page, "A.B on D")
+def test_every_column_of_a_wide_table_can_be_reached(user, client):
+    client.admin.create("W", tables={"t": {f"c{n}": "string" for n in range(44)} | {"__proto__": "string"}})
+    client.table("W", "t").put("r", {"__proto__": "last"})
+    user.visit("dataspace?name=W")
+    expect(user.page.get_by_role("status")).to_have_text("1–30 of 45 columns")
+    user.press("Next columns")
+    expect(user.rows).to_contain_text("last")
+
+
+@pytest.mark.tls
+def test_from_a_new_service_to_its_listener_with_two_workers_behind_tls(user, client, server):
+    assert server.url.startswith("https://") and len(server.children()) >= 2
+    client.admin.create("D", "document")
+    user.visit("services")
+    user.press("New service")
+    user.fill("Name", "A.B")
+    user.press("Save")
+    token = user.field("Token").input_value()
+    user.page.keyboard.press("Enter")
+    user.submit("Close")
+    user.follow("A.B")
+    user.press("Grant rights")
+    user.fill("Public dataspace", "D")
     for right in ("data create", "data read", "schema read"):
-        page.get_by_label(right).check()
-    submit(page, "Save")
+        user.field(right).check()
+    user.submit("Grant")
     assert client.admin.dataspace("D").rights == {"A.B": Rights("CR", "R")}
-    page.visit("dataspace?name=D&tab=Listeners")
-    press(page, "New listener")
-    page.get_by_label("Id", exact=True).fill("audit")
-    page.get_by_label("Services").fill("A.B")
-    submit(page, "Add")
+    user.follow("D")
+    user.follow("Listeners")
+    user.press("New listener")
+    user.fill("Id", "audit")
+    user.fill("Services", "A.B")
+    user.field("put").uncheck()
+    user.submit("Add")
+    assert client.admin.listeners("D")[0].operations == ["add", "delete", "expire", "set", "take"]
+    user.follow("Live changes")
+    expect(user.page.get_by_role("status")).to_contain_text("Watching")
     with Client(server.url, token) as service:
-        service.entries("D").add("k", "v")
-    page.visit("listeners")
-    expect(page.get_by_role("row").last).to_contain_text("no endpoint", timeout=20_000)
-    expect(page.get_by_role("cell", name="1", exact=True)).to_be_visible()
+        service.documents("D").add("k", {})
+    expect(user.rows).to_contain_text("A.B")
+    user.visit("listeners")
+    expect(user.rows).to_contain_text("no endpoint")
+    expect(user.page.get_by_role("cell", name="1", exact=True)).to_be_visible()
 
 
-def test_the_overview_and_the_playground(page, server):
-    expect(page.get_by_role("row", name="main")).to_contain_text("up")
-    page.get_by_role("link", name="Playground").click()
-    for example in page.get_by_label("Example").locator("option").all_text_contents():
-        page.get_by_label("Example").select_option(example)
-        with page.expect_response("**/v1/*") as sent:
-            page.get_by_role("textbox").press("Control+Enter")
-        assert sent.value.headers["ads-failures"] == "0"
-        expect(page.get_by_role("status")).to_contain_text("200, 0 failed")
+def test_tokens_have_a_label_and_a_date(user, client):
+    client.admin.register("A.B")
+    user.visit("service?name=A.B")
+    user.press("New token for A.B")
+    user.fill("Label", "night shift")
+    user.press("Issue")
+    user.submit("Close")
+    first, second = client.admin.services("A.B")[0].tokens
+    expect(user.row("night shift")).to_contain_text(f"{second.issued:%Y-%m-%d %H:%M:%S} UTC")
+    user.press(f"Revoke {second.id}")
+    user.submit("Revoke")
+    assert client.admin.services("A.B")[0].tokens == [first]
+
+
+def test_the_playground_runs_its_examples_and_forgets_its_draft(user, server):
+    user.follow("Playground")
+    for example in user.field("Example").locator("option").all_text_contents():
+        user.field("Example").select_option(example)
+        with user.page.expect_response(
+            lambda it: it.request.post_data == user.page.get_by_role("textbox").input_value()
+        ):
+            user.page.get_by_role("textbox").press("Control+Enter")
+        expect(user.page.get_by_role("status")).to_contain_text("200, 0 failed")
     assert Space(server.admin, "Prefs").contents() == {"in": "1", "out": "-1", "theme": "dark"}
-    page.get_by_role("link", name="Overview").click()
-    page.wait_for_selector("figure:first-child strong:text-matches('[1-9]')")
+    user.page.get_by_role("textbox").fill("secret")
+    user.press("Sign out")
+    user.fill("Token", server.token)
+    user.press("Sign in")
+    user.follow("Playground")
+    expect(user.field("Example")).to_have_value("Create a dataspace")
+    expect(user.field("Reply")).to_have_count(0)
 
 
-def test_a_wrong_or_revoked_token_leads_to_the_sign_in(page, client):
+def test_a_wrong_or_revoked_token_leads_to_the_sign_in(user, client):
     token = client.admin.register("A.B").token
-    press(page, "Sign out")
-    page.get_by_label("Token").fill("wrong")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("Unauthenticated")
-    page.get_by_label("Token").fill(token)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("AccessDenied")
+    user.press("Sign out")
+    user.fill("Token", "wrong")
+    user.press("Sign in")
+    expect(user.alert).to_contain_text("Unauthenticated")
+    user.fill("Token", token)
+    user.press("Sign in")
+    expect(user.page.get_by_role("heading", name="Dataspaces")).to_be_visible()
     client.admin.revoke_token("A.B", everything=True)
-    page.get_by_role("link", name="Dataspaces").click()
-    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    expect(user.page.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
-def test_documents_are_edited_and_queried_and_a_quota_is_set(page, client):
-    page.visit("dataspaces")
-    press(page, "New dataspace")
-    page.get_by_label("Name", exact=True).fill("Jobs")
-    page.get_by_label("Type", exact=True).select_option("document")
-    page.get_by_label("Indexed fields").fill("kind, in.n")
-    submit(page, "Create")
-    jobs = client.documents("Jobs")
-    jobs.put_many({"a": {"kind": MARKUP, "n": 1, "gone": 1}, "b": {"kind": "b", "n": 2}}, ttl=1000)
-    press(page, "Show")
-    press(page, "Edit a")
-    page.get_by_label("JSON").fill(json.dumps({"kind": MARKUP, "n": 10**30}))
-    submit(page, "Save")
-    assert jobs.get("a").value == {"kind": MARKUP, "n": 10**30} and jobs.get("a").expires
+def test_tables_columns_and_indexes_need_no_xml(user, client):
+    def schema():
+        found = client.admin.dataspace("L")
+        return found.version, found.tables
 
-    page.get_by_role("link", name="Query").click()
-    page.get_by_label("Conditions").fill("kind = b and n > 1")
-    press(page, "Run")
-    expect(page.get_by_role("alert")).to_contain_text("its own line")
-    page.get_by_label("Conditions").fill("kind = 'b'\nn <> 1")
-    press(page, "Run")
-    expect(page.get_by_role("status")).to_have_text("Examined 1.")
-    page.get_by_label("Conditions").fill("")
-    page.get_by_label("Group by").fill("kind")
-    page.get_by_label("Aggregates").fill("count, sum(n)")
-    press(page, "Run")
-    expect(page.get_by_role("cell")).to_have_text([json.dumps(MARKUP), "1", str(10**30), '"b"', "1", "2"])
+    user.visit("dataspaces")
+    user.press("New dataspace")
+    user.fill("Name", "L")
+    user.field("Type").select_option("column")
+    user.fill("First table", "t")
+    user.fill("Name of column 1", "a")
+    user.press("Another column")
+    user.fill("Name of column 2", " n ")
+    user.field("Type of column 2").select_option("integer")
+    user.field("Index of column 2").check()
+    user.submit("Create")
+    assert schema() == ("1.0", {"t": {"a": Column(), "n": Column("integer", True)}})
+    client.table("L", "t").put("r", {"a": "kept", "n": 1})
 
-    page.get_by_role("link", name="Definition").click()
-    press(page, "Quotas")
-    page.get_by_label("Bytes of keys").fill("5000")
-    submit(page, "Save")
-    expect(page.get_by_role("status")).to_contain_text("of 5,000 bytes")
-    press(page, "Move to")
-    submit(page, "Move")
+    user.follow("Schema")
+    user.press("New table")
+    user.fill("Name", "t")
+    user.press("Save")
+    user.expect_error_on("Name", "A table of this name exists.")
+    user.fill("Name", "u")
+    user.submit("Save")
+    user.press("Add columns to u")
+    user.fill("Name of column 1", "x")
+    user.submit("Save")
+    user.press("Edit column a of t")
+    user.field("Indexed").check()
+    user.submit("Save")
+    assert schema() == ("1.3", {"t": {"a": Column("string", True), "n": Column("integer", True)}, "u": {"x": Column()}})
+
+    user.press("Edit column n of t")
+    user.field("Type").select_option("decimal")
+    user.press("Save")
+    user.expect_error_on("Delete its values in every row", re.compile("starts empty"))
+    user.field("Delete its values in every row").check()
+    user.submit("Save")
+    expect(user.page.get_by_text("Version 2.0")).to_be_visible()
+    user.press("Drop column x of u")
+    user.submit("Drop")
+    expect(user.page.get_by_text("Version 3.0")).to_be_visible()
+    user.press("Drop table u")
+    user.fill("Type its name to confirm", "u")
+    user.submit("Drop")
+    assert schema() == ("4.0", {"t": {"a": Column("string", True), "n": Column("decimal", True)}})
+    assert client.table("L", "t").get("r").value == {"a": "kept"}
 
 
-def test_paused_listeners_are_resumed_and_the_system_instance_is_moved(browser, new_ads):
+def test_a_json_schema_and_indexes_need_no_xml(user, client):
+    rules = '{"properties": {"n": {"maximum": 1000000000000000000000001}}}'
+    client.admin.create("J", "document")
+    user.visit("dataspace?name=J&tab=Schema")
+    user.press("New index")
+    user.fill("Indexed fields", "kind, in.n,")
+    user.submit("Save")
+    user.press("Edit the JSON Schema")
+    user.fill("JSON Schema", '{"type": 5}')
+    user.press("Save")
+    user.expect_error_on("JSON Schema", re.compile("no JSON Schema"))
+    user.fill("JSON Schema", rules)
+    user.press("Indent")
+    user.submit("Save")
+    user.press("Remove the index on kind")
+    user.submit("Remove")
+    found = client.admin.dataspace("J")
+    assert (found.indexes, json.loads(found.json_schema)) == (["in.n"], json.loads(rules))
+    user.follow("Data")
+    user.press("New item")
+    user.fill("Key", "k")
+    user.fill("JSON", '{"n": 1e30}')
+    user.press("Save")
+    user.expect_error_on("JSON", re.compile("breaks the JSON Schema"))
+
+
+def test_documents_are_queried(user, client):
+    client.admin.create("Jobs", indexes=["kind"])
+    client.documents("Jobs").put_many({"a": {"kind": MARKUP, "n": 10**30}, "b": {"kind": "b", "n": 0.25}})
+    user.visit("dataspace?name=Jobs&tab=Query")
+
+    def run(conditions):
+        user.page.get_by_label("Conditions").fill(conditions)
+        user.press("Run")
+
+    for typed, keys in {"kind = 'b'\nn <> 1": "b", "n > .5": "a", "n < +5.": "b", "n > -.5": "ab"}.items():
+        run(typed)
+        expect(user.rows.locator("td:first-child")).to_have_text(list(keys))
+    for typed, words in {"kind = b and n > 1": "its own line", "n > 0,5": "plain number", "n = 007": '"007"'}.items():
+        run(typed)
+        expect(user.alert).to_contain_text(words)
+        expect(user.rows).to_have_count(0)
+    user.fill("Group by", "kind")
+    user.fill("Aggregates", "count, sum(n)")
+    run("")
+    user.page.reload()
+    expect(user.page.get_by_role("cell")).to_have_text([json.dumps(MARKUP), "1", str(10**30), '"b"', "1", "0.25"])
+
+
+def test_rights_are_read_by_dataspace_and_by_service(user, client):
+    client.admin.create("Shared", rights={f"Team.S{n}": "RU" if n % 30 == 0 else "R" for n in range(70)})
+    client.admin.create("Second", rights={"Team.S30": "R"})
+    client.admin.create("Own", owner="Team.S30")
+    user.visit("rights")
+    user.fill("Filter dataspaces", "shared")
+    user.field("Who may").select_option("write")
+    expect(user.rows.get_by_role("link", name="Team")).to_have_text(["Team.S0", "Team.S30", "Team.S60"])
+    user.follow("Team.S30")
+    expect(user.rows.locator("td:first-child")).to_have_text(["Ownprivate to Team.S30", "Second", "Shared"])
+    expect(user.row("Shared").get_by_role("img").first).to_have_accessible_name("read, update")
+
+
+def test_remove_service_lists_what_goes_and_what_blocks_it(user, client):
+    client.admin.register("A.B")
+    client.admin.create("D", rights={"A.B": "CR"}, listeners=[Listener("audit", ["A.B"])])
+    client.admin.create("Own", owner="A.B")
+    user.visit("services")
+    user.press("Remove A.B")
+    expect(user.dialog.get_by_role("listitem")).to_contain_text(["owns Own", "1 token", "D: data CR", "listener audit"])
+    expect(user.button("Remove")).to_be_disabled()
+    user.submit("Cancel")
+    user.visit("dataspace?name=Own&owner=A.B&tab=Definition")
+    user.press("Remove dataspace")
+    user.fill("Type its name to confirm", "Own")
+    user.submit("Remove")
+    user.follow("Services")
+    user.press("Remove A.B")
+    user.submit("Remove")
+    assert not client.admin.services() and not client.admin.dataspace("D").rights
+
+
+def test_paused_listeners_are_resumed_and_the_system_instance_is_moved(user, server, new_ads):
     production = new_ads().start().admin
     production.new_space(grants(grant("Ops.Audit", "R")), tag("listeners", listen("Ops.Audit")))
-    copy = new_ads(config="".join(instance_tag(it, "sqlite", {"path": f"{it}.db"}) for it in ("main", "other"))).start()
-    name = copy.admin.restore(production.backup()).ok().root[0].get("name")
-    page = browser.new_page()
-    sign_in(page, copy.admin)
-    page.goto(f"{copy.url}/console/#listeners")
-    expect(page.get_by_role("cell", name="0, paused")).to_be_visible(timeout=20_000)
-    press(page, f"Resume L of {name}")
-    press(page, "Resume")
-    expect(page.get_by_role("cell", name="0, paused")).to_be_hidden(timeout=20_000)
-    assert len(copy.admin.admin("resume").ok().root) == 0
+    name = server.admin.restore(production.backup()).ok().root[0].get("name")
+    user.visit("listeners")
+    expect(user.rows).to_contain_text("Paused")
+    user.press(f"Resume L of {name}")
+    user.submit("Resume")
+    expect(user.rows).not_to_contain_text("Paused")
+    assert len(server.admin.admin("resume").ok().root) == 0
 
-    page.goto(f"{copy.url}/console/#overview")
-    press(page, "Make system instance")
-    press(page, "Move")
-    expect(page.get_by_role("row", name="other")).not_to_contain_text("Make", timeout=20_000)
-    assert copy.admin.admin("get-dataspace-types").root.xpath("*[1]//*[@system]/@id") == ["other"]
+    user.visit("overview")
+    user.press("Make system instance other")
+    user.submit("Move")
+    expect(user.row("other")).not_to_contain_text("Make")
+    assert server.admin.admin("get-dataspace-types").root.xpath("*[1]//*[@system]/@id") == ["other"]
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_long_names_push_no_button_off_the_screen(user, client, width):
+    name, service = "D" * 128, f"{'C' * 64}.{'N' * 64}"
+    client.admin.register(service, endpoint="http://127.0.0.1:1/" + "e" * 500)
+    listeners = [Listener("L" * 128, [service], prefix="p" * 500)]
+    client.admin.create(name, tables={name: {name: "string"}}, rights={service: "R"}, listeners=listeners)
+    client.table(name, name).put("k" * 1000, {name: "v" * 1000})
+    user.page.set_viewport_size({"width": width, "height": 800})
+    tabs = [f"dataspace?name={name}&tab={tab}" for tab in ("Data", "Schema", "Rights", "Listeners")]
+    for place in ("dataspaces", "rights", "services", f"service?name={service}", "listeners", *tabs):
+        user.page.goto("about:blank")
+        user.visit(place)
+        user.rows.first.wait_for()
+        edges = user.page.get_by_role("button").evaluate_all("all => all.map(it => it.getBoundingClientRect().right)")
+        assert max(*edges, user.page.evaluate("document.documentElement.scrollWidth")) <= width, place

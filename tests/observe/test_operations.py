@@ -9,20 +9,13 @@ import time
 from contextlib import suppress
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from ads.model.errors import Refusal
 from ads.observe.audit import BURST, Act, Audit
 from ads.observe.logs import JsonLines
+from tests.support.metrics import total
 from tests.support.processes import eventually, free_port, instance_tag
 from tests.support.wire import Client, document, entry, grant, grants, service_tag, tag
-
-
-def total(client, name, **labels):
-    status, _, text = client.http("GET", "/metrics")
-    assert status == 200
-    samples = [each for family in text_string_to_metric_families(text.decode()) for each in family.samples]
-    return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 
 
 def test_metrics_count_every_worker_also_one_that_died(new_ads):
