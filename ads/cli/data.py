@@ -1,6 +1,7 @@
 """These commands read and write items."""
 
 import sys
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +25,7 @@ from ads.cli.commands import (
     read_text,
 )
 from ads.cli.items import open_space, print_items, skip_unreadable, successes, with_progress
+from ads.model.spellings import IS_VALID
 
 if TYPE_CHECKING:
     from ads.client import Sync
@@ -72,7 +74,10 @@ def put(
     binary: Annotated[bool, Option("--binary", help="Store the file as bytes.")] = False,
     add: Annotated[bool, Option("--add", help="Only if the item is absent.")] = False,
     update: Annotated[bool, Option("--set", help="Only if it exists; of a row or document, change just this.")] = False,
-    by: Annotated[int | None, Option(help="Add this to a counter.")] = None,
+    by: Annotated[str | None, Option(metavar="NUMBER", help="Add this to a counter.")] = None,
+    field: Annotated[str | None, Option(help="The counter's column, or its field in a document.")] = None,
+    minimum: Annotated[str | None, Option("--min", metavar="NUMBER", help="The counter may not end below.")] = None,
+    maximum: Annotated[str | None, Option("--max", metavar="NUMBER", help="The counter may not end above.")] = None,
     lease: Annotated[float | None, Option(metavar="SECONDS", help="With --set, renew a lease; 0 ends it.")] = None,
     version: Version = None,
     lease_id: LeaseId = None,
@@ -87,30 +92,51 @@ def put(
         fail("--add cannot go with --set, --version or --by")
     if lease_id is not None and not update:
         fail("--lease-id goes with --set")
-    if table and (file or by is not None):
-        fail("a row is written as COLUMN=VALUE, without --file or --by")
+    if table and file:
+        fail("a row is written as COLUMN=VALUE, without --file")
+    if by is None and (field, minimum, maximum) != (None, None, None):
+        fail("--field, --min and --max go with --by")
     expiry = _expiry(ttl)
     space = open_space(call, dataspace, table, owner, private)  # A missing --table is the likeliest mistake.
-    if (lease is not None or (update and ttl and isinstance(space, Documents))) and not values and not file:
+    if (
+        (lease is not None or (update and ttl and isinstance(space, Documents)))
+        and not values
+        and not file
+        and by is None
+    ):
         values = ["{}"]
     if not table and len(values or ()) + bool(file) + (by is not None) != 1:
         fail("give one value (in quotes if it has spaces), or --file, or --by")
     if binary and not file:
         fail("--binary goes with --file")
-    if (binary or by is not None) and isinstance(space, Documents):
-        fail("a document is JSON text, so it goes without --binary and --by")
+    if binary and isinstance(space, Documents):
+        fail("a document is JSON text, so it goes without --binary")
+    if by is not None and bool(field) != (bool(table) or isinstance(space, Documents)):
+        fail("--by needs --field for a row or document, and goes without it for an entry")
     value: object
     if file:
         value = read_file(file) if binary else read_text(file)
+    elif by is not None:
+        bounds = (None if text is None else _number(text) for text in (minimum, maximum))
+        counter, others = op.Counter(_number(by), *bounds), _columns(values or [])
+        if field in others:
+            fail(f"column {field} cannot have both a value and --by")
+        value = others | {field: counter} if field else counter
     else:
         value = _columns(values or []) if table else values and values[0]
-    given = {"by": by, "version": version, "ttl": expiry, "lease": lease, "lease-id": lease_id}
+    given = {"version": version, "ttl": expiry, "lease": lease, "lease-id": lease_id}
     options = {name: each for name, each in given.items() if each is not None}
     step = op.Op("add" if add else "set" if update else "put", key, value, None, dict(options))
     if not (items := successes(space.batch([step]))):
         raise typer.Exit(1)
-    total = "" if by is None else f"{items[0].value}, "
+    total = "" if by is None else f"{output.cell(items[0].value)}, "
     call.show(items[0], f"{output.printable(key)} is {total}at version {items[0].version}.")
+
+
+def _number(text: str) -> Decimal:
+    if not IS_VALID["decimal"](text):
+        raise typer.BadParameter(f"a counter takes numbers such as -3 or 0.25, not {text!r}")
+    return Decimal(text)
 
 
 def _expiry(text: str | None) -> float | str | None:

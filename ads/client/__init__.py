@@ -33,6 +33,7 @@ from ads.client.events import Change, Event, parse_webhook
 from ads.client.items import Document, Item
 from ads.client.jobs import Job
 from ads.client.modes import Async, Sync
+from ads.client.op import Counter
 from ads.client.queries import Documents, Group, Table
 from ads.client.spaces import Entries
 
@@ -46,6 +47,7 @@ __all__ = [
     "Change",
     "Client",
     "Column",
+    "Counter",
     "CursorExpired",
     "Dataspace",
     "DeadlineExceeded",

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 from lxml.etree import _Element as Element
 from msgspec import Struct
 
-from ads.client.op import Op
-from ads.client.values import plain_text, read_cell, spelt, write_json
+from ads.client.op import Counter, Op
+from ads.client.values import plain_text, read_cell, read_number, spelt, write_json
 from ads.model import json_values
 from ads.model.json_values import JsonText
 from ads.protocol.markup import attributes, escape, escape_text
@@ -66,15 +66,26 @@ def write_item(op: Op, tag: str) -> str:
             return f'{start} value="{escape(str.__str__(value))}"/>'
         if isinstance(value, bytes):
             return f'{start} value="{base64.b64encode(value).decode()}" encoding="base64"/>'
+        if isinstance(value, Counter):
+            return f"{start}{_write_counter(value)}/>"
         raise TypeError(f"an entry's value is str or bytes, not {type(value).__name__}")
     if tag == "document":
         if not isinstance(value, str | Mapping):
             raise TypeError(f"a document is a mapping or JSON text, not {type(value).__name__}")
+        if not isinstance(value, str) and len(value) == 1:
+            ((field, only),) = value.items()
+            if isinstance(only, Counter):
+                return f'{start} field="{escape(plain_text(field, "a field"))}"{_write_counter(only)}/>'
         return f"{start}>{escape_text(str.__str__(value) if isinstance(value, str) else write_json(value))}</document>"
     if not isinstance(value, Mapping):
         raise TypeError(f"a row is a mapping of column names to values, not {type(value).__name__}")
     columns = [_write_column(name, cell) for name, cell in value.items() if cell is not None or op.name == "set"]
     return f"{start}>{''.join(columns)}</row>"
+
+
+def _write_counter(counter: Counter) -> str:
+    numbers = {"by": counter.by, "min": counter.minimum, "max": counter.maximum}
+    return attributes({name: spelt(number) for name, number in numbers.items() if number is not None})
 
 
 def write_projection(columns: Any) -> str:
@@ -85,6 +96,8 @@ def _write_column(name: str, cell: object) -> str:
     name = name if type(name) is str else plain_text(name, A_COLUMN)
     if cell is None:
         return f'<col cn="{escape(name)}" remove="true"/>'
+    if isinstance(cell, Counter):
+        return f'<col cn="{escape(name)}"{_write_counter(cell)}/>'
     if isinstance(cell, bytes):
         return f'<col cn="{escape(name)}" encoding="base64">{base64.b64encode(cell).decode()}</col>'
     return f'<col cn="{escape(name)}">{escape(spelt(cell))}</col>'
@@ -94,13 +107,17 @@ def read_item(element: Element, types: Types | None = None, *, written: bool = F
     pairs = element.items()
     if len(pairs) == 3:  # This fast path covers the usual entry and the usual result of a write.
         (_, key), (name, text), (_, version) = pairs
-        if name == "value" or name == "success":
+        if name == "value" or (name == "success" and not len(element)):
             return Item(key, text if name == "value" else None, int(version))
     found = dict(pairs)
     value: Any = found.get("value")
     if value is None:
         if not written and element.tag == "row":
             value = {name: read_column(column, name, types) for column in element for name in (column.attrib["cn"],)}
+        elif len(element) and "success" in found:
+            value = {column.attrib["cn"]: read_number(column.text or "") for column in element}
+    elif element.tag == "document":
+        value = read_number(value)
     elif "encoding" in found:
         value = base64.b64decode(value)
     expires = datetime.fromisoformat(found["expires"]) if "expires" in found else None

@@ -1,14 +1,26 @@
 """Build the steps of a batch or an atomic request, as in `op.put("theme", "dark")`. `table` overrides the handle's."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any, Literal
 
 from msgspec import Struct
 
-__all__ = ["Op", "add", "count", "delete", "get", "put", "set"]
+__all__ = ["Counter", "Op", "add", "count", "delete", "get", "put", "set"]
 
 Ttl = float | Literal["none"] | None
 """This is the seconds until an item expires. With "none" it never does, whatever it or its dataspace had."""
+
+
+Number = int | float | Decimal
+
+
+class Counter(Struct, frozen=True):
+    """In `set` and `put`, this adds to a number. It stands for an entry's value, a column, or a lone field."""
+
+    by: Number
+    minimum: Number | None = None
+    maximum: Number | None = None
 
 
 class Op(Struct, gc=False):
@@ -51,9 +63,23 @@ def set(
     return Op("set", key, value, table, options)
 
 
-def count(key: str, by: int = 1, *, minimum: int | None = None, maximum: int | None = None, ttl: Ttl = None) -> Op:
-    """Add to an entry's integer. An absent entry counts as 0."""
-    return Op("put", key, None, None, _options(by=by, min=minimum, max=maximum, ttl=ttl))
+def count(
+    key: str,
+    by: Number = 1,
+    *,
+    field: str | None = None,
+    minimum: Number | None = None,
+    maximum: Number | None = None,
+    ttl: Ttl = None,
+    create: bool = True,
+    table: str | None = None,
+) -> Op:
+    """Add to an entry's integer, or to the `field` of a row or document. Whatever is absent counts as 0.
+
+    Without `create`, an absent item is DoesNotExist, and the right to create is not needed.
+    """
+    counter = Counter(by, minimum, maximum)
+    return Op("put" if create else "set", key, counter if field is None else {field: counter}, table, _options(ttl=ttl))
 
 
 def get(key: str, *, version: int | None = None, columns: Iterable[str] = (), table: str | None = None) -> Op:

@@ -7,7 +7,8 @@ from typing import Any, Generic, cast
 from lxml.etree import _Element as Element
 from msgspec import Struct
 
-from ads.client.batches import checked
+from ads.client import op
+from ads.client.batches import checked, run_one
 from ads.client.items import Document, Item, V, read_column, read_item, read_json, write_projection
 from ads.client.jobs import JobContext
 from ads.client.modes import Mode, Stream, dual
@@ -56,6 +57,23 @@ class Queryable(Space[Mode, V], Generic[Mode, V]):
         wait = (values.get("wait") or 0) + SCAN_SECONDS * (name == "query")
         retry = Retry.PREFERS_KEY if name == "take" else Retry.IDEMPOTENT
         return checked((await self._target.call(request, retry, wait=wait))[0])
+
+    @dual
+    async def count(
+        self,
+        key: str,
+        field: str,
+        by: op.Number = 1,
+        *,
+        minimum: op.Number | None = None,
+        maximum: op.Number | None = None,
+        ttl: op.Ttl = None,
+        create: bool = True,
+    ) -> int | Decimal:
+        """Add to a column or field, and return the sum. It counts as 0 if absent, as with `create` does an item."""
+        step = op.count(key, by, field=field, minimum=minimum, maximum=maximum, ttl=ttl, create=create)
+        total = (await run_one(self._target, step)).value
+        return cast(int | Decimal, total[field] if self._target.table else total)
 
     def query(
         self,

@@ -12,6 +12,7 @@ from uuid import UUID
 
 import msgspec
 
+from ads.client.op import Counter
 from ads.model import json_values
 from ads.model.limits import NUMBER_DIGITS, VALUE_BYTES
 
@@ -134,6 +135,8 @@ def _are_plain(values: Iterable[Any]) -> bool:
 
 def _for_json(value: object) -> object:
     """Copy a value for the encoder, refusing what it would change, such as NaN, which it writes as null."""
+    if isinstance(value, Counter):
+        raise TypeError('a Counter must be all that is written to a document, as in {"stock.free": Counter(1)}')
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):

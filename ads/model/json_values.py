@@ -126,13 +126,13 @@ def _merged(fields: dict[str, Any], patch: dict[str, msgspec.Raw]) -> dict[str, 
     for name, new in patch.items():
         if new == NULL:
             fields.pop(name, None)
-        elif _is_object(new):
+        elif is_object(new):
             old = fields.get(name)
-            fields[name] = _merged(decode_fields(old) if old and _is_object(old) else {}, decode_fields(new))
+            fields[name] = _merged(decode_fields(old) if old and is_object(old) else {}, decode_fields(new))
         else:
             fields[name] = new
     return fields
 
 
-def _is_object(raw: msgspec.Raw) -> bool:
+def is_object(raw: msgspec.Raw) -> bool:
     return memoryview(raw)[0] == ord("{")

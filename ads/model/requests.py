@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ads.model.counters import Counter
 from ads.model.dataspaces import Reference
 from ads.model.json_values import StoredDocument
 
@@ -49,12 +50,6 @@ class Query(Struct, frozen=True):
 Scalar = str | bytes
 
 
-class Counter(Struct, frozen=True, gc=False):
-    by: int
-    minimum: int | None
-    maximum: int | None
-
-
 class Item(Struct, gc=False):
     key: str
 
@@ -66,7 +61,9 @@ class Item(Struct, gc=False):
     ttl_ms: int | None = None
     """0 means that the item never expires, and None that the request does not say."""
 
-    counter: Counter | None = None
+    counters: dict[str, Counter] | None = None
+    """They are keyed by column or field. An entry's one counter has the empty name."""
+
     lease_ms: int | None = None
     lease_id: str | None = None
 

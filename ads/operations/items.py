@@ -131,7 +131,7 @@ def _apply(transaction: Transaction, step: Step, items: list[Item], keys: list[b
 
 def _needs_own_value(step: Step, item: Item) -> bool:
     """An operation reads the values of all its items if one of them needs its own."""
-    return step.definition.data_type in step.type.reads_values_of or bool(item.counter or item.lease_id)
+    return step.definition.data_type in step.type.reads_values_of or bool(item.counters or item.lease_id)
 
 
 def _count_in_reply(done: Done, step: Step, limit: ReplyLimit) -> None:

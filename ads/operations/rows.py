@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from ads.model.counters import Counter, counted
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Failure
 from ads.model.requests import Scalar
@@ -49,6 +50,21 @@ class Table:
             written = {self.cell_names[name]: value for name, value in written.items()}
         cells = onto | written if onto else written
         return {cell: value for cell, value in cells.items() if value is not None} if None in cells.values() else cells
+
+    def count(self, counters: dict[str, Counter], cells: Cells) -> Cells | Failure:
+        """Returns the new number of each counter's column. A column that the row lacks counts as 0."""
+        if unknown := self.check_names(counters):
+            return unknown
+        totals: Cells = {}
+        for name, counter in counters.items():
+            if (kind := self._columns[name].type) not in ("integer", "decimal"):
+                message = f"a counter needs a column of the type integer or decimal, but {name} is {kind}"
+                return Failure(Error.SchemaViolation, message)
+            total = counted(cells.get(self.cell_names[name], "0"), counter, kind, f"column {name}")
+            if isinstance(total, Failure):
+                return total
+            totals[name] = total
+        return totals
 
     def read(self, cells: Cells, picked: dict[str, None]) -> Cells:
         if not picked and list(cells) == self._whole_row:

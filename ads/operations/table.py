@@ -6,19 +6,21 @@ An operation that is not in the table is refused.
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from ads.catalog import policy
-from ads.model.dataspaces import COLUMN, DATA_TYPES, DOCUMENT, ITEM_KINDS, Definition
+from ads.model.counters import counted
+from ads.model.dataspaces import COLUMN, DATA_TYPES, DOCUMENT, ITEM_KINDS, KEY_VALUE, Definition
 from ads.model.errors import Error, Failure, Refusal
 from ads.model.json_values import StoredDocument, lease_id_of, parts_of
 from ads.model.limits import VALUE_BYTES
-from ads.model.requests import Counter, Item, Operation, Request, size_of
+from ads.model.requests import Item, Operation, Request, size_of
 from ads.model.results import Outcome
 from ads.model.rights import C, D, R, Rights, U
-from ads.model.spellings import IS_VALID
 from ads.operations import ranges, take
 from ads.operations.rows import Table
 from ads.operations.steps import OperationType, Step
-from ads.query.documents import merge_patch, violation
+from ads.query.documents import count_field, merge_patch, violation
 from ads.query.fields import Unfit
 from ads.query.selection import Selection
 from ads.runtime.offload import with_checkpoints
@@ -27,7 +29,6 @@ from plugdb import Record, pack
 
 PRESENT = Failure(Error.AlreadyExists, "an item with this key exists")
 FULL = Failure(Error.QuotaExceeded, "this would take the dataspace past its max-bytes")
-COUNTER_DIGITS = 1000
 
 
 def get(transaction: Transaction, step: Step, item: Item, key: bytes, record: Record | None) -> Outcome:
@@ -55,13 +56,18 @@ def write(
 ) -> Outcome:
     """Writes the item. What it does not name, such as a column or the expiry, stays as it is in `kept`."""
     table, definition, now = step.table, step.definition, transaction.now
+    totals = None
+    if item.counters is not None:
+        if isinstance(found := _counted(step, item, record), Failure):
+            return Outcome(item.key, failure=found)
+        item, totals = found
+        if definition.data_type != KEY_VALUE:
+            kept = record  # A counter changes one number, so even `put` leaves the rest of a row or document alone.
     value: Any = item.value
     if table is not None:
         value = table.write(value, kept.value if kept else {})
     elif definition.data_type == DOCUMENT:
         value = _document(item, kept.value if kept else None, definition, now)
-    elif item.counter is not None:
-        value = _count(record.value if record else "0", item.counter)
     if type(value) is str and value.isascii():  # This fast path saves a call.
         size = len(value)
     elif type(value) is Failure:
@@ -86,7 +92,7 @@ def write(
     old = transaction.get(key) if record is None else record  # An item that has expired may still be stored.
     version = transaction.first_version(key) if old is None else old.stamp + 1
     transaction.store(key, old, Record(version, expires, value), size, step.type.event)
-    return Outcome(item.key, version, None if item.counter is None else value)
+    return Outcome(item.key, version, totals)
 
 
 def _document(item: Item, patched: StoredDocument | None, definition: Definition, now: int) -> StoredDocument | Failure:
@@ -104,17 +110,18 @@ def _document(item: Item, patched: StoredDocument | None, definition: Definition
     return [text, attempts, lease_end] if attempts or lease_end else text
 
 
-def _count(current: str | bytes, counter: Counter) -> str | Failure:
-    if not isinstance(current, str) or len(current) > COUNTER_DIGITS or not IS_VALID["integer"](current):
-        return Failure(Error.SchemaViolation, f"the value is not an integer of up to {COUNTER_DIGITS} digits")
-    total = int(current) + counter.by
-    if counter.minimum is not None and total < counter.minimum:
-        return Failure(Error.SchemaViolation, f"the result would be below min, {counter.minimum}")
-    if counter.maximum is not None and total > counter.maximum:
-        return Failure(Error.SchemaViolation, f"the result would be above max, {counter.maximum}")
-    if len(text := str(total)) > COUNTER_DIGITS:
-        return Failure(Error.SchemaViolation, f"the result would pass {COUNTER_DIGITS} digits")
-    return text
+def _counted(step: Step, item: Item, record: Record | None) -> tuple[Item, Any] | Failure:
+    """Returns an item that writes the results of the counters, and the new numbers for the reply."""
+    assert item.counters
+    if step.table:
+        totals = step.table.count(item.counters, record.value if record else {})
+        return totals if isinstance(totals, Failure) else (replace(item, value=item.value | totals), totals)
+    ((field, counter),) = item.counters.items()
+    if step.definition.data_type == DOCUMENT:
+        found = count_field(parts_of(record.value)[0] if record else "{}", field, counter)
+        return found if isinstance(found, Failure) else (replace(item, value=found[0], replaces=True), found[1])
+    total = counted(record.value if record else "0", counter, "integer", "the value")
+    return total if isinstance(total, Failure) else (replace(item, value=total), total)
 
 
 OPERATIONS = {

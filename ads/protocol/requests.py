@@ -2,15 +2,17 @@
 
 import base64
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from lxml import etree
 
 from ads.model import limits
+from ads.model.counters import Counter
 from ads.model.dataspaces import COLUMN, DOCUMENT, ITEM_KINDS, KEY_VALUE, Reference
 from ads.model.errors import Error, Refusal
 from ads.model.json_values import decoding_seconds
-from ads.model.requests import Counter, Idempotency, Item, Operation, Range, Request, Scalar, size_of
+from ads.model.requests import Idempotency, Item, Operation, Range, Request, Scalar, size_of
 from ads.model.spellings import XML_SPACE
 from ads.operations.table import OPERATIONS
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, read_object, reference
@@ -20,6 +22,7 @@ from ads.protocol.schemas import Element
 from ads.protocol.trees import WITH_ITEMS, check_depth, invalid, parse, validate
 
 WITH_VALUES = frozenset(name for name, kind in OPERATIONS.items() if kind.content == "values")
+COUNTING = frozenset(("by", "min", "max"))
 RANGE_TYPES = {"row-range": COLUMN, "document-range": DOCUMENT}
 
 CHECKED_CHARACTERS = 16 * limits.KIB
@@ -102,7 +105,7 @@ def _operation(element: Element, request: Request, depth_limit: int) -> Operatio
         tag = child.tag
         if tag == "entry":
             request.item_types.add(KEY_VALUE)
-            item = _entry(child, operation, request, writes)
+            item = _entry(child, request, writes)
         elif tag == "row":
             request.item_types.add(COLUMN)
             item = _row(child, name, request)
@@ -115,20 +118,19 @@ def _operation(element: Element, request: Request, depth_limit: int) -> Operatio
             operation.parts.append(_range(child, name))
             items, request.has_ranges = [], True
             continue
+        if item.counters:
+            operation.has_counter = True
         if not items:
             operation.parts.append(items)
         items.append(item)
     return operation
 
 
-def _entry(element: Element, operation: Operation, request: Request, writes: bool) -> Item:
+def _entry(element: Element, request: Request, writes: bool) -> Item:
     named = dict(element.items())
     item = _item(element, named, request)
-    if "by" in named:
-        item.counter = _counter(element, named)
-        operation.has_counter = True
-    elif "min" in named or "max" in named:
-        raise invalid(element, "min and max go with by")
+    if not COUNTING.isdisjoint(named):
+        item.counters = {"": _counter(element, named)}
     elif writes:
         item.value = _value(element, named)
         if item.value is None:
@@ -156,12 +158,14 @@ def _item(element: Element, attributes: dict[str, str], request: Request) -> Ite
 
 
 def _counter(element: Element, attributes: dict[str, str]) -> Counter:
+    if "by" not in attributes:
+        raise invalid(element, "min and max go with by")
     if "encoding" in attributes or "value" in attributes or (element.text or "").strip(XML_SPACE):
         raise invalid(element, "a counter has by instead of a value")
-    minimum, maximum = optional_int(attributes.get("min")), optional_int(attributes.get("max"))
+    minimum, maximum = (Decimal(attributes[name]) if name in attributes else None for name in ("min", "max"))
     if minimum is not None and maximum is not None and minimum > maximum:
         raise invalid(element, "min is above max")
-    return Counter(int(attributes["by"]), minimum, maximum)
+    return Counter(Decimal(attributes["by"]), minimum, maximum)
 
 
 def _value(element: Element, attributes: dict[str, str], default: str | None = None) -> Scalar | None:
@@ -185,7 +189,8 @@ def _row(element: Element, operation: str, request: Request) -> Item:
     if operation not in WITH_VALUES:
         item.value = _picks(element)
         return item
-    columns, size = {}, 0
+    columns: dict[str, Scalar | None] = {}
+    size = 0
     for column in element:
         given = column.values()
         name = given[0] if len(given) == 1 else column.attrib["cn"]
@@ -193,7 +198,7 @@ def _row(element: Element, operation: str, request: Request) -> Item:
             raise invalid(column, f"column {name} stands twice in one row")
         if not name.isascii():
             checked_name(column, name)
-        value = columns[name] = (column.text or "") if len(given) == 1 else _cell(column, operation)
+        value = columns[name] = (column.text or "") if len(given) == 1 else _cell(column, operation, item)
         size += len(value or "")
     if size >= SURELY_SHORT_VALUE:
         _check_size(element, columns)
@@ -201,8 +206,17 @@ def _row(element: Element, operation: str, request: Request) -> Item:
     return item
 
 
-def _cell(column: Element, operation: str) -> Scalar | None:
+def _cell(column: Element, operation: str, row: Item) -> Scalar | None:
+    """Adds a counter to the row, and returns None in place of its number, which is not known yet."""
     attributes = dict(column.items())
+    if not COUNTING.isdisjoint(attributes):
+        if operation == "add":
+            raise invalid(column, "a counter goes with set and put")
+        if flag(attributes.get("remove")):
+            raise invalid(column, "a column that is removed has no counter")
+        row.counters = row.counters or {}
+        row.counters[attributes["cn"]] = _counter(column, attributes)
+        return None
     if not flag(attributes.get("remove")):
         return _value(column, attributes, default="")
     if operation != "set":
@@ -227,7 +241,9 @@ def _document(element: Element, operation: str, request: Request, depth_limit: i
         if operation == "put":
             raise invalid(element, "lease-id goes with set and delete; put ends a lease")
         item.lease_id = attributes["lease-id"]
-    if operation in WITH_VALUES:
+    if "field" in attributes or not COUNTING.isdisjoint(attributes):
+        item.counters = _field_counter(element, attributes, depth_limit)
+    elif operation in WITH_VALUES:
         _check_size(element, text := element.text or "")
         if len(text) > CHECKED_CHARACTERS and decoding_seconds(text) > CHECK_SECONDS and text.strip(XML_SPACE):
             item.value = text
@@ -236,6 +252,16 @@ def _document(element: Element, operation: str, request: Request, depth_limit: i
             may_be_empty = not item.replaces and ("lease" in attributes or (operation == "set" and "ttl" in attributes))
             item.value = read_object(element, depth_limit, default="{}" if may_be_empty else "")
     return item
+
+
+def _field_counter(element: Element, attributes: dict[str, str], depth_limit: int) -> dict[str, Counter]:
+    if "field" not in attributes or "by" not in attributes:
+        raise invalid(element, "a counter in a document needs both field and by")
+    if flag(attributes.get("replace")):
+        raise invalid(element, "a counter changes one field, so it goes without replace")
+    if attributes["field"].count(".") >= depth_limit:
+        raise Refusal(Error.LimitExceeded, f"JSON nests at most {depth_limit} levels deep", element.sourceline)
+    return {attributes["field"]: _counter(element, attributes)}
 
 
 def _picks(element: Element) -> dict[str, None]:

@@ -99,7 +99,9 @@ def render_part(outcomes: list[Outcome] | Groups, data_type: str, reports_succes
             text = f'"{escape(value)}"' if type(value) is str else f'"{to_base64(value)}" encoding="base64"'
             parts.append(f'<entry key="{key}"{success} value={text} version="{outcome.version}"{expires}/>')
         elif tag == "row":
-            parts.append(f'<row key="{key}" version="{outcome.version}"{expires}>{_columns(value)}</row>')
+            parts.append(f'<row key="{key}"{success} version="{outcome.version}"{expires}>{_columns(value)}</row>')
+        elif reports_success:  # This is a counter's new number.
+            parts.append(f'<document key="{key}"{success} value="{value}" version="{outcome.version}"/>')
         else:
             parts.append(_document(key, outcome, expires))
     return "".join(parts).encode()

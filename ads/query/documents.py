@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from ads.model import json_schemas, json_values, schema_costs
+from ads.model import counters, json_schemas, json_values, schema_costs
 from ads.model.errors import Error, Failure
 from ads.model.json_values import SHORT_CHARACTERS, StoredDocument, decode, decoding_seconds
 from ads.model.limits import DEEPEST, MIB
@@ -40,6 +40,12 @@ def merge_patch(text: str, patch: str) -> str:
     if is_affordable(seconds):
         return json_values.merge_patch(text, patch)
     return sandboxed(time_limit(text, patch), json_values.merge_patch, text, patch)
+
+
+def count_field(text: str, field: str, counter: counters.Counter) -> tuple[str, str] | Failure:
+    if is_affordable(2 * decoding_seconds(text) + field.count(".") * len(text) * PASS_SECONDS):
+        return counters.count_field(text, field, counter)
+    return sandboxed(time_limit(text), counters.count_field, text, field, counter)
 
 
 def fault_in_schema(schema: str) -> str | None:
