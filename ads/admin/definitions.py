@@ -13,7 +13,7 @@ from ads.model.commands import DataspaceSpec
 from ads.model.dataspaces import COLUMN, DOCUMENT, NO_TABLE, Definition
 from ads.model.deployments import Deployment
 from ads.model.errors import Error, Refusal
-from ads.model.rights import Caller
+from ads.model.rights import NO_RIGHTS, Caller
 from ads.storage import layout
 from ads.storage.keyring import Keyring
 from plugdb import Conflict
@@ -51,6 +51,7 @@ def created(blank: Definition, caller: Caller, spec: DataspaceSpec) -> Definitio
     new = edits.with_settings(blank, spec)
     if spec.schema:
         new = schema_rules.upgraded(new, spec.schema, [], drop_data=False).backfilled()
+    _check_scopes(blank, new)
     _check_listeners(blank, new)
     return new
 
@@ -81,9 +82,11 @@ def updated(
             if old.is_clearing:
                 raise Conflict  # Otherwise the clearing could delete new rows of a table that is added again.
             new = schema_rules.upgraded(new, spec.schema, changes, drop_data=spec.drop_data)
+            new = _without_stale_scopes(new, new.tables.keys() - old.tables.keys(), spec)
     if bool(new.max_bytes) != bool(old.max_bytes):
         tables = frozenset(new.tables if new.data_type == COLUMN else [NO_TABLE])
         new = replace(new, epoch=old.epoch + 1, backfill_tables=new.backfill_tables | tables)
+    _check_scopes(old, new)
     _check_listeners(old, new)
     return new
 
@@ -100,13 +103,33 @@ def users_of(definition: Definition, deployments: Mapping[str, Deployment]) -> s
     }
 
 
+def _check_scopes(old: Definition, new: Definition) -> None:
+    """A right on a table that was dropped may stay, so that its holder's listeners hear of the deleted rows."""
+    for service, rights in new.grants.items():
+        for scope in rights.scopes:
+            if scope.table and new.data_type != COLUMN:
+                raise Refusal(Error.InvalidRequest, f"a {new.data_type} dataspace has no tables")
+            if scope.table and scope.table not in new.tables and scope not in old.grants.get(service, NO_RIGHTS).scopes:
+                raise Refusal(Error.DoesNotExist, f"dataspace {new.name} has no table {scope.table}")
+
+
+def _without_stale_scopes(definition: Definition, added_tables: Collection[str], spec: DataspaceSpec) -> Definition:
+    """Keeps a right on a dropped table from opening a new table of the same name, unless the spec grants it again."""
+    grants = {
+        service: replace(rights, scopes=tuple(each for each in rights.scopes if each.table not in added_tables))
+        for service, rights in definition.grants.items()
+        if rights.scopes and service not in spec.grants
+    }
+    return replace(definition, grants={name: it for name, it in (definition.grants | grants).items() if it})
+
+
 def _check_listeners(old: Definition, new: Definition) -> None:
     for listener_id, listener in new.listeners.items():
         if listener != old.listeners.get(listener_id):
             if (table := listener.interest.table) and table not in new.tables:
                 raise Refusal(Error.DoesNotExist, f"dataspace {new.name} has no table {table}")
             for service in listener.services:
-                policy.check_may_hear(new, service)
+                policy.check_may_hear(new, service, listener.interest)
 
 
 def _check_tables(definition: Definition, spec: DataspaceSpec) -> None:

@@ -11,7 +11,7 @@ from ads.catalog import policy
 from ads.catalog.catalog import HEALTH_SECONDS, Catalog, Dataspace
 from ads.catalog.records import Claim
 from ads.model.commands import DataspaceSpec, ServiceSpec
-from ads.model.dataspaces import DATA_TYPES, Definition, Listener, Reference, full_name
+from ads.model.dataspaces import DATA_TYPES, Definition, Interest, Listener, Reference, full_name
 from ads.model.errors import Error, Refusal
 from ads.model.rights import ADMIN, NO_RIGHTS, Caller
 from ads.model.views import (
@@ -62,7 +62,9 @@ def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> 
 
 
 def _listener_view(definition: Definition, key: str, listener: Listener) -> ListenerView:
-    denied = frozenset(service for service in listener.services if not policy.may_hear(definition, service))
+    denied = frozenset(
+        service for service in listener.services if not policy.may_hear(definition, service, listener.interest)
+    )
     return ListenerView(key, listener.interest, dict.fromkeys(listener.services), None, listener.paused, denied)
 
 
@@ -73,7 +75,7 @@ async def current_view(
     if view.move:
         counts = [each.items_copied for each in catalog.system.handovers.values() if each.moves == space]
         view = replace(view, move=replace(view.move, items_copied=max(counts, default=0)))
-    if view.max_bytes:
+    if view.max_bytes and policy.may_count(policy.rights_on(dataspace.definition, caller), Interest()):
         with suppress(Refusal):
             (usage,) = await dataspace.home.instance.read(space, [layout.USAGE], values=True)
             view = replace(view, used_bytes=usage.value if usage else 0)
@@ -94,7 +96,10 @@ async def listeners(catalog: Catalog, caller: Caller, spec: DataspaceSpec) -> li
     return [
         replace(
             _listener_view(definition, key, listener),
-            services={service: standing[subscription.id] for service, subscription in listener.services.items()},
+            services={
+                service: standing[subscription.id] if policy.may_count(rights, listener.interest) else None
+                for service, subscription in listener.services.items()
+            },
             dataspace=Reference(definition.name, definition.owner),
         )
         for key, listener in definition.listeners.items()

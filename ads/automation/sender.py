@@ -100,7 +100,7 @@ class Sender:
         progress, name = self._progress, self._route.service
         offset = Offset.parse(progress.offset)
         definition, interest = await self._current()
-        if is_gap := progress.owes_gap and policy.may_hear(definition, name):
+        if is_gap := progress.owes_gap and policy.may_hear(definition, name, interest):
             batch = Batch(offset, offset, [GAP])
         else:
             batch = await self._collect(definition, interest, offset)
@@ -109,7 +109,7 @@ class Sender:
         if not batch.chunks:
             progress.offset = str(batch.through)
             return self._await_change(offset, definition, interest) if batch.through == offset else None
-        if not policy.may_hear(definition, name):
+        if not policy.may_hear(definition, name, interest):
             self._advance(batch.through, owes_gap=True)
             self._batcher = Batcher()
             return None

@@ -35,7 +35,7 @@ async def watch(
 
     async def admit(named: Reference) -> Dataspace:
         found, rights = await policy.resolve(catalog, await catalog.identify(token), named)
-        policy.check_watch(rights)
+        policy.check_watch(rights, interest)
         return found
 
     service, dataspace = (await catalog.identify(token)).name, await admit(reference)

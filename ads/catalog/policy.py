@@ -1,10 +1,34 @@
 """Makes every decision about who may do what. Whatever has no rule here is refused."""
 
+from functools import lru_cache, reduce
+from operator import or_
+
+from msgspec import Struct
+
 from ads.catalog.catalog import Catalog, Dataspace
-from ads.model.dataspaces import Definition, Reference, full_name
+from ads.model.dataspaces import Definition, Interest, Reference, full_name
 from ads.model.errors import Error, Failure, Refusal
-from ads.model.requests import Operation
-from ads.model.rights import ALL_RIGHTS, METRICS, NO_RIGHTS, C, Caller, D, R, Rights, U, letters
+from ads.model.limits import AUTO_KEY_SUFFIX_BYTES
+from ads.model.requests import Item, Operation, Range
+from ads.model.rights import (
+    ALL_RIGHTS,
+    LETTERS,
+    LEVELS,
+    METRICS,
+    NO_RIGHTS,
+    C,
+    Caller,
+    D,
+    R,
+    Rights,
+    Scope,
+    U,
+    added_up,
+    describe_keys,
+    letters,
+)
+
+KEPT_PREFIXES = 4096
 
 
 def rights_on(definition: Definition, caller: Caller) -> Rights:
@@ -55,30 +79,113 @@ def check_type(data_type: str | None, definition: Definition) -> None:
         raise Refusal(Error.TypeMismatch, f"dataspace {definition.name} is {definition.data_type}, not {data_type}")
 
 
+class Reach(Struct, frozen=True, gc=False):
+    """Says which keys of a table an operation may touch, for a caller whose rights on the whole do not suffice."""
+
+    needed: int
+
+    prefixes: dict[int, tuple[str, ...]]
+    """For each right that the caller lacks on the whole table, these are the prefixes on which it holds it."""
+
+
 def refuse_operation(rights: Rights, operation: Operation, needed: int) -> Failure | None:
+    """Refuses an operation that needs a right which the caller holds on no key of its table."""
     if operation.has_counter:
         needed |= R
-    if missing := needed & ~rights.data:
+    if (missing := needed & ~rights.data) and rights.scopes:
+        missing &= sum(right for right, prefixes in _prefixes(rights, operation.table).items() if not prefixes)
+    if missing:
         what = f"{operation.name} with a counter" if operation.has_counter else operation.name
-        return Failure(Error.AccessDenied, _lacking(what, "data", missing))
+        where = describe_keys(operation.table, "") if rights.scopes else ""
+        return Failure(Error.AccessDenied, _lacking(what + where, "data", missing))
     return None
 
 
-def may_read_data(rights: Rights) -> bool:
-    return bool(rights.data & R)
+def reach_of(rights: Rights, operation: Operation, needed: int) -> Reach | None:
+    """Returns None if an operation that was not refused may touch every key."""
+    if not rights.scopes:
+        return None
+    prefixes, most = _prefixes(rights, operation.table), needed | R * operation.has_counter
+    return Reach(needed, prefixes) if any(right & most for right in prefixes) else None
 
 
-def may_hear(definition: Definition, service: str) -> bool:
-    return service == definition.owner or may_read_data(definition.grants.get(service, NO_RIGHTS))
+@lru_cache(KEPT_PREFIXES)
+def _prefixes(rights: Rights, table: str | None) -> dict[int, tuple[str, ...]]:
+    scopes, whole = [each for each in rights.scopes if each.table in (None, table)], _data_on(rights, table, "")
+    lacking = (right for right in LETTERS.values() if not right & whole)
+    return {right: tuple(each.prefix for each in scopes if each.data & right) for right in lacking}
 
 
-def check_may_hear(definition: Definition, service: str) -> None:
-    if not may_hear(definition, service):
-        raise Refusal(Error.AccessDenied, f"a listener for {service} needs R in its data-crud")
+def _data_on(rights: Rights, table: str | None, prefix: str) -> int:
+    """Returns the data-crud that holds on every key with the prefix, in the table or, without one, in all."""
+    masks = (each.data for each in rights.scopes if each.table in (None, table) and prefix.startswith(each.prefix))
+    return reduce(or_, masks, rights.data)
 
 
-def check_watch(rights: Rights) -> None:
-    _require(rights.data, R, "watching", "data")
+def refuse_item(reach: Reach, item: Item) -> Failure | None:
+    """An automatic suffix does not count, since the caller could not rely on it to fall inside."""
+    key = item.key[:-AUTO_KEY_SUFFIX_BYTES] if item.is_auto_keyed else item.key
+    needed, missing = reach.needed | R if item.counters else reach.needed, 0
+    for right, prefixes in reach.prefixes.items():
+        if right & needed and not key.startswith(prefixes):
+            missing |= right
+    return Failure(Error.AccessDenied, _lacking("this key", "data", missing)) if missing else None
+
+
+def refuse_range(reach: Reach, key_range: Range) -> Failure | None:
+    missing = sum(
+        right
+        for right, prefixes in reach.prefixes.items()
+        if right & reach.needed and not any(_lies_within(key_range, prefix) for prefix in prefixes)
+    )
+    if missing:
+        message = f"this needs {letters(missing)} in data-crud on every key that it may reach; narrow it with key"
+        return Failure(Error.AccessDenied, message)
+    return None
+
+
+def _lies_within(key_range: Range, prefix: str) -> bool:
+    if key_range.prefix.startswith(prefix):
+        return True
+    if key_range.only and all(item.key.startswith(prefix) for item in key_range.only):
+        return True
+    if key_range.before is None or max(key_range.prefix, key_range.after or "") < prefix:
+        return False
+    start = prefix.encode()
+    return key_range.before.encode() <= start[:-1] + bytes([start[-1] + 1])  # UTF-8 never ends in 0xFF.
+
+
+def may_read_data(rights: Rights, table: str | None = None, key_range: Range | None = None) -> bool:
+    """Says whether the caller may read the whole range or, without one, the whole table."""
+    if rights.data & R or not rights.scopes:
+        return bool(rights.data & R)
+    reach = Reach(R, _prefixes(rights, table))
+    return not refuse_range(reach, key_range) if key_range else R not in reach.prefixes
+
+
+def may_count(rights: Rights, interest: Interest) -> bool:
+    """Says whether the caller may see figures about these keys. A narrow right keeps it to those that it may read."""
+    return not rights.scopes or _may_follow(rights, interest)
+
+
+def _may_follow(rights: Rights, interest: Interest) -> bool:
+    return bool(rights.data & R or _data_on(rights, interest.table, interest.prefix) & R)
+
+
+def may_hear(definition: Definition, service: str, interest: Interest) -> bool:
+    return service == definition.owner or _may_follow(definition.grants.get(service, NO_RIGHTS), interest)
+
+
+def check_may_hear(definition: Definition, service: str, interest: Interest) -> None:
+    if not may_hear(definition, service, interest):
+        message = f"a listener for {service} needs R in its data-crud, on all that its table and key let it hear"
+        raise Refusal(Error.AccessDenied, message)
+
+
+def check_watch(rights: Rights, interest: Interest) -> None:
+    if not _may_follow(rights, interest):
+        where = describe_keys(interest.table, interest.prefix) or " the whole dataspace"
+        raise Refusal(Error.AccessDenied, _lacking("watching" + where * bool(rights.scopes), "data", R))
 
 
 def check_see(rights: Rights) -> None:
@@ -144,11 +251,27 @@ def check_change_schema(rights: Rights, needed: int) -> None:
 def check_grants(caller: Caller, rights: Rights, owner: str | None, grants: dict[str, Rights]) -> None:
     for service, granted in grants.items():
         if not owner:
-            for level in Rights.__struct_fields__:
+            for level in LEVELS:
                 _require(getattr(rights, level), getattr(granted, level), f"granting this to {service}", level)
+            for scope in granted.scopes if rights.data != ALL_RIGHTS.data else ():
+                what = f"granting this to {service}{describe_keys(scope.table, scope.prefix)}"
+                _require(_data_on(rights, scope.table, scope.prefix), scope.data, what, "data")
         elif service != owner and granted:
             error = Error.InvalidRequest if caller.is_admin else Error.AccessDenied
             raise Refusal(error, f"{service} cannot be given a right on a dataspace that is private to {owner}")
+        elif granted.scopes:
+            raise Refusal(Error.InvalidRequest, "an owner holds all data rights, so they cannot have a table or key")
+
+
+def limited_to(rights: Rights, bound: Rights) -> Rights:
+    """Returns rights that allow nothing which either of the two forbids."""
+    data, schema, dataspace = (getattr(rights, level) & getattr(bound, level) for level in LEVELS)
+    kept = [Scope(it.table, it.prefix, it.data & _data_on(bound, it.table, it.prefix)) for it in rights.scopes]
+    common = Rights(data, scopes=tuple(kept))
+    for it in bound.scopes:
+        lost = _data_on(rights, it.table, it.prefix) & ~_data_on(common, it.table, it.prefix)
+        kept.append(Scope(it.table, it.prefix, it.data & lost))
+    return Rights(data, schema, dataspace, added_up(kept))
 
 
 def _require(held: int, needed: int, what: str, level: str) -> None:

@@ -155,6 +155,7 @@ def show(call: Call, name: DataspaceName, owner: Owner = None, private: Private 
             f"rights of {service}": f"data {it.data or '-'}, schema {it.schema or '-'}, dataspace {it.dataspace or '-'}"
             for service, it in found.rights.items()
         },
+        **{f"narrow rights of {service}": output.scopes(it.scopes) for service, it in found.rights.items()},
         **{f"listener {each.id}": _contacted(each) for each in found.listeners},
     }
     call.show(found, output.facts(facts))

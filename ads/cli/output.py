@@ -51,6 +51,12 @@ def cell(value: object) -> str:
     return str(value)
 
 
+def scopes(narrow: Iterable[Any]) -> list[str]:
+    from ads.model.rights import describe_keys
+
+    return [each.data + describe_keys(each.table, each.prefix) for each in narrow]
+
+
 def for_json(value: Any) -> Any:
     """Wrap bytes as {"base64": …}, so that a script can tell them from text, and embed a document as JSON."""
     if type(value) is str:

@@ -1,11 +1,13 @@
 """These commands manage services, their tokens and their rights on dataspaces."""
 
+import re
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ads.cli import output
 from ads.cli.commands import Call, DataspaceName, IfRevision, OnlyNew, Owner, Private, ServiceName, command, fail, group
+from ads.model.rights import LEVELS, letters, parse_mask
 
 if TYPE_CHECKING:
     from ads.client import Dataspace, Rights, Service
@@ -142,15 +144,40 @@ def grant(
     data: Annotated[str, Argument(metavar="[CRUD]", help="Data rights, such as CR.", show_default=False)] = "",
     schema: Annotated[str, Option(metavar="CRUD", help="Rights on its schema.", show_default=False)] = "",
     dataspace: Annotated[str, Option(metavar="CRUD", help="Rights on the dataspace.", show_default=False)] = "",
+    table: Annotated[str | None, Option("--table", "-t", help="The data rights hold only in this table.")] = None,
+    prefix: Annotated[str, Option("--prefix", "-p", help="They hold only on such keys.", show_default=False)] = "",
+    add: Annotated[bool, Option("--add", help="Keep the rights that it has.")] = False,
     if_revision: IfRevision = None,
 ) -> None:
     """Set a service's rights, in place of those that it had."""
-    from ads.client import Rights
+    from ads.client import Rights, Scope
 
     if not (data or schema or dataspace):
         fail("name some rights, such as CR; `ads rights revoke` takes all away")
-    changed = call.client.admin.authorize(name, {service: Rights(data, schema, dataspace)}, if_revision=if_revision)
+    wanted = Rights(data, schema, dataspace)
+    if table is not None or prefix:
+        if not data:
+            fail("--table and --prefix narrow data rights, so name some, such as CR")
+        wanted = Rights("", schema, dataspace, (Scope(data, table, prefix),))
+    if add:
+        seen = call.client.admin.dataspace(name, private=False)
+        if not seen.rights and call.client.admin.rights().holder != "admin":  # A service would see at least its own.
+            fail("--add needs R in dataspace-crud, to read the rights that it keeps")
+        wanted, if_revision = _sum(seen.rights.get(service, Rights()), wanted), if_revision or seen.revision
+    changed = call.client.admin.authorize(name, {service: wanted}, if_revision=if_revision)
     _print_rights(call, _granted([changed]))
+
+
+def _sum(held: "Rights", more: "Rights") -> "Rights":
+    from ads.client import Rights
+
+    def joined(old: str, new: str) -> str:
+        if not re.fullmatch("[01]{4}|[CRUDcrud]*", new):
+            fail(f"write rights as letters such as CR, or as four binary digits: {new}")
+        return letters(parse_mask(old) | parse_mask(new))
+
+    data, schema, dataspace = (joined(getattr(held, level), getattr(more, level)) for level in LEVELS)
+    return Rights(data, schema, dataspace, held.scopes + more.scopes)
 
 
 @command(rights, "revoke", destroys=True)
@@ -200,9 +227,10 @@ def _owned(call: Call, dataspaces: "list[Dataspace]") -> RightsTable:
 
 
 def _print_rights(call: Call, table: RightsTable) -> None:
-    fields = "name", "service", "data", "schema", "dataspace", "owner"
     held = [
-        dict(zip(fields, (name, service, it.data, it.schema, it.dataspace, owner or None), strict=True))
+        {"name": name, "service": service, **{level: getattr(it, level) for level in LEVELS}, "owner": owner or None}
+        | ({"scopes": it.scopes if call.json else output.scopes(it.scopes)} if it.scopes else {})
         for (name, owner, service), it in sorted(table.items())
     ]
-    output.print_list(call.json, held, [name.upper() for name in fields], lambda it: [v or "-" for v in it.values()])
+    fields = ["name", "service", *LEVELS, "owner", *["scopes"] * any(it.scopes for it in table.values())]
+    output.print_list(call.json, held, [it.upper() for it in fields], lambda it: [it.get(n) or "-" for n in fields])

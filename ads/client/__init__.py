@@ -2,7 +2,18 @@
 
 from ads.client import op, where
 from ads.client.client import AsyncClient, Client
-from ads.client.definitions import Backend, Column, Dataspace, HeldRights, Holdings, Listener, Rights, Service, Token
+from ads.client.definitions import (
+    Backend,
+    Column,
+    Dataspace,
+    HeldRights,
+    Holdings,
+    Listener,
+    Rights,
+    Scope,
+    Service,
+    Token,
+)
 from ads.client.deployments import Deployment, Package, Plan
 from ads.client.errors import (
     AccessDenied,
@@ -78,6 +89,7 @@ __all__ = [
     "Rights",
     "SchemaVersionConflict",
     "SchemaViolation",
+    "Scope",
     "Service",
     "Sync",
     "Table",

@@ -7,19 +7,27 @@ from lxml.etree import _Element as Element
 from msgspec import Struct
 
 from ads.client import errors
+from ads.client.values import plain_attributes
 from ads.model.json_values import decode
-from ads.model.rights import letters
+from ads.model.rights import LEVELS, letters
 from ads.protocol.markup import element, escape
 
-LEVELS = ("data", "schema", "dataspace")
+
+class Scope(Struct, frozen=True):
+    """These data rights hold only in the table, only on the keys with the prefix, or only where both apply."""
+
+    data: str
+    table: str | None = None
+    prefix: str = ""
 
 
 class Rights(Struct, frozen=True):
-    """Each field holds some of the letters CRUD."""
+    """Each level holds some of the letters CRUD, for the whole dataspace. The scopes add to `data`."""
 
     data: str = ""
     schema: str = ""
     dataspace: str = ""
+    scopes: tuple[Scope, ...] = ()
 
 
 class Column(Struct, frozen=True):
@@ -166,9 +174,13 @@ def write_service(service: str, /, **values: object) -> str:
 def write_rights(rights: Mapping[str, Rights | str]) -> str:
     grants = []
     for service, each in rights.items():
-        masks = {f"{level}-crud": getattr(Rights(each) if isinstance(each, str) else each, level) for level in LEVELS}
+        held = Rights(each) if isinstance(each, str) else each
+        masks = {f"{level}-crud": getattr(held, level) for level in LEVELS}
         named = dict(zip(("service-category", "service-name"), split_service(service), strict=True))
         grants.append(element("authorization", named | {name: mask or None for name, mask in masks.items()}))
+        for scope in held.scopes:
+            narrow = {"table": scope.table, "key": scope.prefix, "data-crud": scope.data or None}
+            grants.append(element("authorization", named | plain_attributes(narrow)))
     return element("authorizations", {}, "".join(grants))
 
 
@@ -216,8 +228,17 @@ def _letters(node: Element, level: str) -> str:
     return letters(int(node.get(f"{level}-crud", "0"), 2))
 
 
-def _rights(node: Element) -> Rights:
-    return Rights(*(_letters(node, level) for level in LEVELS))
+def _rights(node: Element, narrow: Iterable[Element] = ()) -> Rights:
+    scopes = tuple(Scope(_letters(each, "data"), each.get("table"), each.get("key", "")) for each in narrow)
+    return Rights(_letters(node, "data"), _letters(node, "schema"), _letters(node, "dataspace"), scopes)
+
+
+def _grants(dataspace: Element) -> dict[str, Rights]:
+    """Each service's last authorization is the one for the whole dataspace."""
+    by_service: dict[str, list[Element]] = {}
+    for each in dataspace.iter("authorization"):
+        by_service.setdefault(f"{each.get('service-category')}.{each.get('service-name')}", []).append(each)
+    return {service: _rights(whole, narrow) for service, (*narrow, whole) in by_service.items()}
 
 
 def _service_name(node: Element) -> str:
@@ -245,10 +266,7 @@ def read_dataspace(node: Element) -> Dataspace:
         node.attrib["instance-id"],
         _is_available(node),
         float(node.get("default-ttl", 0)) or None,
-        {
-            f"{each.get('service-category')}.{each.get('service-name')}": _rights(each)
-            for each in node.iter("authorization")
-        },
+        _grants(node),
         None if schema is None else f"{schema.get('version-major')}.{schema.get('version-minor')}",
         {
             table.attrib["name"]: {
@@ -314,7 +332,7 @@ def read_service(node: Element) -> Service:
 
 def read_holdings(node: Element) -> Holdings:
     held = [
-        HeldRights(it.attrib["dataspace"], it.get("owner"), it.attrib["data-type"], _rights(it), _is_available(it))
+        HeldRights(it.attrib["dataspace"], it.get("owner"), it.attrib["data-type"], _rights(it, it), _is_available(it))
         for it in node
     ]
     return Holdings(node.attrib["holder"], _rights(node), held)

@@ -28,6 +28,8 @@ SUBSCRIPTIONS = 1000
 FORMER_SECRETS = 10
 UNREGISTERED_GRANTS = 1000
 """A service may grant rights on one dataspace to at most this many unregistered services."""
+SCOPES = 100
+"""A service holds at most this many narrow rights on one dataspace."""
 IDEMPOTENCY_KEY_BYTES = 256
 IDEMPOTENCY_MS = 3_600_000
 PACKAGE_BYTES = 256 * MIB

@@ -70,6 +70,8 @@ class Item(Struct, gc=False):
     replaces: bool = False
     """If true, a `set` of a document holds its whole text instead of a merge patch."""
 
+    is_auto_keyed: bool = False
+
 
 class Range(Struct, frozen=True, gc=False):
     element: str

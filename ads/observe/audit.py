@@ -25,7 +25,7 @@ from ads.model.dataspaces import full_name
 from ads.model.deployments import Answer, Deployment, PackageView, PlanView
 from ads.model.errors import Error, Refusal
 from ads.model.limits import KIB, MIB
-from ads.model.rights import ADMIN, Rights, letters
+from ads.model.rights import ADMIN, LEVELS, Rights, letters
 from ads.model.views import DataspaceView, ServiceView
 
 
@@ -39,8 +39,10 @@ class Act(msgspec.Struct, omit_defaults=True):
 def subjects(command: Command) -> list[dict[str, object]]:
     """Describes what a call asked for. An endpoint may hold a secret, so only the fact of its change is kept."""
 
-    def spelt(rights: Rights) -> dict[str, str]:
-        return {level: letters(getattr(rights, level)) for level in Rights.__struct_fields__}
+    def spelt(rights: Rights) -> dict[str, object]:
+        masks: dict[str, object] = {level: letters(getattr(rights, level)) for level in LEVELS}
+        scopes = [{"table": each.table, "key": each.prefix, "data": letters(each.data)} for each in rights.scopes]
+        return masks | {"scopes": scopes} if scopes else masks
 
     found: list[dict[str, object]] = [
         {

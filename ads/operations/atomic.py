@@ -1,8 +1,9 @@
 """Runs a request as one transaction, because it is atomic or has an Idempotency-Key."""
 
+from ads.catalog import policy
 from ads.model import limits
 from ads.model.errors import Error, Failure, Refusal
-from ads.model.requests import size_of
+from ads.model.requests import Item, size_of
 from ads.model.results import OperationResult, Outcome
 from ads.operations.idempotency import ReplySlot, StoredReply
 from ads.operations.items import Run, Slice, empty_result
@@ -24,9 +25,15 @@ class WholeRequest:
         self._steps, self._slot, self._is_atomic = steps, slot, is_atomic
         self._denied = [step.index for step in steps if step.failure and step.failure.error is Error.AccessDenied]
         self._runs: list[Run] = [
-            (step, [item for part in step.operation.parts if isinstance(part, list) for item in part])
-            for step in steps[: next((step.index for step in steps if step.failure), None)]
+            (step, _items_of(step)) for step in steps[: next((step.index for step in steps if step.failure), None)]
         ]
+        self._denied_items = {
+            (step.index, position): refused
+            for step in steps
+            if step.reach
+            for position, item in enumerate(_items_of(step))
+            if (refused := policy.refuse_item(step.reach, item))
+        }
         self.limit = limit
         self.slice = Slice(self._runs, limit, stops_at_failure=True)
         if slot:
@@ -42,7 +49,7 @@ class WholeRequest:
         if size > limits.ATOMIC_VALUE_BYTES:
             raise _too_large()
         if self._slot and self._is_worth_storing(transaction):
-            size += self._slot.store(transaction, results, self._denied) - REPLY_MARGIN_BYTES
+            size += self._slot.store(transaction, results, self._denied, None, self._denied_items) - REPLY_MARGIN_BYTES
         has_too_many = len(transaction.writes) > MAX_WRITES - OWN_WRITES
         if size > limits.ATOMIC_VALUE_BYTES or transaction.weight >= MAX_WEIGHT or has_too_many:
             raise _too_large()
@@ -50,7 +57,7 @@ class WholeRequest:
 
     def _is_worth_storing(self, transaction: Transaction) -> bool:
         """A refusal that changed nothing is not stored, so that a retry works once the right is granted."""
-        if self._denied:
+        if self._denied or self._denied_items:
             return any(event != "get" for event, _, _ in transaction.changes)
         return any(step.operation.parts and not (step.failure or step.type.only_reads) for step in self._steps)
 
@@ -85,12 +92,26 @@ class WholeRequest:
     def _replay(self, transaction: Transaction, slot: ReplySlot, stored: StoredReply) -> list[OperationResult]:
         if lost := [self._steps[index] for index in self._denied if index not in stored.denied]:
             return self._only(lost[0].index, empty_result(lost[0], lost[0].failure))
+        for index, position in sorted(self._denied_items.keys() - stored.denied_items):
+            if index not in stored.denied:
+                return self._only(index, self._refusing(index, position))
         slot.check_body(stored)
         if (results := stored.unpacked()) is None:
             message = "this request has run before, and its reply was dropped when the database instance was full"
             raise Refusal(Error.OutcomeUnknown, message)
         slot.confirm(transaction)
         return results
+
+    def _refusing(self, index: int, position: int) -> OperationResult:
+        result = empty_result(step := self._steps[index])
+        outcomes = [Outcome(item.key, failure=NOT_EXECUTED) for item in _items_of(step)]
+        outcomes[position].failure = self._denied_items[index, position]
+        result.parts, result.failed_items = [outcomes], len(outcomes)
+        return result
+
+
+def _items_of(step: Step) -> list[Item]:
+    return [item for part in step.operation.parts if isinstance(part, list) for item in part]
 
 
 def _too_large() -> Refusal:

@@ -243,7 +243,10 @@ class Execution:
             if self._outage:
                 raise self._outage
             assert step.type.on_range
-            await step.type.on_range(self, step, key_range)
+            if step.reach and (refused := policy.refuse_range(step.reach, key_range)):
+                self.fail(step, key_range, refused)
+            else:
+                await step.type.on_range(self, step, key_range)
         except Refusal as refusal:
             self._halt(step, refusal)
             self.fail(step, key_range, refusal.failure)

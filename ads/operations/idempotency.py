@@ -9,6 +9,7 @@ import threading
 import time
 import zlib
 from collections import deque
+from collections.abc import Iterable
 
 import msgspec
 
@@ -47,6 +48,9 @@ class StoredReply(msgspec.Struct, array_like=True):
 
     lease: tuple[bytes, str] | None = None
     """A `take` stores the document's stored key and the lease's id here."""
+
+    denied_items: list[tuple[int, int]] = []
+    """These items lay outside the caller's narrow rights. Each is its operation's index and its position there."""
 
     def unpacked(self) -> list[OperationResult] | None:
         return _decode_results(zlib.decompress(self.results)) if isinstance(self.results, bytes) else self.results
@@ -141,9 +145,10 @@ class ReplySlot:
         results: list[OperationResult] | None,
         denied: list[int],
         lease: tuple[bytes, str] | None = None,
+        denied_items: Iterable[tuple[int, int]] = (),
     ) -> int:
         tally = self.budget.tally_for_next_reply()
-        reply = StoredReply(self.body_digest, results, denied, self.budget.service, lease)
+        reply = StoredReply(self.body_digest, results, denied, self.budget.service, lease, list(denied_items))
         value = pack(reply)
         if results and tally.life_ms < limits.IDEMPOTENCY_MS and len(value) in COMPRESSED_SIZES:
             reply.results = zlib.compress(pack(results), 1)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from ads.catalog import policy
 from ads.model.dataspaces import DOCUMENT
 from ads.model.errors import Damaged, Error, Failure
 from ads.model.json_values import lease_id_of
@@ -19,6 +20,8 @@ OTHER_VERSION = Failure(Error.NewerVersion, "the item is at another version")
 LEASE_OVER = Failure(Error.NewerVersion, "this lease is over")
 
 UNREAD = Record(0)
+DENIED = b""
+"""This stands in for the stored key of an item outside the caller's rights, so that nothing is read about it."""
 
 Run = tuple[Step, list[Item]]
 """A run is the items that follow each other in one operation."""
@@ -45,6 +48,10 @@ class Slice:
         for step, items in runs:
             prefix = step.prefix
             self._keys.append(keys := [prefix + item.key.encode() for item in items])
+            if reach := step.reach:
+                pairs = zip(items, keys, strict=True)
+                self._keys[-1] = [DENIED if policy.refuse_item(reach, item) else key for item, key in pairs]
+                keys = [key for key in self._keys[-1] if key is not DENIED]
             (self.value_keys if step.needs_values else self.stamp_keys).extend(keys)
             if not step.type.only_reads:
                 self.only_reads = False
@@ -100,6 +107,11 @@ def _apply(transaction: Transaction, step: Step, items: list[Item], keys: list[b
             return Done(plain, 0)
     outcomes, failed = [], 0
     for item, key in zip(items, keys, strict=True):
+        if key is DENIED:
+            assert step.reach
+            outcomes.append(Outcome(item.key, failure=policy.refuse_item(step.reach, item)))
+            failed += 1
+            continue
         record = records.get(key, UNREAD)
         if transaction.weight >= room or (needs_values and record is not None and record.value is None):
             break

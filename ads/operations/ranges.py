@@ -58,7 +58,7 @@ async def delete(execution: Execution, step: Step, key_range: Range) -> None:
         del execution.undeleted[: len(done.outcomes)]
         deleted = [outcome for outcome in done.outcomes if not outcome.failure]
         result.deleted = (result.deleted or 0) + len(deleted)
-        if policy.may_read_data(execution.target.rights):
+        if policy.may_read_data(execution.target.rights, step.operation.table, key_range):
             result.pages.append(deleted)
     return execution.add(step, result)
 
@@ -139,7 +139,8 @@ class Scan:
 
     async def _list(self, wanted: int) -> None:
         execution, selection = self._execution, self._step.selection
-        is_shown, limit = policy.may_read_data(execution.target.rights), execution.limit.copy()
+        is_shown = policy.may_read_data(execution.target.rights, self._step.operation.table, self._key_range)
+        limit = execution.limit.copy()
         async with aclosing(self._pages(wanted + 1)) as pages:
             async for rows in pages:
                 found = self._outcomes(await self._compute(partial(_matching, selection, rows)) if selection else rows)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from ads.catalog.policy import Reach
 from ads.model.dataspaces import DATA_TYPES, Definition
 from ads.model.errors import Failure
 from ads.model.requests import Item, Operation, Range
@@ -67,6 +68,9 @@ class Step(Struct, gc=False):
     prefix: bytes = layout.ENTRIES
     selection: Selection | None = None
     needs_values: bool = False
+
+    reach: Reach | None = None
+    """If this is set, the caller's rights are narrow, and each item and range must be checked against it."""
 
     overheard: tuple[str, ...] = ()
     """Listeners want to hear when a key with one of these prefixes is read."""

@@ -22,6 +22,7 @@ from ads.operations.rows import Table
 from ads.operations.steps import OperationType, Step
 from ads.query.documents import count_field, merge_patch, violation
 from ads.query.fields import Unfit
+from ads.query.indexes import within_range
 from ads.query.selection import Selection
 from ads.runtime.offload import with_checkpoints
 from ads.storage.transactions import Transaction
@@ -193,6 +194,8 @@ def _step(index: int, operation: Operation, definition: Definition, rights: Righ
         step.failure = Failure(Error.NoSuchTable, f"dataspace {definition.name} has no table {table}")
     if step.failure:
         return step
+    if rights.scopes:
+        step.reach = policy.reach_of(rights, operation, kind.rights)
     step.needs_values = operation.has_counter or operation.has_lease_id or data_type in kind.reads_values_of
     if table is not None:
         step.table = tables.get(table) or tables.setdefault(table, Table(definition, table))
@@ -200,6 +203,8 @@ def _step(index: int, operation: Operation, definition: Definition, rights: Righ
     if operation.query:
         try:
             step.selection = Selection(definition, table, operation.query)
+            if not policy.may_read_data(rights, table):
+                step.selection.sources = within_range(step.selection.sources)
         except Unfit as unfit:
             step.failure = Failure(Error.SchemaViolation, str(unfit))
         except Refusal as refusal:

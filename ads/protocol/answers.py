@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from ads.model.dataspaces import NO_TABLE, Column, Schema, full_name
 from ads.model.deployments import Answer, Archive, Deployment, Package, PackageView, PlanView, Tool
-from ads.model.rights import METRICS, Rights
+from ads.model.rights import LEVELS, METRICS, Rights, Scope
 from ads.model.services import Service
 from ads.model.views import (
     DataspaceView,
@@ -146,12 +146,17 @@ def _render_rights(view: RightsView) -> str:
     for each in view.held:
         space = each.dataspace
         naming = {"dataspace": space.name, "owner": space.owner, "data-type": space.data_type}
-        content += element("held", naming | _masks(each.rights) | {"available": None if each.available else False})
+        state = _masks(each.rights) | {"available": None if each.available else False}
+        content += element("held", naming | state, "".join(element("scope", _scope(it)) for it in each.rights.scopes))
     return element("rights", {"holder": view.holder.name, **_masks(view.holder.own_rights)}, content)
 
 
 def _masks(rights: Rights) -> dict[str, object]:
-    return {f"{level}-crud": f"{getattr(rights, level):04b}" for level in Rights.__struct_fields__}
+    return {f"{level}-crud": f"{getattr(rights, level):04b}" for level in LEVELS}
+
+
+def _scope(scope: Scope) -> dict[str, object]:
+    return {"table": scope.table, "key": scope.prefix or None, "data-crud": f"{scope.data:04b}"}
 
 
 def render_dataspace(view: DataspaceView) -> str:
@@ -186,9 +191,11 @@ def render_dataspace(view: DataspaceView) -> str:
 
 
 def _render_grant(grant: tuple[str, Rights]) -> str:
+    """The wide rights come last, even if there are none, since a client that knows no scopes keeps the last element."""
     service, rights = grant
     category, name = service.split(".")
-    return element("authorization", {"service-category": category, "service-name": name, **_masks(rights)})
+    naming = {"service-category": category, "service-name": name}
+    return "".join(element("authorization", naming | each) for each in (*map(_scope, rights.scopes), _masks(rights)))
 
 
 def _render_schema(schema: Schema, building: frozenset[tuple[str, str]]) -> str:

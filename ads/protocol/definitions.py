@@ -1,10 +1,12 @@
 """Reads the `dataspace` element, which admin calls, manifests and the config file share."""
 
+from collections import defaultdict
+
 from ads.model import limits
 from ads.model.commands import NESTED_LISTENING, DataspaceSpec, ListenerSpec
 from ads.model.dataspaces import CHANGES, Column, Interest, Schema
 from ads.model.errors import Error, Refusal
-from ads.model.rights import Rights, parse_mask
+from ads.model.rights import LEVELS, Rights, Scope, added_up, parse_mask
 from ads.model.spellings import XML_SPACE
 from ads.protocol.attributes import (
     checked_name,
@@ -40,13 +42,28 @@ def read_dataspace(node: Element) -> DataspaceSpec:
 
 
 def _read_grants(dataspace: Element) -> dict[str, Rights]:
-    grants = {}
+    by_service: dict[str, list[Element]] = defaultdict(list)
     for node in dataspace.iterfind("authorizations/authorization"):
-        service = f"{node.get('service-category')}.{node.get('service-name')}"
-        if service in grants:
-            raise invalid(node, f"{service} is authorized twice")
-        grants[service] = Rights(*(parse_mask(node.get(f"{level}-crud", "0000")) for level in Rights.__struct_fields__))
-    return grants
+        by_service[f"{node.get('service-category')}.{node.get('service-name')}"].append(node)
+    return {service: _read_rights(service, nodes) for service, nodes in by_service.items()}
+
+
+def _read_rights(service: str, nodes: list[Element]) -> Rights:
+    """Adds up one service's authorizations. A table or key narrows only the data-crud of its element."""
+    if again := [node for node in nodes if node.get("table") is None and node.get("key") is None][1:]:
+        raise invalid(again[0], f"{service} is authorized twice without a table or key")
+    masks, scopes = dict.fromkeys(LEVELS, 0), []
+    for node in nodes:
+        given = {level: parse_mask(node.get(f"{level}-crud", "0000")) for level in LEVELS}
+        table, prefix = checked_name(node, node.get("table")), check_key(node, node.get("key", ""))
+        if table or prefix:
+            scopes.append(Scope(table, prefix, given.pop("data")))
+        for level, mask in given.items():
+            masks[level] |= mask
+    if len(scopes) > limits.SCOPES:
+        message = f"{service} can have at most {limits.SCOPES} authorizations with a table or key"
+        raise Refusal(Error.LimitExceeded, message, nodes[-1].sourceline)
+    return Rights(**masks, scopes=added_up(scopes))
 
 
 def _read_schema(schema: Element) -> Schema:

@@ -146,6 +146,7 @@ def _item(element: Element, attributes: dict[str, str], request: Request) -> Ite
     suffix = 0
     if flag(attributes.get("auto-key")):
         request.auto_keyed.append(item)
+        item.is_auto_keyed = True
         suffix = limits.AUTO_KEY_SUFFIX_BYTES
     elif not item.key:
         raise invalid(element, 'a key cannot be empty, unless it comes with auto-key="true"')

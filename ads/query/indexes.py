@@ -56,6 +56,18 @@ def sources(condition: Condition, indexes: Mapping[str, Index], field_of: Callab
     return _narrowed([source for some in of_parts for source in some]) if condition.operator == "and" else []
 
 
+def in_key_order(candidates: list[Source]) -> list[Source]:
+    return [source for source in candidates if len(source) == 1 and source[0].is_one_value]
+
+
+def within_range(candidates: list[Source]) -> list[Source]:
+    """Keeps a source only if a search can use it without reading entries of keys outside its range.
+
+    With any other, the search's choice of a plan, and so its time and `examined`, would depend on those keys' values.
+    """
+    return in_key_order(candidates)[:1]
+
+
 def _span(comparison: Comparison, field: Field, prefix: bytes) -> Span | None:
     name = comparison.operator
     if name in ("ne", "exists") or not (value := encoded(operand := field.operand(comparison))):

@@ -10,7 +10,7 @@ from ads.catalog.catalog import Dataspace
 from ads.model.errors import Damaged
 from ads.model.limits import MIB
 from ads.model.requests import Range
-from ads.query.indexes import Source, item_key
+from ads.query.indexes import Source, in_key_order, item_key
 from ads.storage import layout
 from ads.storage.instance import PAGE_ROWS, SHORT_READ_BYTES
 from plugdb import Record
@@ -54,7 +54,7 @@ class Search:
         """A page may be empty, and may hold expired and damaged items."""
         if self._named:
             return self._fetch(self._prefix + item.key.encode() for item in self._named)
-        walkable = [source for source in self._sources if len(source) == 1 and source[0].is_one_value]
+        walkable = in_key_order(self._sources)
         if not walkable:
             walk = self._scan(self.start, self.stop, expected, values=self._values)
         else:

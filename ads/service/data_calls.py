@@ -82,10 +82,11 @@ class DataCalls:
             execution = await self._execute(caller, request, context, reply)
             for result in execution.results:
                 reply.failures += 1 if result.failure else result.failed_items
-                if result.failure and result.failure.error is Error.AccessDenied:
-                    reply.act = Act(caller.name, result.name, result.failure.error.name)
             if reply.failures:
                 reply.inner_errors = errors_in(execution.results)
+                if Error.AccessDenied in reply.inner_errors:
+                    denied = next(it for it in reversed(execution.results) if Error.AccessDenied in errors_in([it]))
+                    reply.act = Act(caller.name, denied.name, Error.AccessDenied.name)
             pieces = render_response(execution.target.definition, execution.results, root.get("conversation-id"))
             is_small = execution.limit.memory <= SMALL_REPLY_BYTES and len(body) <= SMALL_BODY_BYTES
             reply.pieces = [b"".join(pieces)] if is_small else await _joined_in_turns(pieces)

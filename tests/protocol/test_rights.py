@@ -2,8 +2,9 @@ import itertools
 
 import pytest
 
+from tests.support.events import listen
 from tests.support.stores import STORES
-from tests.support.wire import entry, grant, grants, schema, service_tag, tag, unique
+from tests.support.wire import document, entry, grant, grants, schema, service_tag, tag, unique
 
 MASKS = ["".join(letters) for size in range(5) for letters in itertools.combinations("CRUD", size)]
 
@@ -45,6 +46,42 @@ def test_data_rights_against_every_operation(admin, kv, data):
             assert (answer.get("error"), len(answer)) == expected
     assert (kv.get("k").get("version") == "1") == ("U" not in data)
     assert (len(kv.contents()) == 1) == ("C" not in data)
+
+
+def narrow_operations(key):
+    """Each operation on documents with this prefix, and the rights that it needs."""
+    return [
+        (tag("add", document(key, {}, auto_key=True)), "C"),
+        (tag("put", document(key, {})), "CU"),
+        (tag("set", document(key, {})), "U"),
+        (tag("get", document(key)), "R"),
+        (tag("get", tag("document-range", key=key)), "R"),
+        (tag("put", document(key, field="n", by=0)), "CRU"),
+        (tag("set", document(key, field="n", by=0)), "RU"),
+        (tag("query", key=key), "R"),
+        (tag("query", tag("count"), key=key), "R"),
+        (tag("take", key=key), "RD"),
+        (tag("delete", document(key + "absent")), "D"),
+        (tag("delete", tag("document-range", key=key + "absent")), "D"),
+    ]
+
+
+@pytest.mark.parametrize("narrow", MASKS[1:])
+def test_narrow_rights_against_every_operation(admin, watch, narrow):
+    service, space = admin.register(), admin.new_space(data_type="document")
+    space.do("put", document("in/", {}), document("out/", {})).ok()
+    for wide in ("", "C", "R", "U", "D"):
+        rights = grant(service.service, digits(wide)), grant(service.service, narrow, key="in/")
+        admin.authorize(space.name, *rights).ok()
+        for key, held in (("in/", wide + narrow), ("out/", wide), ("in", wide)):
+            operations = narrow_operations(key)
+            reply = space.by(service).request(*(xml for xml, _ in operations), continue_on_failure=True)
+            denied = ["AccessDenied" in answer.xpath(".//@error") for answer in reply.root]
+            assert denied == [not holds(held, needed) for _, needed in operations], (wide, key)
+            expected = None if "R" in held else "AccessDenied"
+            assert watch(space.by(service), key=key).error == expected
+            listener = listen(service.service, dataspace=space.name, key=key, listener_id=unique())
+            assert admin.admin("add-listener", listener).error == expected
 
 
 @pytest.mark.parametrize("mask", MASKS)

@@ -94,10 +94,10 @@ def indexes(*fields, version="1.0", rules=None):
     return tag("schema", *content, version_major=major, version_minor=minor)
 
 
-def grant(service, data=None, schema=None, dataspace=None):
+def grant(service, data=None, schema=None, dataspace=None, **scope):
     category, name = service.split(".")
     rights = {"data_crud": data, "schema_crud": schema, "dataspace_crud": dataspace}
-    return tag("authorization", service_category=category, service_name=name, **rights)
+    return tag("authorization", service_category=category, service_name=name, **rights, **scope)
 
 
 def grants(*each):

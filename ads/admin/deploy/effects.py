@@ -7,7 +7,7 @@ from ads.admin import edits, schema_rules
 from ads.admin.deploy.needs import Need
 from ads.model.dataspaces import Definition, Listener, Schema
 from ads.model.deployments import Archive, Effect
-from ads.model.rights import NO_RIGHTS, Rights, letters
+from ads.model.rights import LEVELS, NO_RIGHTS, Rights, describe_keys, letters
 from ads.model.services import Service
 
 REGISTERED_RIGHTS = ("schema_crud", "dataspace_crud")
@@ -105,8 +105,9 @@ def _on_rights(old: Definition, new: Definition, needs: list[Need]) -> Iterator[
 
 
 def _rights(rights: Rights) -> str:
-    masks = ((level, getattr(rights, level)) for level in Rights.__struct_fields__)
-    return " and ".join(f"{level} {letters(mask)}" for level, mask in masks if mask)
+    masks = ((level, getattr(rights, level)) for level in LEVELS)
+    narrow = [f"data {letters(each.data)}{describe_keys(each.table, each.prefix)}" for each in rights.scopes]
+    return " and ".join([f"{level} {letters(mask)}" for level, mask in masks if mask] + narrow)
 
 
 def _on_listeners(old: Definition, new: Definition) -> Iterator[Effect]:
@@ -122,8 +123,7 @@ def _on_listeners(old: Definition, new: Definition) -> Iterator[Effect]:
 def _tells(listener: Listener) -> str:
     interest = listener.interest
     text = f"tells {', '.join(sorted(listener.services))} of {', '.join(sorted(interest.operations))}"
-    text += f" in table {interest.table}" if interest.table else ""
-    return text + (f' on keys that begin "{interest.prefix}"' if interest.prefix else "")
+    return text + describe_keys(interest.table, interest.prefix)
 
 
 def _change(what: str, before: object, after: object) -> str:

@@ -32,7 +32,7 @@ def changed(
         new = definitions.updated(new, instance_id, ADMIN, _sparing_others(step, step.spec, new), log_head, users)
         for listener in step.spec.listeners.values():  # Even an unchanged listener may have lost its right.
             for service in listener.services:
-                policy.check_may_hear(new, service)
+                policy.check_may_hear(new, service, listener.interest)
     return edits.finished(old, replace(new, uses=new.uses | step.uses), by_admin=True)
 
 

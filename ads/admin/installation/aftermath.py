@@ -41,7 +41,7 @@ async def send_last_gaps(loss: Loss, outbox: Outbox, services: dict[str, Service
         for old in loss.known
         for listener_id, listener in old.listeners.items()
         for name, subscription in listener.services.items()
-        if name in services and services[name].endpoint and policy.may_hear(old, name)
+        if name in services and services[name].endpoint and policy.may_hear(old, name, listener.interest)
         if not subscription.is_paused and not _still_listens(loss.left.get(old.id), listener_id, name)
     )
     await asyncio.gather(*gaps)

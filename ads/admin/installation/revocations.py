@@ -1,8 +1,8 @@
 """Keeps a journal of changed tokens and rights, so that this node can repeat revocations that the catalogue loses.
 
 The journal holds the latest known value of each *fact* that has changed, and no secret. A fact is a token, a
-registration, a service's rights on a dataspace, or its place in a listener. Its value is a mask, or None once
-it is gone. Applying the journal can take rights away, but never gives any.
+registration, a service's rights on a dataspace, or its place in a listener. Its value is a mask, the whole
+rights if some are narrow, or None once it is gone. Applying the journal can take rights away, but never gives any.
 """
 
 import logging
@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ads.admin import edits
+from ads.catalog import policy
 from ads.model.dataspaces import Definition, Stored
 from ads.model.limits import MIB
 from ads.model.rights import CRUD, Rights
@@ -27,7 +28,7 @@ FILE_BYTES = 4 * MIB
 KINDS: dict[type[Stored], str] = {Service: "services", Definition: "dataspaces"}
 """Each kind has files of its own, so that no service can crowd out revoked tokens by changing its listeners."""
 
-Facts = dict[str, int | None]
+Facts = dict[str, int | Rights | None]
 Line = tuple[int, int, Facts]
 """A line holds the era, a position in the catalogue's log, and the facts that changed there."""
 
@@ -38,8 +39,8 @@ def _mask(rights: Rights) -> int:
     return rights.data << 8 | rights.schema << 4 | rights.dataspace
 
 
-def _rights(mask: int) -> Rights:
-    return Rights(mask >> 8, mask >> 4 & CRUD, mask & CRUD)
+def _rights(fact: int | Rights) -> Rights:
+    return fact if isinstance(fact, Rights) else Rights(fact >> 8, fact >> 4 & CRUD, fact & CRUD)
 
 
 def _token(service: Service, token_id: str) -> str:
@@ -64,7 +65,7 @@ def _facts(record: Stored | None) -> Facts:
         facts[_registration(record)] = _mask(Rights(0, record.schema_crud, record.dataspace_crud))
         facts |= {_token(record, token_id): 1 for token_id in record.tokens}
     elif isinstance(record, Definition):
-        facts |= {_grant(record, service): _mask(rights) for service, rights in record.grants.items()}
+        facts |= {_grant(record, service): it if it.scopes else _mask(it) for service, it in record.grants.items()}
         facts |= {_subscription(record, key, it): 1 for key, each in record.listeners.items() for it in each.services}
     return facts
 
@@ -129,9 +130,9 @@ def narrowed_service(service: Service, known: Facts) -> Service | None:
 
 def narrowed_definition(definition: Definition, known: Facts) -> Definition:
     grants = {
-        service: _rights(mask)
+        service: left
         for service, rights in definition.grants.items()
-        if (mask := _mask(rights) & (known.get(_grant(definition, service), 0xFFF) or 0))
+        if (left := policy.limited_to(rights, _rights(known.get(_grant(definition, service), 0xFFF) or 0)))
     }
     new = replace(definition, grants=grants)
     for key, listener in definition.listeners.items():

@@ -8,8 +8,10 @@ from ads.model.backup_frames import damaged
 from ads.model.dataspaces import COLUMN, DATA_TYPES, DOCUMENT, NO_TABLE, Definition
 from ads.model.errors import Refusal
 from ads.model.json_values import checked_object
+from ads.model.requests import size_of
 from ads.model.rights import CRUD
 from ads.model.spellings import IS_VALID, NAME, SERVICE
+from ads.protocol.markup import NOT_XML
 from ads.query.documents import fault_in_schema
 from ads.storage import layout
 from plugdb import Record
@@ -23,6 +25,8 @@ LEASE_ID = re.compile("[0-9a-f]{32}")
 def check_definition(it: Definition) -> None:
     columns = [column for each in it.tables.values() for column in each.items()]
     names = [it.name, *it.tables, *it.listeners, *(name for name, _ in columns)]
+    scopes = [scope for rights in it.grants.values() for scope in rights.scopes]
+    names += [scope.table for scope in scopes if scope.table is not None]
     services = [*it.grants, *(name for each in it.listeners.values() for name in each.services)]
     indexed = [(table, field) for table, fields in it.indexes.items() for field in fields]
     counts = [it.max_bytes, it.max_requests_per_second, *((it.schema.major, it.schema.minor) if it.schema else ())]
@@ -34,6 +38,8 @@ def check_definition(it: Definition) -> None:
         and all(map(NAME.fullmatch, names))
         and all(map(SERVICE.fullmatch, services if it.owner is None else [it.owner, *services]))
         and all(0 <= mask <= CRUD for each in it.grants.values() for mask in (each.data, each.schema, each.dataspace))
+        and all(0 < each.data <= CRUD and (each.table or each.prefix) for each in scopes)
+        and all(size_of(each.prefix) <= limits.KEY_BYTES and not NOT_XML.search(each.prefix) for each in scopes)
         and all(column.type == "string" or column.type in IS_VALID for _, column in columns)
         and all(
             field in it.tables.get(table, ()) or (table, it.data_type) == (NO_TABLE, DOCUMENT)

@@ -190,6 +190,24 @@ def test_revocations_are_applied_again(own_store, stops, new_ads):
     assert {"service": "Ops.S0", "revoked-again": True} in audited(ads)[0]
 
 
+def test_rights_that_were_narrowed_stay_so(own_store, new_ads):
+    ads = new_ads(config=own_store.instance()).start()
+    admin = ads.admin
+    services = [admin.register(f"Ops.S{n}") for n in range(3)]
+    space = admin.new_space(
+        grants(grant("Ops.S0", "CU"), grant("Ops.S1", "CU", key="a"), grant("Ops.S2", "CU", key="a"))
+    )
+    copy = own_store.take_copy()
+    admin.authorize(
+        space.name, grant("Ops.S0", "CU", key="a"), grant("Ops.S1", "CU", key="a1"), grant("Ops.S2", "CU")
+    ).ok()
+    ads.kill()
+    own_store.go_back_to(copy)
+    ads.start()
+    replies = (space.by(it.at(ads)).do("put", entry("a1", "v"), entry("a2", "v"), entry("b", "v")) for it in services)
+    assert [reply.root.xpath("//entry[@success]/@key") for reply in replies] == [["a1", "a2"], ["a1"], ["a1", "a2"]]
+
+
 def test_a_right_that_was_given_again_while_the_node_was_down_stays(own_store, new_ads):
     config = own_store.instance()
     ads, other = new_ads(config=config).start(), new_ads(config=config).start()
