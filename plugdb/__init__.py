@@ -1,6 +1,7 @@
 """The contract between ADS and a storage engine, and the plugins that fulfil it."""
 
 from plugdb.contract import (
+    LONG_LOG_BYTES,
     MAX_COMMIT_BYTES,
     MAX_KEY_BYTES,
     MAX_KEYS,
@@ -18,6 +19,7 @@ from plugdb.contract import (
 from plugdb.errors import BackendError, Conflict, Full, Misconfigured, OutcomeUnknown, Unavailable
 
 __all__ = [
+    "LONG_LOG_BYTES",
     "MAX_COMMIT_BYTES",
     "MAX_KEYS",
     "MAX_KEY_BYTES",

@@ -18,6 +18,8 @@ MAX_KEYS = 8192
 MAX_WRITES = 32768
 MAX_COMMIT_BYTES = 6 * 2**20
 """A commit's packed values and twice its written keys add up to at most this. Its log entry may be as long."""
+LONG_LOG_BYTES = 9_700_000
+"""A log entry this long holds the largest value together with the one that it replaced, beside small changes."""
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
@@ -109,6 +111,9 @@ class Backend(ABC, Generic[SettingsT]):
 
     layout: ClassVar[int] = 1
     """This is the version of the way in which the plugin arranges its data."""
+
+    max_log_bytes: ClassVar[int] = MAX_COMMIT_BYTES
+    """Raise this to LONG_LOG_BYTES if the store takes such entries. Otherwise events may lack a previous value."""
 
     restarts: int = 0
     """Increase this on finding that a server has restarted or failed over, before giving any result from it.

@@ -193,7 +193,7 @@ class BackendContract(_Fixtures):
         chance = random.Random(2)
         key = chance.randbytes(MAX_KEY_BYTES)
         record = Record(1, 0, chance.randbytes(MAX_COMMIT_BYTES - 2 * MAX_KEY_BYTES - 8))
-        entry = chance.randbytes(MAX_COMMIT_BYTES)
+        entry = chance.randbytes(backend.max_log_bytes)
         await backend.commit(space, Commit({key: 0}, {key: record}, entry))
         assert await read_all(backend, space, [key]) == [record]
         assert await scan_all(backend, space, reverse=True) == [(key, record)]

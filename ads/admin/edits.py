@@ -16,7 +16,7 @@ from plugdb import Conflict, pack
 T = TypeVar("T")
 
 INSTANCE_PART = "instance-id"
-SETTINGS = ("default_ttl_ms", "delete_on_undeployment", "max_bytes", "max_requests_per_second")
+SETTINGS = ("default_ttl_ms", "delete_on_undeployment", "max_bytes", "max_requests_per_second", "previous_values")
 
 
 def spelt(field: str) -> str:

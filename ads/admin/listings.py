@@ -51,6 +51,7 @@ def view_of(dataspace: Dataspace, caller: Caller, action: str | None = None) -> 
         encrypted=bool(definition.wrapped_key),
         max_bytes=definition.max_bytes,
         max_requests_per_second=definition.max_requests_per_second,
+        previous_values=definition.previous_values,
         move=MoveView(definition.move.instance_id, 0, definition.move.last_error) if definition.move else None,
         building=frozenset(
             (table, field)

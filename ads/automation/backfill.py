@@ -68,17 +68,17 @@ class Refit:
     def __init__(self, queues: Queues, definition: Definition, table: str) -> None:
         self._queue, self._definition, self._indexer = queues.writes, definition, Indexer(definition, is_backfill=True)
         self._is_dropped = bool(table) and table not in definition.tables
+        self._needs_values = definition.previous_values or not self._is_dropped
         self._cells = set(Table(definition, table).cell_names.values()) if table in definition.tables else None
 
     async def run(self, keys: list[bytes]) -> None:
         while True:
             some = keys[:PAGE_ROWS]
-            stamp_keys, value_keys = ([layout.WATERMARK, *some], []) if self._is_dropped else ([], some)
             done = await self._queue.run(
                 partial(self._refit_some, some),
                 self._definition,
-                stamp_keys=stamp_keys,
-                value_keys=value_keys,
+                stamp_keys=[layout.WATERMARK, *some] if self._is_dropped else [],
+                value_keys=some if self._needs_values else [],
                 indexer=self._indexer,
                 written_keys=some,
             )
@@ -91,7 +91,7 @@ class Refit:
         if stamp_of(transaction.get(layout.EPOCH)) < self._definition.epoch:
             transaction.writes[layout.EPOCH] = Record(self._definition.epoch)
         for done, key in enumerate(keys):
-            if not self._is_dropped and not transaction.has_value(key):
+            if self._needs_values and not transaction.has_value(key):
                 if done:
                     return done
                 transaction.need(keys, values=True)
@@ -104,7 +104,7 @@ class Refit:
         has_expired = record and 0 < record.expires <= transaction.now
         if record and self._is_dropped:
             transaction.store(key, record, None, 0)
-            transaction.log("expire" if has_expired else "delete", key, record.stamp)
+            transaction.log("expire" if has_expired else "delete", key, record.stamp, record)
             watermark = max(stamp_of(transaction.get(layout.WATERMARK)), record.stamp)
             transaction.writes[layout.WATERMARK] = Record(watermark)
         elif record and type(record.value) is Damaged:

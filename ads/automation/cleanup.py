@@ -34,8 +34,14 @@ async def expire_some(queues: Queues, definition: Definition) -> int | None:
     if due.rows:
         await _take_turn(due.rows)
         keys, indexer = [record.value for _, record in due.rows if type(record.value) is bytes], Indexer.of(definition)
+        stamp_keys, value_keys = ([], keys) if definition.previous_values else (keys, [])
         await queues.writes.run(
-            partial(_expire, due.rows), definition, stamp_keys=keys, indexer=indexer, written_keys=keys
+            partial(_expire, due.rows),
+            definition,
+            stamp_keys=stamp_keys,
+            value_keys=value_keys,
+            indexer=indexer,
+            written_keys=keys,
         )
     following = await queues.instance.scan(space, start, layout.successor(start), reverse=False, limit=1, values=False)
     return following.rows[0][1].stamp if following.rows else None
@@ -47,8 +53,13 @@ def _expire(due: list[tuple[bytes, Record]], transaction: Transaction) -> None:
         if transaction.weight >= transaction.room:
             break
         # If the entry is damaged, its item stays stored, but it still reads as absent.
-        record = transaction.get(key) if type(key := entry.value) is bytes else None
-        if record and record.expires == entry.stamp:
+        key = entry.value if type(entry.value) is bytes else None
+        if key and transaction.keeps_previous:
+            if transaction.writes and not transaction.has_value(key):
+                break
+            transaction.need([key], values=True)
+        record = transaction.get(key) if key else None
+        if key and record and record.expires == entry.stamp:
             if key.startswith(layout.REPLIES):
                 transaction.store(key, record, None, 0)
             else:

@@ -4,6 +4,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from ads.model.dataspaces import COLUMN, Definition, Interest
+from ads.model.limits import KIB
 from ads.model.requests import Scalar
 from ads.model.results import EventGroup, Outcome
 from ads.protocol.responses import render_changes
@@ -13,6 +14,8 @@ from ads.storage.log import ChangeSet
 
 RENDERINGS_KEPT = 8
 """Without this limit, a change set would keep a copy of itself for each distinct interest."""
+KEPT_ORIGIN_BYTES = 16 * KIB
+"""A rendering repeats the origin for each operation, so it can be far larger than the change set that would keep it."""
 
 
 def stored_prefix(interest: Interest, data_type: str) -> bytes:
@@ -31,39 +34,34 @@ def matching(change_set: ChangeSet, interest: Interest, data_type: str) -> list[
 
 def rendered(change_set: ChangeSet, interest: Interest, definition: Definition) -> bytes:
     if (content := change_set.rendered.get(interest)) is None:
-        service = change_set.service or None
         runs = _runs(matching(change_set, interest, definition.data_type), definition)
-        groups = (
-            EventGroup(operation, table, None if operation == "expire" else service, change_set.time_ms, outcomes)
-            for (operation, table), outcomes in runs
-        )
-        content = render_changes(groups, definition.data_type)
-        if content and len(change_set.rendered) < RENDERINGS_KEPT:
+        content = render_changes((_group(change_set, *run, definition) for run in runs), definition.data_type)
+        repeated_bytes = len(runs) * change_set.origin.size if change_set.origin else 0
+        if content and len(change_set.rendered) < RENDERINGS_KEPT and repeated_bytes <= KEPT_ORIGIN_BYTES:
             change_set.rendered[interest] = content
     return content
 
 
-def _runs(changes: list[Change], definition: Definition) -> list[tuple[tuple[str, str | None], list[Outcome]]]:
+def _runs(changes: list[Change], definition: Definition) -> list[tuple[str, str | None, list[Change]]]:
+    """Groups the changes that follow each other by their operation and table."""
     if definition.data_type != COLUMN:
-        skip = len(layout.ENTRIES)
-        return [
-            (
-                (operation, None),
-                [Outcome(key[skip:].decode(), new.stamp, new.value, new.expires) for _, key, new in run],
-            )
-            for operation, run in groupby(changes, itemgetter(0))
-        ]
-    rows = [(operation, *layout.split_item_key(key), new) for operation, key, new in changes]
-    return [
-        (
-            (operation, table),
-            [
-                Outcome(key, new.stamp, new.value and _columns(new.value, definition, table), new.expires)
-                for *_, key, new in run
-            ],
-        )
-        for (operation, table), run in groupby(rows, itemgetter(0, 1))
-    ]
+        return [(operation, None, list(run)) for operation, run in groupby(changes, itemgetter(0))]
+    runs = groupby(changes, lambda change: (change[0], layout.split_item_key(change[1])[0]))
+    return [(operation, table, list(run)) for (operation, table), run in runs]
+
+
+def _group(
+    change_set: ChangeSet, operation: str, table: str | None, run: list[Change], definition: Definition
+) -> EventGroup:
+    skip = len(layout.table_prefix(table))
+    outcomes = [Outcome(key[skip:].decode(), new.stamp, new.value, new.expires) for _, key, new in run]
+    previous = [Outcome("", old.stamp, old.value, old.expires) if (old := new.previous) else None for _, _, new in run]
+    if table:
+        for each in (*outcomes, *filter(None, previous)):
+            each.value = each.value and _columns(each.value, definition, table)
+    # An expiry is not the doing of the request that happened to find it.
+    service, origin = (None, None) if operation == "expire" else (change_set.service or None, change_set.origin)
+    return EventGroup(operation, table, service, origin, change_set.time_ms, outcomes, previous)
 
 
 def _columns(cells: dict[str, Scalar], definition: Definition, table: str) -> dict[str, Scalar]:

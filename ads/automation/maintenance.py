@@ -10,7 +10,6 @@ from ads.automation.deliveries import Deliveries
 from ads.automation.retention import LogBudget, Retention
 from ads.catalog.catalog import Dataspace
 from ads.catalog.mirror import Mirror
-from ads.model.dataspaces import Definition
 from ads.model.errors import Refusal
 from ads.model.limits import MIB, Limits
 from ads.operations.executor import Engine, Queues
@@ -26,8 +25,9 @@ TRIM_RETRY_SECONDS = 2
 
 
 class DataspaceMaintainer:
-    def __init__(self, definition: Definition, queues: Queues, limits: Limits) -> None:
-        self.definition = definition
+    def __init__(self, dataspace: Dataspace, queues: Queues, limits: Limits) -> None:
+        self.definition = definition = dataspace.definition
+        self._home = dataspace.home
         self._queues = queues
         self.retention = Retention(
             queues.instance, definition.id, limits.log_retention_seconds, limits.log_retention_bytes
@@ -56,7 +56,9 @@ class DataspaceMaintainer:
             self.sheds_replies = False
             await cleanup.shed_replies(self._queues, self.definition)
         if self.expire_at_ms <= layout.now_ms():
-            self.expire_at_ms = await cleanup.expire_some(self._queues, self.definition) or NEVER
+            await self._home.refresh()  # The leader's copy may be older than a call that set previous-values.
+            current = self._home.definitions.get(self.definition.id) or self.definition
+            self.expire_at_ms = await cleanup.expire_some(self._queues, current) or NEVER
         await self._collect_tombstones()
 
         now = time.monotonic()
@@ -126,7 +128,7 @@ class Maintenance:
             maintainer.definition = definition
         else:
             self._maintainers[definition.id] = DataspaceMaintainer(
-                definition, self._engine.queues_of(dataspace), self._engine.catalog.limits
+                dataspace, self._engine.queues_of(dataspace), self._engine.catalog.limits
             )
 
     def note_written(self, space: str) -> None:

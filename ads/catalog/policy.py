@@ -28,7 +28,7 @@ from ads.model.rights import (
     letters,
 )
 
-KEPT_PREFIXES = 4096
+KEPT_PREFIXES = 256
 
 
 def rights_on(definition: Definition, caller: Caller) -> Rights:
@@ -174,6 +174,11 @@ def _may_follow(rights: Rights, interest: Interest) -> bool:
 
 def may_hear(definition: Definition, service: str, interest: Interest) -> bool:
     return service == definition.owner or _may_follow(definition.grants.get(service, NO_RIGHTS), interest)
+
+
+def always_misses(definition: Definition, service: str, interest: Interest) -> bool:
+    """Says whether a listener counts as having missed events, so that its gap does not show if there were any."""
+    return not may_count(definition.grants.get(service, NO_RIGHTS), interest)
 
 
 def check_may_hear(definition: Definition, service: str, interest: Interest) -> None:

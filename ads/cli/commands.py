@@ -131,6 +131,8 @@ Owner = Annotated[str | None, Option(metavar="SERVICE", help="The owner, if the 
 Private = Annotated[bool | None, Option("--private/--public", help="Pick among dataspaces of one name.")]
 TableName = Annotated[str | None, Option("--table", "-t", help="The table, in a column dataspace.")]
 Prefix = Annotated[str, Option("--prefix", "-p", help="Only keys that begin so.", show_default=False)]
+Actor = Annotated[str | None, Option(metavar="TEXT", help="The end user, whom the events will name.")]
+ConversationId = Annotated[str | None, Option(metavar="TEXT", help="The events will carry this.")]
 InputFile = Annotated[Path, Argument(metavar="FILE", help="- is standard input.")]
 Limit = Annotated[int | None, Option("--limit", "-n", min=1, help="At most so many.")]
 Instance = Annotated[str | None, Option(metavar="ID", help="Where to store it.")]

@@ -10,7 +10,9 @@ from typer import Argument, Option
 
 from ads.cli import output
 from ads.cli.commands import (
+    Actor,
     Call,
+    ConversationId,
     DataspaceName,
     InputFile,
     Limit,
@@ -28,7 +30,7 @@ from ads.cli.items import open_space, print_items, skip_unreadable, successes, w
 from ads.model.spellings import IS_VALID
 
 if TYPE_CHECKING:
-    from ads.client import Sync
+    from ads.client import Change, Sync
     from ads.client.spaces import Space
 
 app = group()
@@ -82,6 +84,8 @@ def put(
     version: Version = None,
     lease_id: LeaseId = None,
     ttl: Annotated[str | None, Option(metavar="SECONDS|none", help="Let the item expire, or with none never.")] = None,
+    actor: Actor = None,
+    conversation_id: ConversationId = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
@@ -98,6 +102,7 @@ def put(
         fail("--field, --min and --max go with --by")
     expiry = _expiry(ttl)
     space = open_space(call, dataspace, table, owner, private)  # A missing --table is the likeliest mistake.
+    space = space.with_origin(actor=actor, conversation_id=conversation_id)
     if (
         (lease is not None or (update and ttl and isinstance(space, Documents)))
         and not values
@@ -165,6 +170,8 @@ def delete(
     everything: Annotated[bool, Option("--all", help="Every item.")] = False,
     version: Version = None,
     lease_id: LeaseId = None,
+    actor: Actor = None,
+    conversation_id: ConversationId = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
@@ -174,6 +181,7 @@ def delete(
     if bool(keys) + bool(prefix) + everything != 1 or ((version or lease_id is not None) and not keys):
         fail("give keys, or --prefix, or --all; --version and --lease-id go with keys")
     space = open_space(call, dataspace, table, owner, private)
+    space = space.with_origin(actor=actor, conversation_id=conversation_id)
     what = ", ".join(keys) if keys else f"every key that begins with {prefix}" if prefix else "everything"
     call.confirm(f"Delete {what} in {f'table {table} of ' if table else ''}{dataspace}?")
     if keys:
@@ -226,10 +234,20 @@ def watch(
             for change in event.changes:
                 if call.json:
                     change.value = output.for_json(change.value)
+                    if change.previous:
+                        change.previous.value = output.for_json(change.previous.value)
                 else:
-                    cells = change.time, change.service, change.operation, change.table, change.key, change.version
-                    print(*(output.cell(each) for each in (*cells, change.value) if each is not None), sep="  ")
+                    print(*_cells(change), sep="  ")
             print(output.as_json(event) + "\n" if call.json else "", end="", flush=True)
+
+
+def _cells(change: "Change") -> list[str]:
+    cells = change.time, change.service, change.operation, change.table, change.key, change.version, change.value
+    notes = {"actor": change.actor, "conversation": change.conversation_id}
+    if old := change.previous:
+        notes = {f"was at version {old.version}": "not recorded" if old.value is None else old.value} | notes
+    noted = [f"({name}: {output.cell(each)})" for name, each in notes.items() if each is not None]
+    return [output.cell(each) for each in cells if each is not None] + noted
 
 
 @command(app, destroys=True)

@@ -52,6 +52,9 @@ def create(
     encrypted: Annotated[bool, Option("--encrypted", help="Needs $ADS_MASTER_KEY on the service.")] = False,
     max_bytes: MaxBytes = None,
     max_requests_per_second: MaxRate = None,
+    previous_values: Annotated[
+        bool | None, Option(help="Let events hold the value that they replaced or removed.", show_default=False)
+    ] = None,
     drop_data: Annotated[bool, Option("--drop-data", help="Let a new major version lose data.")] = False,
     if_revision: IfRevision = None,
     only_new: OnlyNew = False,
@@ -77,6 +80,7 @@ def create(
         encrypted=encrypted or None,
         max_bytes=max_bytes,
         max_requests_per_second=max_requests_per_second,
+        previous_values=previous_values,
         drop_data=drop_data,
         if_revision=if_revision,
         only_new=only_new,
@@ -141,6 +145,7 @@ def show(call: Call, name: DataspaceName, owner: Owner = None, private: Private 
         "moving to": found.moving_to and f"{found.moving_to}, {found.progress:,} items copied",
         "move error": found.move_error,
         "encrypted": found.encrypted and "yes",
+        "previous values": found.previous_values and "yes",
         "usage": _usage(found),
         "requests a second": found.max_requests_per_second and f"at most {found.max_requests_per_second:,}",
         "schema version": found.version,

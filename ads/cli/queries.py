@@ -8,7 +8,20 @@ import typer
 from typer import Option
 
 from ads.cli import output
-from ads.cli.commands import Call, DataspaceName, Limit, Owner, Prefix, Private, TableName, command, fail, group
+from ads.cli.commands import (
+    Actor,
+    Call,
+    ConversationId,
+    DataspaceName,
+    Limit,
+    Owner,
+    Prefix,
+    Private,
+    TableName,
+    command,
+    fail,
+    group,
+)
 from ads.cli.items import open_space, print_items, skip_unreadable
 
 if TYPE_CHECKING:
@@ -168,11 +181,14 @@ def take(
     wait: Wait = None,
     lease: Annotated[float, Option(metavar="SECONDS", help="After this, it is offered again.")] = 60,
     max_attempts: Annotated[int | None, Option(min=1, help="Pass over those taken so often.")] = None,
+    actor: Actor = None,
+    conversation_id: ConversationId = None,
     owner: Owner = None,
     private: Private = None,
 ) -> None:
     """Lease the first free document that matches; `ads delete --lease-id` finishes it. Fails if there is none."""
     space = call.client.documents(dataspace, owner=owner, private=private, as_text=True)
+    space = space.with_origin(actor=actor, conversation_id=conversation_id)
     conditions = _conditions(where, match, as_datetime or [], for_documents=True)
     taken = space.lease(*conditions, prefix=prefix, wait=wait, lease=lease, max_attempts=max_attempts)
     print_items(call, [taken] if taken else [], lease_id="LEASE-ID")

@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from ads.cli import output
 from ads.cli.commands import Call, DataspaceName, IfRevision, OnlyNew, Owner, Private, ServiceName, command, fail, group
-from ads.model.rights import LEVELS, letters, parse_mask
 
 if TYPE_CHECKING:
     from ads.client import Dataspace, Rights, Service
@@ -170,6 +169,7 @@ def grant(
 
 def _sum(held: "Rights", more: "Rights") -> "Rights":
     from ads.client import Rights
+    from ads.model.rights import LEVELS, letters, parse_mask
 
     def joined(old: str, new: str) -> str:
         if not re.fullmatch("[01]{4}|[CRUDcrud]*", new):
@@ -227,6 +227,8 @@ def _owned(call: Call, dataspaces: "list[Dataspace]") -> RightsTable:
 
 
 def _print_rights(call: Call, table: RightsTable) -> None:
+    from ads.model.rights import LEVELS
+
     held = [
         {"name": name, "service": service, **{level: getattr(it, level) for level in LEVELS}, "owner": owner or None}
         | ({"scopes": it.scopes if call.json else output.scopes(it.scopes)} if it.scopes else {})

@@ -69,6 +69,7 @@ class Admin(Handle[Mode]):
         encrypted: bool | None = None,
         max_bytes: int | None = None,
         max_requests_per_second: int | None = None,
+        previous_values: bool | None = None,
         drop_data: bool = False,
         if_revision: int | None = None,
         only_new: bool = False,
@@ -96,6 +97,7 @@ class Admin(Handle[Mode]):
             "encrypted": encrypted,
             "max-bytes": max_bytes,
             "max-requests-per-second": max_requests_per_second,
+            "previous-values": previous_values,
             "drop-data": drop_data or None,
         }
 

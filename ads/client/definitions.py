@@ -95,6 +95,8 @@ class Dataspace(Struct):
     revision: int | None = None
     """Pass this as `if_revision`. It is None if the instance is down, and in a deployment's plan."""
 
+    previous_values: bool = False
+
 
 class Token(Struct):
     id: str
@@ -289,6 +291,7 @@ def read_dataspace(node: Element) -> Dataspace:
         node.get("move-error"),
         node.get("note"),
         _number(node, "revision"),
+        "previous-values" in node.attrib,
     )
 
 

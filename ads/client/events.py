@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Generic
 
+from lxml.etree import _Element as Element
 from msgspec import Struct
 
 from ads.client import errors
 from ads.client.batches import Target
 from ads.client.forks import PerProcess
-from ads.client.items import Types, read_item
+from ads.client.items import Item, Types, read_item
 from ads.client.modes import Closable, Mode, Stream
 from ads.client.nodes import Node
 from ads.client.replies import parse
@@ -37,6 +38,11 @@ class Change(Struct, gc=False):
     table: str | None
     service: str | None
     time: datetime
+    conversation_id: str | None = None
+    actor: str | None = None
+
+    previous: Item[Any] | None = None
+    """With previous-values, this is the item that was replaced or removed. Its value is None if it was omitted."""
 
 
 class Event(Struct):
@@ -56,11 +62,27 @@ def parse_event(data: bytes, types: Types | None = None) -> Event:
     for operation in root:
         name = str(operation.tag)
         if name != "gap":
-            origin = operation.get("table"), operation.get("service"), datetime.fromisoformat(operation.attrib["time"])
-            items = (read_item(element, types, written=name in WITHOUT_VALUES) for element in operation)
-            changes += [Change(name, item.key, item.value, item.version, item.expires, *origin) for item in items]
+            when = operation.get("table"), operation.get("service"), datetime.fromisoformat(operation.attrib["time"])
+            origin = operation.get("conversation-id"), operation.get("actor")
+            for element in operation:
+                previous = _take_previous(element, types) if len(element) else None
+                item = read_item(element, types, written=name in WITHOUT_VALUES)
+                changes.append(Change(name, item.key, item.value, item.version, item.expires, *when, *origin, previous))
     names = root.attrib["dataspace"], root.get("owner"), root.get("listener-id")
     return Event(*names, root.attrib["cursor"], changes, root.find("gap") is not None)
+
+
+def _take_previous(item: Element, types: Types | None) -> Item[Any] | None:
+    """Remove the `previous` element from its item, and read it as an item of the same kind and key."""
+    if (previous := item[-1]).tag != "previous":
+        return None
+    item.remove(previous)
+    values = dict(previous.items())
+    previous.attrib.clear()
+    previous.attrib.update({"key": item.attrib["key"], **values})  # The reader expects the key first.
+    previous.tag = item.tag
+    found = read_item(previous, types, written="omitted" in values)
+    return Item(found.key, found.value, found.version, found.expires)
 
 
 def parse_webhook(body: bytes, headers: Mapping[str, str], secret: str) -> Event:

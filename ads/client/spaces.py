@@ -3,9 +3,10 @@
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from copy import deepcopy
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 from lxml.etree import _Element as Element
+from msgspec.structs import replace as replaced
 
 from ads.client import errors, op
 from ads.client.batches import Result, Target, read_result, run_atomic, run_batch, run_one
@@ -14,7 +15,7 @@ from ads.client.items import Item, V, write_projection
 from ads.client.modes import Handle, Mode, Stream, dual
 from ads.client.session import Retry, backoff_delays
 from ads.client.values import plain_attributes
-from ads.protocol.markup import element
+from ads.protocol.markup import attributes, element
 
 PAGE_ITEMS = 1000
 
@@ -25,6 +26,11 @@ class Space(Handle[Mode], Generic[Mode, V]):
     def __init__(self, target: Target) -> None:
         self._target = target
         self._blocks = target.session.transport.blocks
+
+    def with_origin(self, *, actor: str | None = None, conversation_id: str | None = None) -> Self:
+        """Return a handle whose requests name this end user and conversation, and no other. Their events carry both."""
+        root = self._target.selector | plain_attributes({"actor": actor, "conversation-id": conversation_id})
+        return type(self)(replaced(self._target, start=f"<ADS-request{attributes(root)}"))
 
     @dual
     async def get(self, key: str, *, columns: Iterable[str] = ()) -> Item[V]:

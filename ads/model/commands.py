@@ -16,6 +16,7 @@ DEFINING = NAMING | {
     "encrypted",
     "max-bytes",
     "max-requests-per-second",
+    "previous-values",
     "drop-data",
     "authorizations",
     "schema",
@@ -85,6 +86,7 @@ class DataspaceSpec(Struct, frozen=True):
     encrypted: bool | None = None
     max_bytes: int | None = None
     max_requests_per_second: int | None = None
+    previous_values: bool | None = None
     precondition: Precondition = Precondition()
 
 

@@ -155,6 +155,7 @@ class Definition(Revised, frozen=True, kw_only=True):
     delete_on_undeployment: bool = False
     max_bytes: int = 0
     max_requests_per_second: int = 0
+    previous_values: bool = False
 
     wrapped_key: bytes = b""
 
@@ -220,7 +221,14 @@ class Definition(Revised, frozen=True, kw_only=True):
 
     def settable_parts(self) -> object:
         settings = self.default_ttl_ms, self.delete_on_undeployment, self.max_bytes, self.max_requests_per_second
-        return self.schema, self.grants, self.listeners, settings, self.move and self.move.instance_id
+        return (
+            self.schema,
+            self.grants,
+            self.listeners,
+            settings,
+            self.previous_values,
+            self.move and self.move.instance_id,
+        )
 
     def with_indexes_unbuilt(self) -> "Definition":
         return replace(self, indexes=self._indexes(False), backfill_tables=self.backfill_tables.union(self.indexes))

@@ -30,6 +30,8 @@ UNREGISTERED_GRANTS = 1000
 """A service may grant rights on one dataspace to at most this many unregistered services."""
 SCOPES = 100
 """A service holds at most this many narrow rights on one dataspace."""
+LOGGED_ID_CHARACTERS = 1024
+"""Events carry this much of a conversation-id. The reply echoes all of it."""
 IDEMPOTENCY_KEY_BYTES = 256
 IDEMPOTENCY_MS = 3_600_000
 PACKAGE_BYTES = 256 * MIB

@@ -106,6 +106,17 @@ class Operation(Struct, gc=False):
     """This is the sum of the request's waits, up to and including this operation's."""
 
 
+class Origin(Struct, frozen=True, array_like=True, gc=False):
+    """Holds what a request says about its cause. Its events carry it, and so the change log stores it."""
+
+    conversation_id: str | None
+    actor: str | None
+
+    @property
+    def size(self) -> int:
+        return size_of(self.conversation_id) + size_of(self.actor)
+
+
 class Request(Struct, gc=False):
     dataspace: Reference
     operations: list[Operation]
@@ -123,6 +134,7 @@ class Request(Struct, gc=False):
     unchecked: list[tuple[Item, int | None]]
     """These documents, each with its line number, were too costly to check while the request was parsed."""
 
+    origin: Origin | None = None
     query_size: int = 0
 
     wait_ms: int = 0

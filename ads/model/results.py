@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from ads.model.errors import Error, Failure
+from ads.model.requests import Origin
 
 
 class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -72,5 +73,9 @@ class EventGroup(Struct, gc=False):
     operation: str
     table: str | None
     service: str | None
+    origin: Origin | None
     time_ms: int
     outcomes: list[Outcome]
+
+    previous: list[Outcome | None]
+    """This has what each outcome replaced or removed. One without a value was damaged, or too large to be logged."""

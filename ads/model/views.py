@@ -52,6 +52,7 @@ class DataspaceView(Struct, frozen=True):
     max_bytes: int = 0
     used_bytes: int | None = None
     max_requests_per_second: int = 0
+    previous_values: bool = False
     move: MoveView | None = None
 
     note: str | None = None

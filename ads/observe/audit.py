@@ -53,6 +53,7 @@ def subjects(command: Command) -> list[dict[str, object]]:
             "encrypted": spec.encrypted,
             "max-bytes": spec.max_bytes,
             "max-requests-per-second": spec.max_requests_per_second,
+            "previous-values": spec.previous_values,
             "drop-data": spec.drop_data or None,
             "rights": {service: spelt(rights) for service, rights in spec.grants.items()} or None,
             "listeners": {key: listener.services for key, listener in spec.listeners.items()} or None,

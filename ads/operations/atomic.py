@@ -41,18 +41,23 @@ class WholeRequest:
 
     def run(self, transaction: Transaction) -> list[OperationResult]:
         transaction.need(self.slice.value_keys, values=True)
-        transaction.room = MAX_WEIGHT
+        transaction.room = MAX_WEIGHT + limits.ATOMIC_VALUE_BYTES * transaction.keeps_previous
         if self._slot and (stored := self._slot.find(transaction)):
             return self._replay(transaction, self._slot, stored)
         results = self._run_steps(transaction)
         size = sum(size_of(record.value) for _, _, record in transaction.changes)
         if size > limits.ATOMIC_VALUE_BYTES:
-            raise _too_large()
+            raise _too_large(transaction)
+        if transaction.previous_weight:
+            replaced = (record.previous for _, _, record in transaction.changes)
+            if sum(size_of(each.value) for each in replaced if each) > limits.ATOMIC_VALUE_BYTES:
+                raise _too_large(transaction)
         if self._slot and self._is_worth_storing(transaction):
             size += self._slot.store(transaction, results, self._denied, None, self._denied_items) - REPLY_MARGIN_BYTES
         has_too_many = len(transaction.writes) > MAX_WRITES - OWN_WRITES
-        if size > limits.ATOMIC_VALUE_BYTES or transaction.weight >= MAX_WEIGHT or has_too_many:
-            raise _too_large()
+        weight = transaction.weight - transaction.previous_weight
+        if size > limits.ATOMIC_VALUE_BYTES or weight >= MAX_WEIGHT or has_too_many:
+            raise _too_large(transaction)
         return results
 
     def _is_worth_storing(self, transaction: Transaction) -> bool:
@@ -66,7 +71,7 @@ class WholeRequest:
         self.limit = limit or self.limit
         for (step, items), done in zip(self._runs, found, strict=False):
             if len(done.outcomes) < len(items):
-                raise _too_large()
+                raise _too_large(transaction)
             results.append(result := empty_result(step))
             result.parts, result.failed_items = [done.outcomes], done.failed
             if done.failed and self._is_atomic:
@@ -76,7 +81,7 @@ class WholeRequest:
                 result.failed_items = len(items)
         if not (results and results[-1].failed_items):
             if len(results) < len(self._runs):
-                raise _too_large()
+                raise _too_large(transaction)
             if len(results) == len(self._steps):
                 return results
             results.append(empty_result(refused := self._steps[len(results)], refused.failure))
@@ -114,8 +119,8 @@ def _items_of(step: Step) -> list[Item]:
     return [item for part in step.operation.parts if isinstance(part, list) for item in part]
 
 
-def _too_large() -> Refusal:
-    return Refusal(
-        Error.LimitExceeded,
-        "an atomic or idempotent request may leave at most 4 MiB of values and stored reply; indexes count too",
-    )
+def _too_large(transaction: Transaction) -> Refusal:
+    message = "an atomic or idempotent request may leave at most 4 MiB of values and stored reply; indexes count too"
+    if transaction.keeps_previous:
+        message += ". With previous-values, it may also replace or remove at most 4 MiB"
+    return Refusal(Error.LimitExceeded, message)

@@ -226,6 +226,7 @@ class Execution:
             function,
             target.definition,
             self.service,
+            origin=self.request.origin,
             stamp_keys=items.stamp_keys,
             value_keys=items.value_keys,
             indexer=target.indexer,

@@ -116,9 +116,9 @@ class Scan:
             transaction.check_room()
             log_reads(transaction, self._step, outcomes)
 
-        target = self._execution.target
+        target, service, origin = self._execution.target, self._execution.service, self._execution.request.origin
         for page in self.pages if self._step.overheard else ():
-            await target.queues.writes.run(partial(log_page, page), target.definition, self._execution.service)
+            await target.queues.writes.run(partial(log_page, page), target.definition, service, origin=origin)
 
     async def _pages(self, expected: int) -> AsyncGenerator[Rows, None]:
         execution, count = self._execution, 0

@@ -197,6 +197,8 @@ def _step(index: int, operation: Operation, definition: Definition, rights: Righ
     if rights.scopes:
         step.reach = policy.reach_of(rights, operation, kind.rights)
     step.needs_values = operation.has_counter or operation.has_lease_id or data_type in kind.reads_values_of
+    if definition.previous_values and not kind.only_reads:
+        step.needs_values = True
     if table is not None:
         step.table = tables.get(table) or tables.setdefault(table, Table(definition, table))
         step.prefix = step.table.prefix

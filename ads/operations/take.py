@@ -115,7 +115,8 @@ class Take:
     def _commit(self, function: Callable[[Transaction], T], *keys: bytes) -> asyncio.Future[T]:
         """A lease changes neither a size nor a field, so these transactions need no indexer."""
         target, value_keys = self._target, [self._slot.key, *keys] if self._slot else keys
-        return target.queues.writes.run(function, target.definition, self._execution.service, value_keys=value_keys)
+        service, origin = self._execution.service, self._execution.request.origin
+        return target.queues.writes.run(function, target.definition, service, origin=origin, value_keys=value_keys)
 
     def _lease(self, key: bytes, transaction: Transaction) -> list[Outcome] | None:
         slot, now = self._slot, transaction.now

@@ -180,6 +180,7 @@ def render_dataspace(view: DataspaceView) -> str:
         "max-bytes": view.max_bytes or None,
         "used-bytes": view.used_bytes,
         "max-requests-per-second": view.max_requests_per_second or None,
+        "previous-values": view.previous_values or None,
         "moving-to": view.move and view.move.instance_id,
         "progress": view.move and view.move.items_copied,
         "move-error": view.move and view.move.last_error,

@@ -38,6 +38,7 @@ def read_dataspace(node: Element) -> DataspaceSpec:
         optional_flag(attributes.get("encrypted")),
         optional_int(attributes.get("max-bytes")),
         optional_int(attributes.get("max-requests-per-second")),
+        optional_flag(attributes.get("previous-values")),
     )
 
 

@@ -12,7 +12,7 @@ from ads.model.counters import Counter
 from ads.model.dataspaces import COLUMN, DOCUMENT, ITEM_KINDS, KEY_VALUE, Reference
 from ads.model.errors import Error, Refusal
 from ads.model.json_values import decoding_seconds
-from ads.model.requests import Idempotency, Item, Operation, Range, Request, Scalar, size_of
+from ads.model.requests import Idempotency, Item, Operation, Origin, Range, Request, Scalar, size_of
 from ads.model.spellings import XML_SPACE
 from ads.operations.table import OPERATIONS
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, read_object, reference
@@ -66,7 +66,13 @@ def begin_request(root: Element, attributes: dict[str, str], idempotency: Idempo
         int(attributes["deadline-ms"]) if "deadline-ms" in attributes else None,
         idempotency,
         [],
+        _origin(attributes) if "actor" in attributes or "conversation-id" in attributes else None,
     )
+
+
+def _origin(attributes: dict[str, str]) -> Origin:
+    conversation_id = attributes.get("conversation-id")
+    return Origin(conversation_id and conversation_id[: limits.LOGGED_ID_CHARACTERS], attributes.get("actor"))
 
 
 def read_operations(root: Element, request: Request, bounds: limits.Limits) -> None:

@@ -6,7 +6,7 @@ from itertools import chain
 
 import msgspec
 
-from ads.model.dataspaces import ITEM_KINDS, Definition
+from ads.model.dataspaces import COLUMN, ITEM_KINDS, KEY_VALUE, Definition
 from ads.model.errors import Failure
 from ads.model.json_values import parts_of
 from ads.model.requests import Scalar
@@ -191,9 +191,35 @@ def render_changes(groups: Iterable[EventGroup], data_type: str) -> bytes:
     parts: list[bytes] = []
     for group in groups:
         values = attributes({"table": group.table, "service": group.service, "time": timestamp(group.time_ms)})
-        items = render_part(group.outcomes, data_type, reports_success=False)
+        if origin := group.origin:
+            values += attributes({"conversation-id": origin.conversation_id, "actor": origin.actor})
+        if any(group.previous):
+            items = b"".join(_changed(*pair, data_type) for pair in zip(group.outcomes, group.previous, strict=True))
+        else:
+            items = render_part(group.outcomes, data_type, reports_success=False)
         parts += f"<{group.operation}{values}>".encode(), items, f"</{group.operation}>".encode()
     return b"".join(parts)
+
+
+def _changed(outcome: Outcome, previous: Outcome | None, data_type: str) -> bytes:
+    """Renders an item as a reply does, with `previous` as its last child."""
+    item, end = render_part([outcome], data_type, reports_success=False), f"</{ITEM_KINDS[data_type]}>".encode()
+    if not previous:
+        return item
+    start = item.removesuffix(end) if item.endswith(end) else item.removesuffix(b"/>") + b">"
+    return start + _previous(previous, data_type).encode() + end
+
+
+def _previous(old: Outcome, data_type: str) -> str:
+    values = {"version": old.version, "expires": timestamp(old.expires) if old.expires else None}
+    if old.value is None:
+        return element("previous", values | {"omitted": True})
+    if data_type == KEY_VALUE:
+        is_text = isinstance(old.value, str)
+        value = {"value": old.value} if is_text else {"value": to_base64(old.value), "encoding": "base64"}
+        return element("previous", value | values)
+    content = _columns(old.value) if data_type == COLUMN else escape_text(parts_of(old.value)[0])
+    return element("previous", values, content)
 
 
 def render_event(

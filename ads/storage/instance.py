@@ -62,6 +62,7 @@ class Instance:
         except plugdb.Misconfigured as error:
             raise StartError(f"database instance {self.id}: {error}") from error
         self.timeout: float = self._backend.settings.timeout
+        self.max_log_bytes = self._backend.max_log_bytes
         self.backlog_bytes: int = self._backend.settings.backlog_bytes
         self.total_log_bytes: int = self._backend.settings.total_log_bytes or 4 * self.backlog_bytes
         self.on_logged: dict[str, Callable[[], None]] = {}

@@ -7,9 +7,11 @@ import hashlib
 import secrets
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
+from ads.model.requests import Origin
 from plugdb import Record, pack
 
 FORMAT = 2
@@ -111,11 +113,29 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+ENTRY_MARGIN_BYTES = 256
+"""Encrypting a log entry, or making one of a change set, adds less than this."""
+
 REPLY = "reply"
 """This event says that a reply was stored. No listener hears of it, but a copy that is under way needs to."""
 
-Change = tuple[str, bytes, Record]
-"""A change is the event's name, the stored key and the new record, which has no value if none was written."""
+
+class LoggedRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """Holds a change's new record, which has no value if none was written. Its first fields are those of a Record."""
+
+    stamp: int
+    expires: int = 0
+    value: Any = None
+
+    previous: Record | None = None
+    """With previous-values, this is the record that was replaced or removed. Its value may have been left out."""
+
+    def as_stored(self) -> Record:
+        return Record(self.stamp, self.expires, self.value)
+
+
+Change = tuple[str, bytes, LoggedRecord]
+"""A change is the event's name, the stored key and the new record."""
 
 
 class StoredChangeSet(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -124,6 +144,8 @@ class StoredChangeSet(msgspec.Struct, array_like=True, omit_defaults=True, gc=Fa
 
     time_ms: int = 0
     """This is set only if a move has carried the change set over from an older entry."""
+
+    origin: Origin | None = None
 
 
 class LogEntry(msgspec.Struct, array_like=True, gc=False):
@@ -153,8 +175,21 @@ decode_entry_time = msgspec.msgpack.Decoder(_EntryTime).decode
 _decode_keys = msgspec.msgpack.Decoder(tuple[int, list[_ChangedKeys]]).decode
 
 
-def encode_entry(time_ms: int, change_sets: list[StoredChangeSet]) -> bytes | None:
-    return pack(LogEntry(time_ms, change_sets)) if change_sets else None
+def encode_entry(time_ms: int, change_sets: list[StoredChangeSet], most_bytes: int) -> bytes | None:
+    return pack_within(LogEntry(time_ms, change_sets), change_sets, most_bytes) if change_sets else None
+
+
+def pack_within(whole: object, change_sets: list[StoredChangeSet], most_bytes: int) -> bytes:
+    """Packs what holds the change sets. If that is too long, they lose their largest previous values."""
+    data = pack(whole)
+    if (excess := len(data) - most_bytes + ENTRY_MARGIN_BYTES) <= 0:
+        return data
+    news = (new for each in change_sets for _, _, new in each.changes)
+    replaced = [(len(pack(new.previous.value)), new, new.previous) for new in news if new.previous]
+    for size, new, old in sorted(replaced, key=lambda each: -each[0]):
+        if excess > 0:
+            new.previous, excess = Record(old.stamp, old.expires), excess - size + 1
+    return pack(whole)
 
 
 def keys_in(entry: bytes) -> list[bytes]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from ads.model.dataspaces import Interest
 from ads.model.errors import Error, Refusal
 from ads.model.limits import MIB
+from ads.model.requests import Origin
 from ads.runtime.pacing import paced
 from ads.storage.instance import Instance
 from ads.storage.layout import Change, decode_entry, keys_in
@@ -61,6 +62,7 @@ class ChangeSet(Struct, gc=False):
     time_ms: int
     service: str
     changes: list[Change]
+    origin: Origin | None = None
 
     rendered: dict[Interest, bytes] = {}
     """Consumers that have the same interest share one rendering."""
@@ -106,4 +108,4 @@ def _change_sets(position: int, data: bytes) -> Iterator[ChangeSet]:
     entry = decode_entry(data)
     for count, stored in enumerate(entry.change_sets, 1):
         end = Offset(position, ALL if count == len(entry.change_sets) else count)
-        yield ChangeSet(end, stored.time_ms or entry.time_ms, stored.service, stored.changes)
+        yield ChangeSet(end, stored.time_ms or entry.time_ms, stored.service, stored.changes, stored.origin)

@@ -16,15 +16,16 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Struct
 
 from ads.model.dataspaces import DOCUMENT, Definition
-from ads.model.errors import Error, NoSpace, Refusal, too_late
+from ads.model.errors import Damaged, Error, NoSpace, Refusal, too_late
 from ads.model.limits import MIB
+from ads.model.requests import Origin
 from ads.runtime.offload import offloader_of
 from ads.runtime.resources import RequestContext
 from ads.storage import layout
 from ads.storage.instance import READ_BYTES, SHORT_READ_BYTES, Instance
-from ads.storage.layout import Change, StoredChangeSet, encode_entry
+from ads.storage.layout import Change, LoggedRecord, StoredChangeSet, encode_entry
 from ads.storage.writer import CONTENTION_SECONDS, Writer, back_off, stamp_of, too_contended
-from plugdb import MAX_KEYS, Conflict, Record
+from plugdb import MAX_KEYS, Conflict, Record, pack
 
 T = TypeVar("T")
 Records = dict[bytes, Record | None]
@@ -74,14 +75,28 @@ class Indexing(Protocol):
 class Transaction:
     """Shows the batch's records with one transaction's writes on top. The batch gets them only if it succeeds."""
 
-    __slots__ = ("changes", "indexer", "now", "records", "room", "weight", "writes")
+    __slots__ = (
+        "changes",
+        "indexer",
+        "keeps_previous",
+        "now",
+        "previous_weight",
+        "records",
+        "room",
+        "weight",
+        "writes",
+    )
 
-    def __init__(self, records: Records, now: int, room: int, indexer: Indexing | None) -> None:
+    def __init__(self, records: Records, now: int, room: int, indexer: Indexing | None, keeps_previous: bool) -> None:
         self.records, self.now, self.indexer = records, now, indexer
+        self.keeps_previous = keeps_previous
+        """If true, changes are logged with the record that they replace, which must have been read with its value."""
         self.writes: Records = {}
         self.changes: list[Change] = []
         self.weight = 0
         """This is an upper bound on the bytes that the writes add to the commit, and the changes to its log entry."""
+        self.previous_weight = 0
+        """This much of the weight is previous values, which only the log entry holds."""
         self.room = room
         """A transaction that can do a part of its work stops once its weight has reached this."""
 
@@ -121,8 +136,10 @@ class Transaction:
         if event is not None and new is not None:
             assert new.value is not None, "the record was read without its value"
             if before and old and before <= self.now:
-                self.log("expire", key, old.stamp)
-            self.changes.append((event, key, new))
+                self.log("expire", key, old.stamp, old)
+                old = None
+            previous = self._previous(old) if self.keeps_previous and old else None
+            self.changes.append((event, key, LoggedRecord(new.stamp, new.expires, new.value, previous)))
         if before != after:
             if before:
                 self.writes[layout.expiry_key(key, before)] = None
@@ -133,20 +150,29 @@ class Transaction:
     def delete(self, event: str, key: bytes, old: Record) -> None:
         self.store(key, old, None, 0)
         self.writes[layout.TOMBSTONES + key] = Record(old.stamp, self.now)
-        self.log(event, key, old.stamp)
+        self.log(event, key, old.stamp, old)
 
-    def log(self, event: str, key: bytes, version: int) -> None:
-        self.changes.append((event, key, Record(version)))
+    def log(self, event: str, key: bytes, version: int, removed: Record | None = None) -> None:
+        previous = self._previous(removed) if self.keeps_previous and removed else None
+        self.changes.append((event, key, LoggedRecord(version, 0, None, previous)))
         self.weight += 2 * len(key) + RECORD_OVERHEAD
 
+    def _previous(self, old: Record) -> Record:
+        assert old.value is not None, "the record was read without its value"
+        previous = Record(old.stamp, old.expires) if type(old.value) is Damaged else old
+        self.weight += (size := len(pack(previous)))
+        self.previous_weight += size
+        return previous
+
     def roll_back(self) -> None:
-        self.writes, self.changes, self.weight = {}, [], 0
+        self.writes, self.changes, self.weight, self.previous_weight = {}, [], 0, 0
 
 
 class _Queued(Struct, eq=False):
     function: Callable[[Transaction], Any]
     definition: Definition
     service: str
+    origin: Origin | None
     stamp_keys: Sequence[bytes]
     value_keys: Sequence[bytes]
     indexer: Indexing | None
@@ -244,7 +270,9 @@ class Batch:
                 return deferred
 
     def _run_one(self, queued: _Queued) -> tuple[Transaction, Any]:
-        transaction = Transaction(self._records, self._now, self._room, queued.indexer)
+        transaction = Transaction(
+            self._records, self._now, self._room, queued.indexer, queued.definition.previous_values
+        )
         if queued.derived_keys:
             transaction.need(queued.derived_keys, values=True)
         return transaction, queued.function(transaction)
@@ -276,7 +304,9 @@ class Batch:
             self._records.update(writes)
             self._writes.update(writes)
         if transaction.changes:
-            self._change_sets.append(StoredChangeSet(queued.service, transaction.changes))
+            self._change_sets.append(StoredChangeSet(queued.service, transaction.changes, 0, queued.origin))
+            if queued.origin:
+                self._room -= queued.origin.size
         self._room -= transaction.weight
         self._results.append((queued, result, writes))
         return epoch
@@ -310,7 +340,8 @@ class Batch:
         """Raises Conflict if anything that was read has changed."""
         if self._writes or self._change_sets or self._must_validate:
             checks = {key: 0 if record is None else record.stamp for key, record in self.stored.items()}
-            await self._writer.commit(checks, self._writes, encode_entry(self._now, self._change_sets))
+            entry = encode_entry(self._now, self._change_sets, self._writer.instance.max_log_bytes)
+            await self._writer.commit(checks, self._writes, entry)
 
     def answer(self) -> None:
         for queued, result, _ in self._results:
@@ -352,6 +383,7 @@ class CommitQueue:
         definition: Definition,
         service: str = "",
         *,
+        origin: Origin | None = None,
         stamp_keys: Sequence[bytes] = (),
         value_keys: Sequence[bytes] = (),
         indexer: Indexing | None = None,
@@ -377,7 +409,7 @@ class CommitQueue:
         done: asyncio.Future[T] = self._loop.create_future()
         self._queue.append(
             _Queued(
-                *(function, definition, service, stamp_keys, value_keys, indexer, derived_keys),
+                *(function, definition, service, origin, stamp_keys, value_keys, indexer, derived_keys),
                 *(context, deadline, rounds, is_atomic, may_be_costly, done),
             )
         )

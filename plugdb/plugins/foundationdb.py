@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import fdb
 
 from plugdb import (
+    LONG_LOG_BYTES,
     Commit,
     Conflict,
     LogPage,
@@ -55,6 +56,7 @@ class FoundationDBSettings(Settings, frozen=True, kw_only=True):
 
 class FoundationDBBackend(BlockingBackend[FoundationDBSettings]):
     settings_type = FoundationDBSettings
+    max_log_bytes = LONG_LOG_BYTES
 
     def connect(self) -> "FoundationDBStore":
         try:

@@ -1,5 +1,6 @@
 """Revisions, labels, rights and expiry on the command line."""
 
+import json
 import subprocess
 
 import pytest
@@ -133,3 +134,31 @@ def test_an_ambiguous_number_is_refused_only_where_its_type_matters(text, capsys
         _value(">", text, True)
     assert "plain number" in capsys.readouterr().err
     assert _value("^=", text, True) == _value(">", text, False) == text
+
+
+def test_narrow_rights_are_granted_listed_and_audited(ads, server):
+    ads("rights", "grant", "D", "A.B", "CU", "--prefix", "a/", "--add")
+    assert 'CU on keys that begin "a/"' in ads("rights", "grant", "D", "A.B", "D", "--add")
+    (listed,) = ads.json("rights", "list", "D")
+    assert (listed["data"], listed["scopes"]) == ("RD", [{"data": "CU", "table": None, "prefix": "a/"}])
+    assert 'CU on keys that begin "a/"' in ads("dataspace", "show", "D")
+    audited = json.loads((server.data_dir / "audit.log").read_text().splitlines()[-1])
+    assert audited["about"][0]["rights"]["A.B"]["scopes"] == [{"table": None, "key": "a/", "data": "CU"}]
+    assert "name some" in ads.failure("rights", "grant", "D", "A.B", "--schema", "R", "--prefix", "a/")
+
+
+def test_counters_and_what_a_watch_shows_of_them(ads):
+    ads("dataspace", "create", "Docs", "--type", "document", "--previous-values")
+    count = "put", "Docs", "d", "--field", "n", "--by", "0.5"
+    assert "d is 0.5, at version 1" in ads(*count)
+    assert "above max" in ads.failure(*count, "--max", "0.9")
+    assert "needs --field" in ads.failure("put", "Docs", "d", "--by", "1")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(["ads", "watch", "Docs"], **pipes, **ads.options) as watching:
+        try:
+            assert watching.stderr.readline().startswith(b"Watching")
+            ads(*count, "--actor", "ada", "--conversation-id", "c1")
+            line = watching.stdout.readline().decode()
+        finally:
+            watching.kill()
+    assert line.endswith('{"n":1.0}  (was at version 1: {"n":0.5})  (actor: ada)  (conversation: c1)\n')

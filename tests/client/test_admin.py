@@ -2,7 +2,7 @@
 
 import pytest
 
-from ads.client import AlreadyExists, Client, HeldRights, Listener, NewerVersion, NoSuchDataspace, Rights, op
+from ads.client import AlreadyExists, Client, HeldRights, Listener, NewerVersion, NoSuchDataspace, Rights, Scope, op
 from ads.client.admin import Admin
 from tests.support.wire import grant, grants, unique
 
@@ -115,3 +115,10 @@ def test_no_expiry_and_replace(client):
     jobs.set("j", {"new": None}, replace=True, lease_id=taken.lease_id)
     now = jobs.get("j")
     assert (now.value, now.expires, now.leased_until) == ({"new": None}, taken.expires, taken.leased_until)
+
+
+def test_narrow_rights_come_back_as_they_were_given(client, name):
+    rights = Rights("C", "R", scopes=(Scope("R", prefix="a/"), Scope("UD", prefix="b/")))
+    holder = unique("Test.S")
+    assert client.admin.authorize(name, {holder: rights}).rights == {holder: rights}
+    assert [each.rights for each in client.admin.rights(holder).held] == [rights]

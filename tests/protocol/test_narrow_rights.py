@@ -114,6 +114,8 @@ def test_no_reply_depends_on_the_keys_outside(admin, service):
     rights = grants(grant(service.service, "CRUD", key="m/"))
     bare, crowded = (admin.new_space(rights, indexes("n", "kind"), data_type="document") for _ in range(2))
     crowded.do("put", *(document(f"{side}/{n}", {"n": n % 9, "kind": 1}) for side in "az" for n in range(1500))).ok()
+    for space in (bare, crowded):
+        space.do("put", *(document(f"m/{n}", {"n": n % 9, "kind": n % 2}) for n in range(15))).ok()
     chance = random.Random(17)
 
     def operation():
@@ -186,6 +188,17 @@ def test_a_watch_and_a_listener_notice_that_their_right_was_narrowed(admin, kv, 
     narrowed(kv, receiver.client, key="a")
     kv.put("a3", "v")
     assert receiver.hears("put a3") == ["put a1=v@1", "gap", "put a3=v@1"]
+
+
+def test_a_gap_does_not_show_whether_a_key_outside_changed(admin, kv, new_receiver):
+    receiver = new_receiver(admin)
+    narrowed(kv, receiver.client, key="a")
+    admin.admin("add-listener", listen(receiver.service, dataspace=kv.name, key="a")).ok()
+    kv.put("a1", "v")
+    receiver.hears("put a1")
+    narrowed(kv, receiver.client, key="a1")
+    admin.admin("add-listener", listen(receiver.service, dataspace=kv.name, key="a1")).ok()
+    assert receiver.hears("gap") == ["put a1=v@1", "gap"]
 
 
 def test_nobody_grants_beyond_its_own_scopes(lines, service):

@@ -43,7 +43,8 @@ class Backlog:
                 self._lost_through = page.end
             packed, size, end = list[Raw](), 0, page.end
             for each in page.change_sets:
-                data = pack(StoredChangeSet(each.service, each.changes, each.time_ms))
+                stored = StoredChangeSet(each.service, each.changes, each.time_ms, each.origin)
+                data = layout.pack_within(stored, [stored], self._writer.instance.max_log_bytes)
                 if packed and size + len(data) > PAGE_BYTES:
                     await self._append(packed, end)
                     packed, size = [], 0

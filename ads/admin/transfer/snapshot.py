@@ -83,7 +83,7 @@ class Snapshot:
                     if event == REPLY:
                         replies.append(key)
                     else:
-                        latest[key] = None if record.value is None else record
+                        latest[key] = None if record.value is None else record.as_stored()
             if latest:
                 yield Portion(list(latest.items()), is_new=False)
             while replies:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from plugdb import Commit, Conflict, LogPage, Page, Record, Settings, Unavailable, count_within
+from plugdb import LONG_LOG_BYTES, Commit, Conflict, LogPage, Page, Record, Settings, Unavailable, count_within
 from plugdb.blocking import BlockingBackend
 from plugdb.plugins.hbase.cells import (
     HEADER_CELLS,
@@ -40,6 +40,7 @@ class HBaseSettings(Settings, frozen=True, kw_only=True):
 
 class HBaseBackend(BlockingBackend[HBaseSettings]):
     settings_type = HBaseSettings
+    max_log_bytes = LONG_LOG_BYTES
 
     def connect(self) -> "HBaseStore":
         settings = self.settings

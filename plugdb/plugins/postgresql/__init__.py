@@ -6,7 +6,7 @@ The namespace is a schema. Every call is one statement, so a stalled node holds 
 from collections.abc import Sequence
 from pathlib import Path
 
-from plugdb import Backend, Commit, Conflict, LogPage, Page, Record, Unavailable, pack, unpack
+from plugdb import LONG_LOG_BYTES, Backend, Commit, Conflict, LogPage, Page, Record, Unavailable, pack, unpack
 from plugdb.plugins.postgresql.database import Database
 from plugdb.plugins.postgresql.sessions import PostgreSQLSettings, Session, not_durable
 
@@ -78,6 +78,7 @@ TRIM = """WITH gone AS (DELETE FROM log WHERE space = $1 AND position <= $2)
 
 class PostgreSQLBackend(Backend[PostgreSQLSettings]):
     settings_type = PostgreSQLSettings
+    max_log_bytes = LONG_LOG_BYTES
 
     def __init__(self, settings: PostgreSQLSettings, data_dir: Path) -> None:
         super().__init__(settings, data_dir)

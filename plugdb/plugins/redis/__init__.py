@@ -9,7 +9,19 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from plugdb import Backend, Commit, Conflict, LogPage, Misconfigured, Page, Record, Unavailable, pack, unpack
+from plugdb import (
+    LONG_LOG_BYTES,
+    Backend,
+    Commit,
+    Conflict,
+    LogPage,
+    Misconfigured,
+    Page,
+    Record,
+    Unavailable,
+    pack,
+    unpack,
+)
 from plugdb.plugins.redis import scripts
 from plugdb.plugins.redis.primary import Primary
 from plugdb.plugins.redis.router import Router
@@ -41,6 +53,7 @@ def _records(headers: bytes, packed: list[bytes]) -> list[Record | None]:
 
 class RedisBackend(Backend[RedisSettings]):
     settings_type = RedisSettings
+    max_log_bytes = LONG_LOG_BYTES
 
     def __init__(self, settings: RedisSettings, data_dir: Path) -> None:
         super().__init__(settings, data_dir)

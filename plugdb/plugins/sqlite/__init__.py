@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import apsw
 
-from plugdb import MAX_KEY_BYTES, Backend, Commit, LogPage, Page, Record, Settings, count_within, pack
+from plugdb import LONG_LOG_BYTES, MAX_KEY_BYTES, Backend, Commit, LogPage, Page, Record, Settings, count_within, pack
 from plugdb.errors import Conflict, Full, Misconfigured, OutcomeUnknown, Unavailable
 from plugdb.plugins.sqlite.flushing import Flusher
 from plugdb.plugins.sqlite.shrinking import Shrinker, make_shrinkable
@@ -62,6 +62,7 @@ class SQLiteSettings(Settings, frozen=True, kw_only=True):
 
 class SQLiteBackend(Backend[SQLiteSettings]):
     settings_type = SQLiteSettings
+    max_log_bytes = LONG_LOG_BYTES
 
     def __init__(self, settings: SQLiteSettings, data_dir: Path) -> None:
         super().__init__(settings, data_dir)
