@@ -6,9 +6,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from ads.catalog import policy
 from ads.model import limits
 from ads.model.commands import DataspaceSpec
-from ads.model.dataspaces import Definition, Listener, Subscription
+from ads.model.dataspaces import Definition, Interest, Listener, Subscription
 from ads.model.errors import Error, Refusal
 from ads.storage.log import Offset
 from plugdb import Conflict, pack
@@ -30,11 +31,21 @@ def with_settings(definition: Definition, spec: DataspaceSpec, log_head: int = 0
     listeners = dict(definition.listeners)
     since = str(Offset(log_head))
     for key, wanted in spec.listeners.items():
-        kept = listeners[key].services if key in listeners else {}
+        kept = _kept_subscriptions(definition, listeners[key], wanted.interest, since) if key in listeners else {}
         services = {name: kept.get(name) or Subscription(secrets.token_hex(8), since) for name in wanted.services}
         listeners[key] = Listener(wanted.interest, services)
     grants = {service: rights for service, rights in grants.items() if rights}
     return replace(definition, grants=grants, listeners=listeners, **settings)
+
+
+def _kept_subscriptions(definition: Definition, old: Listener, wanted: Interest, since: str) -> dict[str, Subscription]:
+    """Restarts with a gap those that reached beyond a narrow right, so that no gap shows if a key outside changed."""
+    return {
+        name: Subscription(secrets.token_hex(8), since, begins_with_gap=True, is_paused=each.is_paused)
+        if wanted != old.interest and policy.is_outside_scopes(definition, name, old.interest)
+        else each
+        for name, each in old.services.items()
+    }
 
 
 def from_the_start(listeners: dict[str, Listener]) -> dict[str, Listener]:

@@ -100,8 +100,6 @@ class Sender:
         progress, name = self._progress, self._route.service
         offset = Offset.parse(progress.offset)
         definition, interest = await self._current()
-        if not progress.owes_gap and policy.always_misses(definition, name, interest):
-            self._advance(offset, owes_gap=True)
         if is_gap := progress.owes_gap and policy.may_hear(definition, name, interest):
             batch = Batch(offset, offset, [GAP])
         else:

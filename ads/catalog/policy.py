@@ -176,8 +176,8 @@ def may_hear(definition: Definition, service: str, interest: Interest) -> bool:
     return service == definition.owner or _may_follow(definition.grants.get(service, NO_RIGHTS), interest)
 
 
-def always_misses(definition: Definition, service: str, interest: Interest) -> bool:
-    """Says whether a listener counts as having missed events, so that its gap does not show if there were any."""
+def is_outside_scopes(definition: Definition, service: str, interest: Interest) -> bool:
+    """Says whether the service has narrow rights, and the interest reaches beyond them."""
     return not may_count(definition.grants.get(service, NO_RIGHTS), interest)
 
 

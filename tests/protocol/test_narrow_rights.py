@@ -139,11 +139,14 @@ def test_no_reply_depends_on_the_keys_outside(admin, service):
             ]
         )
 
-    for _ in range(6):
+    examined = 0
+    for _ in range(10):
         operations = [operation() for _ in range(40)]
         one, other = (it.by(service).request(*operations, continue_on_failure=True) for it in (bare, crowded))
         assert one.body == other.body.replace(crowded.name.encode(), bare.name.encode())
-        assert "AccessDenied" in one.errors and one.root.xpath("query[@examined > 0]")
+        assert "AccessDenied" in one.errors
+        examined += one.root.xpath("sum(query/@examined)")
+    assert examined > 100
 
 
 def test_figures_about_other_keys_are_left_out(admin, service):
@@ -219,6 +222,16 @@ def test_a_right_on_a_dropped_table_does_not_open_its_successor(admin, lines, se
     admin.restore(admin.backup(dataspace=lines.name), replace="true").ok()
     admin.create(lines.name, schema("2.1", other="level", lines="secret"), data_type="column").ok()
     assert mine.do("get", row("r")).error == "AccessDenied"
+
+
+def test_the_config_file_leaves_alone_what_an_admin_has_narrowed(new_ads):
+    rights = grants(grant("A.One", "R", key="a"), grant("A.Two", "R", key="a"))
+    ads = new_ads(config=tag("dataspace", rights, name="D", data_type="key-value", previous_values=True)).start()
+    ads.admin.authorize("D", grant("A.Two", "R", key="a1")).ok()
+    ads.stop()
+    definition = ads.start().admin.definition("D").ok()
+    assert definition.all("key", "authorization") == ["a", None, "a1", None]
+    assert definition.root[0].get("previous-values") == "true"
 
 
 def test_scopes_survive_a_move_and_a_restore(admin, kv, service):

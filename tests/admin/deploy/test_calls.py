@@ -30,6 +30,18 @@ def heard_by(admin, name):
     return admin.definition(name).ok().all("name", "service")
 
 
+def test_a_plan_shows_narrow_rights_and_previous_values(boss, app, name):
+    rights = grants(grant(app, "R", table="t"), grant(app, "CU", key="a/"))
+    needs = table_space(name, schema(t="a"), rights, previous_values=True)
+    effects = [each.text for each in deploy(boss, app, needs, dry_run=True).ok().root.iter("effect")]
+    assert f'{app} gets data CU on keys that begin "a/" and data R in table t' in effects
+    assert "previous-values: false -> true" in effects
+    assert deploy(boss, app, needs).ok().all("key", "authorization") == ["a/", None, None]
+    assert actions(deploy(boss, app, needs)) == {name: "unchanged"}
+    undeploy(boss, app).ok()
+    assert rights_in(boss.definition(name)) == {}
+
+
 def test_a_service_is_deployed_works_and_is_undeployed(admin, app, name):
     needs = (
         space(name, may(app, "CRU"), listeners(app)),
