@@ -9,6 +9,7 @@ from ads.operations.idempotency import ReplySlot, StoredReply
 from ads.operations.items import Run, Slice, empty_result
 from ads.operations.reply_limit import ReplyLimit
 from ads.operations.steps import Step
+from ads.storage.layout import with_previous
 from ads.storage.transactions import Transaction
 from plugdb import MAX_COMMIT_BYTES, MAX_WRITES
 
@@ -49,8 +50,8 @@ class WholeRequest:
         if size > limits.ATOMIC_VALUE_BYTES:
             raise _too_large(transaction)
         if transaction.previous_weight:
-            replaced = (record.previous for _, _, record in transaction.changes)
-            if sum(size_of(each.value) for each in replaced if each) > limits.ATOMIC_VALUE_BYTES:
+            replaced = sum(size_of(old.value) for _, old in with_previous(transaction.changes))
+            if replaced > limits.ATOMIC_VALUE_BYTES:
                 raise _too_large(transaction)
         if self._slot and self._is_worth_storing(transaction):
             size += self._slot.store(transaction, results, self._denied, None, self._denied_items) - REPLY_MARGIN_BYTES

@@ -179,13 +179,17 @@ def encode_entry(time_ms: int, change_sets: list[StoredChangeSet], most_bytes: i
     return pack_within(LogEntry(time_ms, change_sets), change_sets, most_bytes) if change_sets else None
 
 
+def with_previous(changes: list[Change]) -> list[tuple[LoggedRecord, Record]]:
+    """Pairs new records with those that they replaced. Until it is logged, a change without one holds a Record."""
+    return [(new, new.previous) for _, _, new in changes if type(new) is LoggedRecord and new.previous]
+
+
 def pack_within(whole: object, change_sets: list[StoredChangeSet], most_bytes: int) -> bytes:
     """Packs what holds the change sets. If that is too long, they lose their largest previous values."""
     data = pack(whole)
     if (excess := len(data) - most_bytes + ENTRY_MARGIN_BYTES) <= 0:
         return data
-    news = (new for each in change_sets for _, _, new in each.changes)
-    replaced = [(len(pack(new.previous.value)), new, new.previous) for new in news if new.previous]
+    replaced = [(len(pack(old.value)), new, old) for each in change_sets for new, old in with_previous(each.changes)]
     for size, new, old in sorted(replaced, key=lambda each: -each[0]):
         if excess > 0:
             new.previous, excess = Record(old.stamp, old.expires), excess - size + 1

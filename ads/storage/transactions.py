@@ -138,8 +138,10 @@ class Transaction:
             if before and old and before <= self.now:
                 self.log("expire", key, old.stamp, old)
                 old = None
-            previous = self._previous(old) if self.keeps_previous and old else None
-            self.changes.append((event, key, LoggedRecord(new.stamp, new.expires, new.value, previous)))
+            logged: Any = new  # A Record packs as a LoggedRecord that has no previous one, which saves a copy.
+            if self.keeps_previous and old:
+                logged = LoggedRecord(new.stamp, new.expires, new.value, self._previous(old))
+            self.changes.append((event, key, logged))
         if before != after:
             if before:
                 self.writes[layout.expiry_key(key, before)] = None
