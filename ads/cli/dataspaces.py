@@ -128,7 +128,8 @@ def list_dataspaces(call: Call) -> None:
 
 
 def _usage(found: "Dataspace") -> str | None:
-    return f"{found.used_bytes or 0:,} of {found.max_bytes:,} bytes" if found.max_bytes else None
+    used = "at most" if found.used_bytes is None else f"{found.used_bytes:,} of"
+    return f"{used} {found.max_bytes:,} bytes" if found.max_bytes else None
 
 
 @command(app)
