@@ -115,6 +115,9 @@ class Backend(ABC, Generic[SettingsT]):
     max_log_bytes: ClassVar[int] = MAX_COMMIT_BYTES
     """Raise this to LONG_LOG_BYTES if the store takes such entries. Otherwise events may lack a previous value."""
 
+    reads_one_moment: ClassVar[bool] = False
+    """Set this if one `read` or `scan` always shows the space as it stood at one moment. It saves ADS further reads."""
+
     restarts: int = 0
     """Increase this on finding that a server has restarted or failed over, before giving any result from it.
 

@@ -1,7 +1,8 @@
 """The steps by which a dataspace comes to exist and ceases to. A crash may fall between any two.
 
     create: epoch record, pending definition, *claim on the name*, active definition
-    remove: *removed definition*, claim released, epoch record deleted, data dropped, definition deleted
+    remove: *removed definition*, claim released, epoch record deleted, decisions carried out,
+            data dropped, definition deleted
 
 The marked step decides. Whoever finds a sequence half done can finish it.
 """
@@ -139,6 +140,7 @@ async def _finish_removal(catalog: Catalog, home: Mirror, removed: Definition) -
             with suppress(Conflict):
                 await catalog.system.claims.delete(removed.full_name, catalog.system.claims[removed.full_name])
         await home.instance.commit(removed.id, Commit({}, {layout.EPOCH: None}))
+        await catalog.participants.of(home.instance, removed.id).finish_decisions()
         await home.instance.drop(removed.id)
         with suppress(Conflict):
             await home.definitions.delete(removed.id, removed)

@@ -54,6 +54,7 @@ async def _backfill(queues: Queues, dataspace: Dataspace) -> None:
     for table in definition.backfill_tables:
         refit = Refit(queues, definition, table)
         await refit.run([])  # This advances the epoch, so nothing is written under an older one behind the scan.
+        await queues.participant.drain()
         async for rows in instance.pages(definition.id, layout.table_prefix(table), values=False):
             await refit.run([key for key, _ in rows])
         # An item may have been deleted while no footprint was kept for it.

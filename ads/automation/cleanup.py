@@ -14,7 +14,8 @@ from ads.query.indexer import Indexer
 from ads.runtime.pacing import next_turn
 from ads.storage import layout
 from ads.storage.instance import Instance
-from ads.storage.transactions import BATCH_KEYS, Transaction
+from ads.storage.transactions import Transaction
+from ads.storage.workspace import BATCH_KEYS
 from ads.storage.writer import stamp_of
 from plugdb import Commit, Conflict, Record, pack
 

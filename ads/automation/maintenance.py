@@ -20,6 +20,8 @@ from ads.storage.instance import FLOOD_BYTES
 NEVER = float("inf")
 TOMBSTONE_SECONDS = 10
 """Tombstones are collected only this often, since other nodes' new items conflict with a raised watermark."""
+SWEEP_SECONDS = 1.5
+"""This long after a write, the leader looks for transactions that their owners have left unsettled."""
 RECHECK_SECONDS = 3600
 TRIM_RETRY_SECONDS = 2
 
@@ -40,7 +42,7 @@ class DataspaceMaintainer:
         # Items expire by the system's clock. All other times are on the monotonic one, so a step cannot stall them.
         self.expire_at_ms = NEVER
         self.due_at = self._recheck_at = 0.0
-        self._collect_at = NEVER
+        self._collect_at = self._sweep_at = NEVER
         self._collect_from: bytes | None = None
 
     async def do(self, deliveries: Deliveries | None) -> bool:
@@ -49,6 +51,8 @@ class DataspaceMaintainer:
             await cleanup.remove_old_tokens(self._queues.instance, self.definition.id)
             self._recheck_at = time.monotonic() + RECHECK_SECONDS
         is_flooded = self.needs_measuring and await self._measure()
+        if time.monotonic() >= self._sweep_at:
+            self._sweep_at = time.monotonic() + SWEEP_SECONDS if await self._queues.participant.sweep() else NEVER
         await self.retention.trim(deliveries.safe_to_trim if deliveries else None, self.most_log_bytes)
         if self.retention.size <= self.most_log_bytes:
             self.most_log_bytes = NEVER
@@ -63,7 +67,7 @@ class DataspaceMaintainer:
 
         now = time.monotonic()
         trim_at = self.retention.due_at if self.retention.due_at > now else now + TRIM_RETRY_SECONDS
-        self.due_at = min(self._recheck_at, self._collect_at, trim_at)
+        self.due_at = min(self._recheck_at, self._collect_at, self._sweep_at, trim_at)
         is_left = bool(self._collect_from) or self.most_log_bytes < NEVER or self.expire_at_ms <= layout.now_ms()
         return is_flooded or is_left
 
@@ -76,6 +80,7 @@ class DataspaceMaintainer:
             raise
         self.expire_at_ms = 0  # The new items may expire sooner than any earlier one.
         self._collect_at = min(self._collect_at, time.monotonic() + self._grace_seconds)
+        self._sweep_at = min(self._sweep_at, time.monotonic() + SWEEP_SECONDS)
         if is_flooded := has_more or self.retention.size - before >= FLOOD_BYTES:
             self.needs_measuring = True
         return is_flooded

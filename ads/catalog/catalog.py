@@ -19,6 +19,7 @@ from ads.model.rights import ADMIN, Caller
 from ads.runtime.tasks import best_effort
 from ads.storage.instance import Instance
 from ads.storage.keyring import Keyring
+from ads.storage.participants import Participant, Participants
 from plugdb import Conflict
 
 LEASE_SECONDS = 0.1
@@ -119,6 +120,7 @@ class Catalog:
             mirror.instance.key_of = partial(self.key_of, mirror)
         self.system = System(self.mirrors, system_id)
         self.lease = Lease(self.system)
+        self.participants = Participants(instances, lambda instance_id: self.mirrors[instance_id].refresh())
 
         self.awaited: dict[str, Instance] = {}
         """These are the config file's dataspaces, by full name, whose instances have not come up yet."""
@@ -177,6 +179,9 @@ class Catalog:
             return await self.find(full_name)
         definition = home.definitions.get(claim.dataspace_id)
         return Dataspace(definition, home) if definition and definition.state in ("active", "staged") else None
+
+    def participant(self, dataspace: Dataspace) -> Participant:
+        return self.participants.of(dataspace.home.instance, dataspace.definition.id)
 
     def active_on(self, home: Mirror) -> dict[str, Dataspace]:
         return {

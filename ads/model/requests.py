@@ -1,5 +1,6 @@
 """Defines a parsed data request."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -48,6 +49,10 @@ class Query(Struct, frozen=True):
 
 
 Scalar = str | bytes
+
+
+NO_VERSION = -1
+"""A `get` with this as its version is a condition that the item be absent."""
 
 
 class Item(Struct, gc=False):
@@ -111,10 +116,11 @@ class Origin(Struct, frozen=True, array_like=True, gc=False):
 
     conversation_id: str | None
     actor: str | None
+    transaction_id: str | None = None
 
     @property
     def size(self) -> int:
-        return size_of(self.conversation_id) + size_of(self.actor)
+        return size_of(self.conversation_id) + size_of(self.actor) + size_of(self.transaction_id)
 
 
 class Request(Struct, gc=False):
@@ -139,6 +145,9 @@ class Request(Struct, gc=False):
 
     wait_ms: int = 0
     has_ranges: bool = False
+
+    parts: "Sequence[Request]" = ()
+    """An ADS-transaction has these. It is then an atomic request with all their operations, under the first's name."""
 
 
 class Idempotency(Struct, frozen=True, gc=False):

@@ -112,7 +112,11 @@ class Dispatcher:
         async for page in consumer.catch_up():
             if page.is_gap:
                 await paced(self._space, map(Candidates.restart, self._patterns.values()))
-            if changes := [Version(key, new.as_stored()) for event, key, new in page.changes if event != "get"]:
+            if changes := [
+                Version(key, new.as_stored())
+                for event, key, new in page.changes
+                if event not in ("get", layout.PREPARE)
+            ]:
                 await paced(self._space, map(methodcaller("hear", changes, page.size), self._patterns.values()))
             await _work_on([each for each in self._patterns.values() if each.unseen], Candidates.catch_up)
 

@@ -16,7 +16,6 @@ from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.feeds import Feeds
 from ads.model.dataspaces import Definition
 from ads.model.errors import Error, Failure, Refusal
-from ads.model.limits import VALUE_BYTES
 from ads.model.requests import Item, Range, Request
 from ads.model.results import OperationResult, Outcome, Part, RangeResult
 from ads.model.rights import Rights
@@ -30,8 +29,10 @@ from ads.operations.steps import Step
 from ads.query.indexer import Indexer
 from ads.runtime.pacing import next_turn
 from ads.runtime.resources import SMALL_REPLY_BYTES, RequestContext
-from ads.storage.instance import READ_BYTES, Instance
-from ads.storage.transactions import ROUNDS, Arrivals, CommitQueue, Outdated, Transaction
+from ads.storage.commit_queue import ROUNDS, Arrivals, CommitQueue
+from ads.storage.instance import Instance
+from ads.storage.participants import Participant
+from ads.storage.transactions import Outdated, Transaction
 
 T = TypeVar("T")
 
@@ -43,6 +44,7 @@ class Queues(Struct, frozen=True):
     """A dataspace has two commit queues, so that plain reads never wait for a commit."""
 
     instance: Instance
+    participant: Participant
     reads: CommitQueue
     writes: CommitQueue
     rate_limiter: RateLimiter
@@ -67,6 +69,7 @@ class Engine:
         self.dispatchers = Dispatchers(feeds)
         self.locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._queues: dict[str, Queues] = {}
+        self._queues_across: WeakValueDictionary[tuple[Participant, ...], CommitQueue] = WeakValueDictionary()
         self._reply_budgets: dict[str, ReplyBudget] = {}
         self._process_id, self._last_auto_key = secrets.token_hex(6), 0
 
@@ -76,9 +79,19 @@ class Engine:
             if len(self._queues) > 2 * len(claims):
                 claimed = {claim.dataspace_id for claim in claims.values()}
                 self._queues = {key: queues for key, queues in self._queues.items() if key in claimed}
-            reads, writes = CommitQueue(instance, space), CommitQueue(instance, space, self.arrivals)
-            self._queues[space] = Queues(instance, reads, writes, RateLimiter(instance, space))
+            participant = self.catalog.participant(dataspace)
+            reads, writes = CommitQueue(participant), CommitQueue(participant, arrivals=self.arrivals)
+            self._queues[space] = Queues(instance, participant, reads, writes, RateLimiter(instance, space))
         return self._queues[space]
+
+    def queue_across(self, targets: list[Target]) -> CommitQueue:
+        """Returns the queue for just these dataspaces, in this order. It lasts only while it has work."""
+        if len(targets) == 1:
+            return targets[0].queues.writes
+        key = tuple([each.queues.participant for each in targets])
+        if not (queue := self._queues_across.get(key)):
+            queue = self._queues_across[key] = CommitQueue(*key, arrivals=self.arrivals)
+        return queue
 
     def target(self, dataspace: Dataspace, rights: Rights) -> Target:
         definition = dataspace.definition
@@ -182,12 +195,14 @@ class Execution:
                 self._work.extend((step, part[n : n + SLICE_ITEMS]) for n in range(0, len(part), SLICE_ITEMS))
 
     async def _run_whole(self) -> None:
-        whole = WholeRequest(self.steps, self.limit, self.slot, is_atomic=self.request.atomic)
-        rounds = (self.limit.size + 2 * VALUE_BYTES) // READ_BYTES + 4
-        self.results = await self._submit(whole.run, whole.slice, is_atomic=True, rounds=rounds)
+        whole = WholeRequest([self.steps], self.limit, self.slot, is_atomic=self.request.atomic)
+        self._end_whole(whole, await self._submit(whole.run, whole.slices[0], is_atomic=True, rounds=whole.rounds))
+
+    def _end_whole(self, whole: WholeRequest, results: list[OperationResult]) -> None:
+        self.results = results
         if self.slot:
             self.slot.count()
-        self.use(whole.limit, may_refuse=whole.slice.only_reads)
+        self.use(whole.limit, may_refuse=whole.only_reads)
 
     def _next_runs(self) -> list[Run]:
         runs, count = [], 0
@@ -294,12 +309,6 @@ class Execution:
     def check_wanted(self) -> None:
         if self.context.is_abandoned():
             raise Refusal(Error.Unavailable, "the client has left, or this node is stopping; it is safe to retry")
-
-    async def check_epoch(self) -> None:
-        """Call this after a scan, to which a dataspace or an index that is being dropped would look smaller."""
-        definition = self.target.definition
-        if not await self.target.queues.instance.admits(definition.id, definition.epoch):
-            raise Outdated
 
     def end_of_wait(self, step: Step) -> float:
         """Returns when the step's wait ends. A request's waits add up, and replanning does not restart them."""

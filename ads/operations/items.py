@@ -6,7 +6,7 @@ from ads.catalog import policy
 from ads.model.dataspaces import DOCUMENT
 from ads.model.errors import Damaged, Error, Failure
 from ads.model.json_values import lease_id_of
-from ads.model.requests import Item
+from ads.model.requests import NO_VERSION, Item
 from ads.model.results import OperationResult, Outcome
 from ads.operations.reply_limit import TOO_MUCH, ReplyLimit
 from ads.operations.steps import Step
@@ -16,6 +16,7 @@ from ads.storage.transactions import Transaction
 from plugdb import Record
 
 ABSENT = Failure(Error.DoesNotExist, "there is no item with this key")
+PRESENT = Failure(Error.AlreadyExists, "an item with this key exists")
 OTHER_VERSION = Failure(Error.NewerVersion, "the item is at another version")
 LEASE_OVER = Failure(Error.NewerVersion, "this lease is over")
 
@@ -35,10 +36,10 @@ class Done(Struct, gc=False):
 class Slice:
     """Holds the runs that go into one transaction: a single item, a part of a large request, or an atomic request."""
 
-    __slots__ = ("_keys", "_limit", "_new_keys", "_runs", "_stops", "only_reads", "stamp_keys", "value_keys", "written")
+    __slots__ = ("_keys", "_new_keys", "_runs", "_stops", "limit", "only_reads", "stamp_keys", "value_keys", "written")
 
     def __init__(self, runs: list[Run], limit: ReplyLimit | None, *, stops_at_failure: bool) -> None:
-        self._runs, self._limit, self._stops = runs, limit, stops_at_failure
+        self._runs, self.limit, self._stops = runs, limit, stops_at_failure
         self._keys: list[list[bytes]] = []
         self._new_keys: list[bytes] = []
         self.stamp_keys: list[bytes] = []
@@ -70,7 +71,7 @@ class Slice:
         records = transaction.records
         if self._new_keys and (absent := [key for key in self._new_keys if records.get(key, True) is None]):
             transaction.need([layout.WATERMARK, *[layout.TOMBSTONES + key for key in absent]])
-        limit, found = self._limit and self._limit.copy(), []
+        limit, found = self.limit and self.limit.copy(), []
         for (step, items), keys in zip(self._runs, self._keys, strict=True):
             done = _apply(transaction, step, items, keys, may_pause and step.definition.data_type == DOCUMENT)
             if limit:
@@ -122,6 +123,8 @@ def _apply(transaction: Transaction, step: Step, items: list[Item], keys: list[b
 
         if picked_from and (unknown := picked_from.check_names(item.value)):
             outcome = Outcome(item.key, failure=unknown)
+        elif item.version == NO_VERSION:
+            outcome = Outcome(item.key) if record is None else Outcome(item.key, record.stamp, failure=PRESENT)
         elif record is None:
             is_absent = item.version or not kind.creates
             outcome = Outcome(item.key, failure=ABSENT) if is_absent else on_item(transaction, step, item, key, None)
@@ -159,7 +162,7 @@ def _count_in_reply(done: Done, step: Step, limit: ReplyLimit) -> None:
 
 def log_reads(transaction: Transaction, step: Step, outcomes: list[Outcome]) -> None:
     for outcome in outcomes:
-        if not outcome.failure and outcome.key.startswith(step.overheard):
+        if outcome.version and not outcome.failure and outcome.key.startswith(step.overheard):
             transaction.log(step.type.event, step.prefix + outcome.key.encode(), outcome.version)
 
 

@@ -1,9 +1,10 @@
 """Reads and deletes ranges, and answers queries, as far as the reply has room."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from itertools import islice
 from typing import TypeVar
@@ -11,7 +12,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ads.catalog import policy
-from ads.model.errors import Damaged, Failure
+from ads.model.errors import Damaged, Error, Failure, Refusal
 from ads.model.requests import Item, Range
 from ads.model.results import Groups, Outcome, RangeResult
 from ads.operations.executor import RECHECK_SECONDS, SLICE_ITEMS, Execution
@@ -19,7 +20,8 @@ from ads.operations.items import log_reads
 from ads.operations.reply_limit import ITEM_BYTES, TOO_MUCH, ReplyLimit
 from ads.operations.steps import Step
 from ads.query.aggregates import Increment, Summary
-from ads.query.search import Rows, Search
+from ads.query.moments import Capture, Disturbed, Observation, Short
+from ads.query.search import Pages, Rows, Search
 from ads.query.selection import Selection
 from ads.runtime.offload import offloader_of, with_checkpoints
 from ads.runtime.pacing import next_turn
@@ -27,13 +29,18 @@ from ads.storage import layout
 from ads.storage.consumer import Consumer
 from ads.storage.instance import PAGE_ROWS
 from ads.storage.log import Offset
+from ads.storage.spool import spooling
 from ads.storage.transactions import Transaction
 
 T = TypeVar("T")
+Source = Callable[[int], Pages]
+"""A source takes the number of items that are expected."""
 
 SHORT_PAGES = 2
 """A scan of more pages than this gives its capacity back to the admission queue."""
 PAGE_FIGURES = 2000
+CAPTURES = 6
+SPARE_ITEMS = 16
 
 
 async def read(execution: Execution, step: Step, key_range: Range) -> None:
@@ -86,10 +93,17 @@ class Scan:
         self._values = step.type.gives_values and not key_range.keys_only
         self._picks = {item.key: item.value for item in key_range.only}
         sources = step.selection.sources if step.selection else []
-        self._search = Search(execution.target.dataspace, step.prefix, key_range, sources, values=self._values)
+        self._new_search = partial(
+            Search, execution.target.dataspace, step.prefix, key_range, sources, values=self._values
+        )
+        self._before = execution.limit
+        self._restart()
+
+    def _restart(self) -> None:
+        self._execution.limit = self._before
         self.pages: list[list[Outcome]] = []
         self.groups: list[Groups] = []
-        self._count = self.failed = self.examined = 0
+        self._count = self.failed = self.examined = self._now = 0
         self.more = self.has_match = False
 
     async def run(self) -> Failure | None:
@@ -99,17 +113,56 @@ class Scan:
                 return unknown
         before, failure = execution.limit, None
         wanted = max(0, min(before.items, key_range.limit or before.items))
-        if step.selection and step.selection.summary is not None:
+        observation = Observation(execution.target.queues.participant, step.definition.epoch, self._new_search())
+        try:
             try:
-                await self._summarise(wanted, step.selection, step.selection.summary)
-            except Damaged as damage:  # An aggregate that left the item out would be wrong.
-                return damage.failure
-        else:
-            await self._list(wanted)
-        await execution.check_epoch()
+                await self._consume(observation.pages, wanted)
+                await observation.confirm()
+            except Disturbed:
+                await self._read_changing(wanted)
+        except Damaged as damage:
+            if not (step.selection and step.selection.summary is not None):
+                raise
+            return damage.failure  # An aggregate that left the item out would be wrong.
         if self.more and not (key_range.limit and self._count):
             execution.limit, failure = before, TOO_MUCH
         return failure
+
+    async def _consume(self, source: Source, wanted: int) -> None:
+        if (selection := self._step.selection) and selection.summary is not None:
+            await self._summarise(source, wanted, selection, selection.summary)
+        else:
+            await self._list(source, wanted)
+
+    async def _read_changing(self, wanted: int) -> None:
+        """Captures a margin beyond what the reply can hold, since the changes may take some of it away again."""
+        execution, selection, definition = self._execution, self._step.selection, self._step.definition
+        is_summary = selection and selection.summary is not None
+        for attempt in range(CAPTURES):
+            self._restart()
+            margin, count = math.inf if is_summary else 1.25 * 4**attempt, 0
+            with (
+                spooling(execution.service, is_secret=bool(definition.wrapped_key)) as spool,
+                suppress(Disturbed, Short),
+            ):
+                capture = Capture(execution.target.queues.participant, definition.epoch, self._new_search(), spool)
+                async with aclosing(self._pages(capture.pages, wanted + SPARE_ITEMS)) as pages:
+                    async for rows in pages:
+                        rows = [row for row in rows if not 0 < row[1].expires <= self._now]
+                        capture.add(
+                            rows := await self._compute(partial(_matching, selection, rows)) if selection else rows
+                        )
+                        count += len(rows)
+                        if count > margin * (wanted + 1) or spool.size > margin * self._before.size:
+                            break
+                execution.context.step_aside()
+                await capture.confirm()
+                examined = self.examined
+                self._restart()
+                await self._consume(capture.captured, wanted)
+                self.examined = max(examined, self.examined)
+                return
+        raise Refusal(Error.Unavailable, "the range changes faster than it is read; retry, or read less at once")
 
     async def log_reads(self) -> None:
         def log_page(outcomes: list[Outcome], transaction: Transaction) -> None:
@@ -120,16 +173,17 @@ class Scan:
         for page in self.pages if self._step.overheard else ():
             await target.queues.writes.run(partial(log_page, page), target.definition, service, origin=origin)
 
-    async def _pages(self, expected: int) -> AsyncGenerator[Rows, None]:
+    async def _pages(self, source: Source, expected: int) -> AsyncGenerator[Rows, None]:
         execution, count = self._execution, 0
         # An embedded backend answers without yielding. Pausing first lets the last reply leave before this scan.
         await asyncio.sleep(0)
         await execution.wait_for_memory()
-        async with aclosing(self._search.all_pages(expected)) as pages:
+        async with aclosing(source(expected)) as pages:
             async for rows in pages:
                 if (count := count + 1) > 1 and self._step.selection:
                     execution.check_wanted()
                 self.examined += len(rows)
+                self._now = self._now or layout.now_ms()  # All items expire by the same moment too.
                 yield rows
                 del rows
                 if count > SHORT_PAGES:
@@ -137,11 +191,11 @@ class Scan:
                     await next_turn()
                 await execution.wait_for_memory()
 
-    async def _list(self, wanted: int) -> None:
+    async def _list(self, source: Source, wanted: int) -> None:
         execution, selection = self._execution, self._step.selection
         is_shown = policy.may_read_data(execution.target.rights, self._step.operation.table, self._key_range)
         limit = execution.limit.copy()
-        async with aclosing(self._pages(wanted + 1)) as pages:
+        async with aclosing(self._pages(source, wanted + 1)) as pages:
             async for rows in pages:
                 found = self._outcomes(await self._compute(partial(_matching, selection, rows)) if selection else rows)
                 page = found[: wanted - self._count]
@@ -158,7 +212,7 @@ class Scan:
         self.has_match = self.more or self._count > 0
 
     def _outcomes(self, rows: Rows) -> list[Outcome]:
-        step, prefix, now = self._step, self._step.prefix, layout.now_ms()
+        step, prefix, now = self._step, self._step.prefix, self._now
         outcomes = [
             Outcome(key.removeprefix(prefix).decode(), record.stamp, record.value, record.expires)
             for key, record in rows
@@ -179,13 +233,13 @@ class Scan:
                     )
         return outcomes
 
-    async def _summarise(self, wanted: int, selection: Selection, summary: Summary) -> None:
+    async def _summarise(self, source: Source, wanted: int, selection: Selection, summary: Summary) -> None:
         execution, reverse = self._execution, self._key_range.reverse
         before = execution.limit.copy()
         summary.restart()
-        async with aclosing(self._pages(PAGE_ROWS)) as pages:
+        async with aclosing(self._pages(source, PAGE_ROWS)) as pages:
             async for rows in pages:
-                summary.add(await self._compute(partial(_increment, selection, summary, rows)))
+                summary.add(await self._compute(partial(_increment, selection, summary, rows, self._now)))
                 if self._key_range.limit:
                     await self._compute(partial(summary.keep_first, wanted + 1, reverse=reverse))
                 if not before.has_room(summary.size) or (len(summary) > wanted and not self._key_range.limit):
@@ -220,8 +274,7 @@ def _matching(selection: Selection, rows: Rows) -> Rows:
     return [row for row in with_checkpoints(rows) if type(value := row[1].value) is Damaged or matches(value)]
 
 
-def _increment(selection: Selection, summary: Summary, rows: Rows) -> Increment:
-    now = layout.now_ms()
+def _increment(selection: Selection, summary: Summary, rows: Rows, now: int) -> Increment:
     values = [record.value for _, record in rows if not record.expires or record.expires > now]
     if Damaged in map(type, values):
         raise next(value for value in values if type(value) is Damaged)

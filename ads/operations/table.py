@@ -18,6 +18,7 @@ from ads.model.requests import Item, Operation, Request, size_of
 from ads.model.results import Outcome
 from ads.model.rights import C, D, R, Rights, U
 from ads.operations import ranges, take
+from ads.operations.items import PRESENT
 from ads.operations.rows import Table
 from ads.operations.steps import OperationType, Step
 from ads.query.documents import count_field, merge_patch, violation
@@ -28,7 +29,6 @@ from ads.runtime.offload import with_checkpoints
 from ads.storage.transactions import Transaction
 from plugdb import Record, pack
 
-PRESENT = Failure(Error.AlreadyExists, "an item with this key exists")
 FULL = Failure(Error.QuotaExceeded, "this would take the dataspace past its max-bytes")
 
 

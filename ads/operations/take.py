@@ -19,6 +19,7 @@ from ads.operations.executor import RECHECK_SECONDS, Execution
 from ads.operations.idempotency import ReplySlot, StoredReply
 from ads.operations.reply_limit import TOO_MUCH
 from ads.operations.steps import Step
+from ads.query.moments import is_undisturbed_by_intents
 from ads.query.search import Search
 from ads.query.selection import Selection
 from ads.storage.transactions import Transaction
@@ -77,6 +78,8 @@ class Take:
         )
         new_candidates, until = partial(Candidates, new_search, self._selection), execution.end_of_wait(self._step)
         pattern = self._key_range.prefix, query.where, query.max_attempts
+        participant, has_waited = self._target.queues.participant, False
+        quiet = participant.quiet
         while True:
             dispatcher, offered = execution.engine.dispatchers.of(dataspace), asyncio.get_running_loop().create_future()
             dispatcher.join(
@@ -87,8 +90,12 @@ class Take:
                 with self._timing_wait():
                     offer = await self._offer(offered)
                 if not offer:
-                    await execution.check_epoch()
-                    return None
+                    if await is_undisturbed_by_intents(participant, dataspace.definition.epoch, quiet) or has_waited:
+                        return None
+                    # A transaction that was decided before this call may be about to add a job.
+                    search, has_waited = new_search(), True
+                    await participant.wait_for(await participant.writers_between(search.start, search.stop))
+                    continue
                 taken = await self._commit(partial(self._lease, offer[0]), offer[0])
                 is_spent = True
             finally:

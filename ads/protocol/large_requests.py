@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from ads.model.limits import Limits
 from ads.model.requests import Idempotency, Request
-from ads.protocol.requests import begin_request, check_whole, read_operations, validate_request
+from ads.protocol.requests import begin_request, check_whole, read_operations, read_transaction, validate_request
+from ads.protocol.root_tags import TRANSACTION
 from ads.protocol.schemas import Element, emptied
 from ads.protocol.trees import WITH_ITEMS, growing_tree
 
@@ -25,11 +26,13 @@ class LargeRequest:
         """Parses the body in short steps. `request` is complete after the last one."""
         root = None
         for root in growing_tree(self._body, self._limits):
-            if root is not None and len(root) and (len(root) > 1 or len(root[-1]) > 1):
+            if root is not None and root.tag != TRANSACTION and len(root) and (len(root) > 1 or len(root[-1]) > 1):
                 yield
                 self._read_finished(root)
             yield
-        if root is not None:
+        if root is not None and root.tag == TRANSACTION:  # Its limits keep the tree small.
+            self.request = read_transaction(root, self._limits, self._idempotency, self._attributes, is_narrow=False)
+        elif root is not None:
             request = self._read(root)
             if request.atomic or self._idempotency:
                 check_whole(request, root)

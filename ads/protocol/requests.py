@@ -1,6 +1,7 @@
 """Reads an ADS-request, and refuses what an XSD cannot rule out."""
 
 import base64
+import random
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -12,12 +13,12 @@ from ads.model.counters import Counter
 from ads.model.dataspaces import COLUMN, DOCUMENT, ITEM_KINDS, KEY_VALUE, Reference
 from ads.model.errors import Error, Refusal
 from ads.model.json_values import decoding_seconds
-from ads.model.requests import Idempotency, Item, Operation, Origin, Range, Request, Scalar, size_of
+from ads.model.requests import NO_VERSION, Idempotency, Item, Operation, Origin, Range, Request, Scalar, size_of
 from ads.model.spellings import XML_SPACE
 from ads.operations.table import OPERATIONS
 from ads.protocol.attributes import checked_name, flag, milliseconds, optional_int, read_object, reference
 from ads.protocol.queries import read_query
-from ads.protocol.root_tags import echo_of
+from ads.protocol.root_tags import TRANSACTION, echo_of
 from ads.protocol.schemas import Element
 from ads.protocol.trees import WITH_ITEMS, check_depth, invalid, parse, validate
 
@@ -37,12 +38,55 @@ def read_request(
 ) -> Request:
     """Parses a body that `is_brief`. Fills `attributes` with the root's early, so that a refusal can echo them."""
     root = parse(body, bounds)
+    if root.tag == TRANSACTION:
+        return read_transaction(root, bounds, idempotency, attributes, is_narrow=True)
     validate_request(root, bounds, attributes, is_narrow=True)
     request = begin_request(root, attributes, idempotency)
     read_operations(root, request, bounds)
     if request.atomic or idempotency:
         check_whole(request, root)
     return request
+
+
+def read_transaction(
+    root: Element,
+    bounds: limits.Limits,
+    idempotency: Idempotency | None,
+    attributes: dict[str, str],
+    *,
+    is_narrow: bool,
+) -> Request:
+    attributes.update(echo_of(root))
+    validate(root, "request", TRANSACTION, bounds, is_narrow=is_narrow)
+    if len(root) > limits.TRANSACTION_PARTS:
+        message = f"a transaction has at most {limits.TRANSACTION_PARTS} parts, one for each dataspace"
+        raise Refusal(Error.LimitExceeded, message, root[limits.TRANSACTION_PARTS].sourceline)
+    parts = []
+    for element in root:
+        parts.append(part := begin_request(element, named := dict(element.items()), None))
+        if part.origin or part.deadline_ms is not None:
+            raise invalid(
+                element, "deadline-ms, conversation-id and actor apply to the whole, so go on ADS-transaction"
+            )
+        if part.continue_on_failure or not (part.atomic or "atomic" not in named):
+            raise invalid(element, "a transaction is all or nothing, so no part can continue on failure")
+        read_operations(element, part, bounds)
+    named = dict(root.items())
+    whole = Request(
+        parts[0].dataspace,
+        [operation for part in parts for operation in part.operations],
+        set(),
+        [item for part in parts for item in part.auto_keyed],
+        True,
+        False,
+        optional_int(named.get("deadline-ms")),
+        idempotency,
+        [item for part in parts for item in part.unchecked],
+        _origin(named, f"{random.getrandbits(128):032x}"),
+        parts=parts,
+    )
+    check_whole(whole, root)
+    return whole
 
 
 def validate_request(root: Element, bounds: limits.Limits, attributes: dict[str, str], *, is_narrow: bool) -> None:
@@ -70,9 +114,11 @@ def begin_request(root: Element, attributes: dict[str, str], idempotency: Idempo
     )
 
 
-def _origin(attributes: dict[str, str]) -> Origin:
+def _origin(attributes: dict[str, str], transaction_id: str | None = None) -> Origin:
     conversation_id = attributes.get("conversation-id")
-    return Origin(conversation_id and conversation_id[: limits.LOGGED_ID_CHARACTERS], attributes.get("actor"))
+    return Origin(
+        conversation_id and conversation_id[: limits.LOGGED_ID_CHARACTERS], attributes.get("actor"), transaction_id
+    )
 
 
 def read_operations(root: Element, request: Request, bounds: limits.Limits) -> None:
@@ -159,6 +205,10 @@ def _item(element: Element, attributes: dict[str, str], request: Request) -> Ite
     check_key(element, item.key, suffix)
     if version := attributes.get("version"):
         item.version = int(version)
+    if flag(attributes.get("absent")):
+        if item.version:
+            raise invalid(element, "an absent item has no version, so give either absent or version")
+        item.version = NO_VERSION
     if ttl := attributes.get("ttl"):
         item.ttl_ms = 0 if ttl.strip(XML_SPACE) == "none" else milliseconds(ttl)
     return item
@@ -317,15 +367,16 @@ def check_whole(request: Request, root: Element) -> None:
         if len(request.operations) > 1:
             raise invalid(root, f"under an Idempotency-Key, a {alone[0]} must be the request's only operation")
         return
+    whole = "a transaction" if request.parts else WHOLE
     count = value_bytes = 0
     key_bytes = len(request.auto_keyed) * limits.AUTO_KEY_SUFFIX_BYTES
     for operation in request.operations:
         if operation.query:
-            what = 'a request with atomic="true"' if operation.name in alone else WHOLE
+            what = 'a request with atomic="true"' if operation.name in alone and not request.parts else whole
             raise Refusal(Error.InvalidRequest, f"{what} cannot hold {operation.name}", operation.line)
         for part in operation.parts:
             if isinstance(part, Range):
-                raise Refusal(Error.InvalidRequest, f"{WHOLE} cannot hold a range", operation.line)
+                raise Refusal(Error.InvalidRequest, f"{whole} cannot hold a range", operation.line)
             count += len(part)
             key_bytes += sum(size_of(item.key) for item in part)
             value_bytes += sum(size_of(item.value) for item in part)
@@ -335,7 +386,7 @@ def check_whole(request: Request, root: Element) -> None:
             (value_bytes, limits.ATOMIC_VALUE_BYTES, "4 MiB of values"),
         ):
             if used > limit:
-                raise Refusal(Error.LimitExceeded, f"{WHOLE} holds at most {what}", operation.line)
+                raise Refusal(Error.LimitExceeded, f"{whole} holds at most {what}", operation.line)
 
 
 # A character takes at most four bytes, so anything shorter than this needs no measuring.

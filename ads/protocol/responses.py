@@ -24,6 +24,7 @@ from ads.protocol.markup import (
     timestamp,
     to_base64,
 )
+from ads.protocol.root_tags import TRANSACTION
 
 GAP = b"<gap/>"
 FEW_ITEMS = 4
@@ -52,6 +53,19 @@ def render_response(
                 yield part if isinstance(part, bytes) else render_part(part, data_type, result.reports_success)
         yield f"</{name}>".encode()
     yield b"</ADS-response>\n"
+
+
+def render_transaction(
+    parts: Iterable[tuple[Definition, int]], results: list[OperationResult], conversation_id: str | None
+) -> Iterator[bytes]:
+    """Takes each part's dataspace with the number of its operations."""
+    yield DECLARATION + f"<ADS-transaction{attributes({'conversation-id': conversation_id})}>".encode()
+    first = 0
+    for definition, count in parts:
+        pieces = render_response(definition, results[first : (first := first + count)], None)
+        yield next(pieces).removeprefix(DECLARATION)
+        yield from pieces
+    yield b"</ADS-transaction>\n"
 
 
 @lru_cache(1024)
@@ -94,7 +108,8 @@ def render_part(outcomes: list[Outcome] | Groups, data_type: str, reports_succes
             continue
         expires = f' expires="{timestamp(outcome.expires)}"' if outcome.expires and not reports_success else ""
         if value is None:
-            parts.append(f'<{tag} key="{key}"{success} version="{outcome.version}"{expires}/>')
+            version = f'version="{outcome.version}"' if outcome.version else 'absent="true"'
+            parts.append(f'<{tag} key="{key}"{success} {version}{expires}/>')
         elif tag == "entry":
             text = f'"{escape(value)}"' if type(value) is str else f'"{to_base64(value)}" encoding="base64"'
             parts.append(f'<entry key="{key}"{success} value={text} version="{outcome.version}"{expires}/>')
@@ -180,6 +195,8 @@ def render_refusal(tag: str, failure: Failure, root: dict[str, str]) -> bytes:
     echoed: dict[str, str | None] = {}
     if tag == "ADS-admin":
         echoed["function"] = root.get("function")
+    elif TRANSACTION in root:
+        tag = TRANSACTION
     elif NAME.fullmatch(name := root.get("dataspace", "")):
         echoed["dataspace"] = name
     echoed["conversation-id"] = root.get("conversation-id")
@@ -192,7 +209,9 @@ def render_changes(groups: Iterable[EventGroup], data_type: str) -> bytes:
     for group in groups:
         values = attributes({"table": group.table, "service": group.service, "time": timestamp(group.time_ms)})
         if origin := group.origin:
-            values += attributes({"conversation-id": origin.conversation_id, "actor": origin.actor})
+            values += attributes(
+                {"conversation-id": origin.conversation_id, "actor": origin.actor, "transaction": origin.transaction_id}
+            )
         if any(group.previous):
             items = b"".join(_changed(*pair, data_type) for pair in zip(group.outcomes, group.previous, strict=True))
         else:

@@ -11,6 +11,8 @@ from ads.protocol.schemas import Element
 from ads.protocol.trees import OPTIONS
 
 TAG_BYTES = 2048
+TRANSACTION = "ADS-transaction"
+"""The echo of a transaction's root has this among its attributes, so that a refusal gets the same root."""
 
 Hints = tuple[Reference | None, int | None]
 """Holds the dataspace and the deadline in milliseconds. Either is None if the root element does not tell it."""
@@ -39,7 +41,8 @@ def root_of(body: bytes) -> dict[str, str]:
 def read_root_tag(tag: bytes) -> Hints:
     with suppress(ValueError, KeyError):
         if (root := _root_in(tag)) is not None:
-            reference = Reference(root.attrib["dataspace"], root.get("owner"), optional_flag(root.get("private")))
+            named = root[0] if root.tag == TRANSACTION and len(root) else root
+            reference = Reference(named.attrib["dataspace"], named.get("owner"), optional_flag(named.get("private")))
             deadline = root.get("deadline-ms", "")
             return reference, int(deadline) if 0 < len(deadline) < 19 and int(deadline) >= 0 else None
     return None, None
@@ -50,4 +53,7 @@ ECHOED = ("dataspace", "function", "conversation-id")
 
 def echo_of(root: Element | None) -> dict[str, str]:
     """Looks attributes up by name, since the root may be invalid and lxml takes quadratic time to list very many."""
-    return {} if root is None else {name: value for name in ECHOED if (value := root.get(name)) is not None}
+    if root is None:
+        return {}
+    echoed = {name: value for name in ECHOED if (value := root.get(name)) is not None}
+    return echoed | {TRANSACTION: ""} if root.tag == TRANSACTION else echoed

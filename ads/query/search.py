@@ -31,8 +31,10 @@ class Search:
     ) -> None:
         """Takes the table's key `prefix`, and `sources` that each hold the index entries of every match."""
         self._instance, self._space = dataspace.home.instance, dataspace.definition.id
-        self._prefix, self._values, self._reverse = prefix, values, key_range.reverse
-        self._named, self._sources = key_range.only, sources
+        self._prefix, self.values, self.reverse = prefix, values, key_range.reverse
+        self._named, self._sources = {prefix + item.key.encode() for item in key_range.only}, sources
+        self.calls = 0
+        """The search has read from the backend this often."""
         self._dataspace = dataspace.definition.full_name
         self.start = prefix + key_range.prefix.encode()
         self.stop = layout.successor(self.start)
@@ -40,6 +42,9 @@ class Search:
             self.start = max(self.start, prefix + key_range.after.encode() + b"\0")
         if key_range.before is not None:
             self.stop = min(self.stop, prefix + key_range.before.encode())
+
+    def may_name(self, key: bytes) -> bool:
+        return not self._named or key in self._named
 
     async def undamaged_pages(self, expected: int) -> Pages:
         """Skips damaged documents, so that they do not keep `take` from reaching the others."""
@@ -53,10 +58,10 @@ class Search:
     def all_pages(self, expected: int) -> Pages:
         """A page may be empty, and may hold expired and damaged items."""
         if self._named:
-            return self._fetch(self._prefix + item.key.encode() for item in self._named)
+            return self._fetch(self._named)
         walkable = in_key_order(self._sources)
         if not walkable:
-            walk = self._scan(self.start, self.stop, expected, values=self._values)
+            walk = self._scan(self.start, self.stop, expected, values=self.values)
         else:
             walk = self._walk_index(walkable[0][0].start, expected)
         if self._sources == walkable[:1]:
@@ -66,21 +71,23 @@ class Search:
     async def _scan(self, start: bytes, stop: bytes, expected: int, *, values: bool) -> Pages:
         limit = min(expected, PAGE_ROWS)
         while start < stop:
+            self.calls += 1
             page = await self._instance.scan(
-                self._space, start, stop, reverse=self._reverse, limit=limit, values=values, budget=SHORT_READ_BYTES
+                self._space, start, stop, reverse=self.reverse, limit=limit, values=values, budget=SHORT_READ_BYTES
             )
             yield page.rows
             if not page.more:
                 return
             last = page.rows[-1][0]
-            start, stop = (start, last) if self._reverse else (last + b"\0", stop)
+            start, stop = (start, last) if self.reverse else (last + b"\0", stop)
             limit = min(limit * 4, PAGE_ROWS)  # Expired or unmatched items may be in the way.
 
     async def _fetch(self, keys: Iterable[bytes], expected: int = PAGE_ROWS) -> Pages:
-        wanted = sorted({key for key in keys if self.start <= key < self.stop}, reverse=self._reverse)
+        wanted = sorted({key for key in keys if self.start <= key < self.stop}, reverse=self.reverse)
         position, limit = 0, min(expected, PAGE_ROWS)
         while some := wanted[position : position + limit]:
-            records = await self._instance.read(self._space, some, values=self._values, budget=SHORT_READ_BYTES)
+            self.calls += 1
+            records = await self._instance.read(self._space, some, values=self.values, budget=SHORT_READ_BYTES)
             position, limit = position + len(records), min(limit * 4, PAGE_ROWS)
             yield [(key, record) for key, record in zip(some, records, strict=False) if record]
 
@@ -106,7 +113,7 @@ class Search:
             if (rows := await anext(walk, None)) is None:
                 return
             yield rows
-            if rows and self._reverse:
+            if rows and self.reverse:
                 self.stop = rows[-1][0]
             elif rows:
                 self.start = rows[-1][0] + b"\0"
@@ -119,6 +126,7 @@ class Search:
         for span in source:
             start = span.start
             while start < span.stop:
+                self.calls += 1
                 page = await self._instance.scan(self._space, start, span.stop, reverse=False, limit=room, values=False)
                 found = [self._prefix + item_key(key) for key, _ in page.rows]
                 keys += found

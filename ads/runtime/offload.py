@@ -106,7 +106,9 @@ class Offloader:
 
     def check_room(self, context: RequestContext) -> None:
         if self._waiting_bytes >= WAITING_BYTES and context.leave != self._release:
-            message = "too many of this service's requests wait for costly documents; it is safe to retry"
+            message = (
+                "too many of this service's requests wait for costly documents or locked items; it is safe to retry"
+            )
             raise Refusal(Error.Unavailable, message)
 
     def set_aside(self, context: RequestContext) -> None:

@@ -9,19 +9,20 @@ from functools import partial
 
 from ads.catalog import policy
 from ads.catalog.catalog import Catalog
-from ads.model.dataspaces import Reference
+from ads.model.dataspaces import Reference, full_name
 from ads.model.errors import Error, Refusal, too_late
 from ads.model.limits import KIB, SMALL_BODY_BYTES
 from ads.model.requests import Idempotency, Request
 from ads.model.results import errors_in
 from ads.model.rights import Caller
 from ads.observe.audit import Act
+from ads.operations.cross_dataspace import CrossExecution, plan_parts
 from ads.operations.executor import Engine, Execution, Target
 from ads.operations.table import OPERATIONS, plan
 from ads.protocol.attributes import read_costly_object
 from ads.protocol.large_requests import LargeRequest
 from ads.protocol.requests import read_request
-from ads.protocol.responses import render_response
+from ads.protocol.responses import render_response, render_transaction
 from ads.protocol.root_tags import read_root_tag, root_of, root_tag_of
 from ads.protocol.trees import is_brief
 from ads.runtime.offload import offloader_of
@@ -79,7 +80,7 @@ class DataCalls:
                 request = await self._parse(body, idempotency_key, root)
                 await self._check_documents(caller, request, context)
                 caller = await identify(context.token)
-            execution = await self._execute(caller, request, context, reply)
+            execution = await (self._transact if request.parts else self._execute)(caller, request, context, reply)
             for result in execution.results:
                 reply.failures += 1 if result.failure else result.failed_items
             if reply.failures:
@@ -87,7 +88,14 @@ class DataCalls:
                 if Error.AccessDenied in reply.inner_errors:
                     denied = next(it for it in reversed(execution.results) if Error.AccessDenied in errors_in([it]))
                     reply.act = Act(caller.name, denied.name, Error.AccessDenied.name)
-            pieces = render_response(execution.target.definition, execution.results, root.get("conversation-id"))
+            if isinstance(execution, CrossExecution):
+                parts = [
+                    (it.definition, len(part.operations))
+                    for it, part in zip(execution.targets, request.parts, strict=True)
+                ]
+                pieces = render_transaction(parts, execution.results, root.get("conversation-id"))
+            else:
+                pieces = render_response(execution.target.definition, execution.results, root.get("conversation-id"))
             is_small = execution.limit.memory <= SMALL_REPLY_BYTES and len(body) <= SMALL_BODY_BYTES
             reply.pieces = [b"".join(pieces)] if is_small else await _joined_in_turns(pieces)
         except Exception as error:
@@ -102,7 +110,8 @@ class DataCalls:
         if request:
             reply.operation = _operation_of(request)
             if reply.act:
-                reply.act.about = [{"dataspace": reply.dataspace or request.dataspace.name}]
+                names = [full_name(it.dataspace.name, it.dataspace.owner) for it in request.parts]
+                reply.act.about = [{"dataspace": name} for name in names or [reply.dataspace or request.dataspace.name]]
         return reply
 
     async def _parse(self, body: bytes, idempotency_key: bytes | None, root: dict[str, str]) -> Request:
@@ -143,9 +152,7 @@ class DataCalls:
                 if plans:
                     context.step_aside()
                     await self._pause(plans)
-                if self._targets_as_of != self._catalog.system.polled_at:
-                    self._targets, self._targets_as_of = {}, self._catalog.system.polled_at
-                target = self._targets.get((caller.name, request.dataspace)) or await self._resolve(caller, request)
+                target = self._cached_target(caller, request) or await self._resolve(caller, request)
                 definition, reply.dataspace, reply.instance_id = (
                     target.definition,
                     target.name,
@@ -175,11 +182,36 @@ class DataCalls:
             except Outdated:
                 begun, plans, deadline = execution if execution.has_written else None, plans + 1, None
 
+    async def _transact(self, caller: Caller, request: Request, context: RequestContext, reply: Reply) -> Execution:
+        if request.auto_keyed:
+            self._engine.complete_keys(request.auto_keyed)
+        deadline, plans = None if request.deadline_ms is None else context.arrived + request.deadline_ms / 1000, 0
+        while True:
+            targets = [self._cached_target(caller, part) or await self._resolve(caller, part) for part in request.parts]
+            reply.dataspace, reply.instance_id = targets[0].name, targets[0].queues.instance.id
+            planned = plan_parts(request, targets)
+            for target in () if plans else targets:
+                if rate := target.definition.max_requests_per_second:
+                    await target.queues.rate_limiter.admit(rate)
+            execution = CrossExecution(self._engine, caller.name, context, request, targets, planned, deadline)
+            try:
+                await execution.run()
+                return execution
+            except Outdated:
+                plans, deadline = plans + 1, None
+            context.step_aside()
+            await self._pause(plans)
+
     async def _pause(self, plans: int) -> None:
         if plans > MOST_PLANS:
             raise Outdated
         await asyncio.sleep(min(0.002 * (plans - 1), LONGEST_PAUSE_SECONDS))
         await self._catalog.system.refresh()
+
+    def _cached_target(self, caller: Caller, request: Request) -> Target | None:
+        if self._targets_as_of != self._catalog.system.polled_at:
+            self._targets, self._targets_as_of = {}, self._catalog.system.polled_at
+        return self._targets.get((caller.name, request.dataspace))
 
     async def _resolve(self, caller: Caller, request: Request) -> Target:
         """Caches the target for as long as the copy of the catalogue that it came from is current."""
@@ -204,6 +236,8 @@ async def _joined_in_turns(pieces: Iterator[bytes]) -> list[bytes]:
 
 
 def _operation_of(request: Request) -> str:
+    if request.parts:
+        return "transaction"
     operations = request.operations
     name = operations[0].name if operations else ""
     is_one_kind = len(operations) == 1 or all(each.name == name for each in operations)

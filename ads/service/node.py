@@ -65,7 +65,7 @@ class Node:
         self.identify, self.identify_observer = catalog.identify, catalog.identify_observer
         self.tally = Tally(shared_folder, catalog.system.claims, catalog.system.services)
         self._checkers = StoreCheckers(catalog, data_dir, self._on_loss, follows=config.follows_system)
-        self._last_gaps: list[asyncio.Task[None]] = []
+        self._aftermath: list[asyncio.Task[None]] = []
         self._startup = Startup(catalog, config.dataspaces, self._checkers)
         self._feeds = Feeds(catalog)
         self._engine = Engine(catalog, self._feeds, measure)
@@ -82,7 +82,7 @@ class Node:
         self.audit.recover()
         await self._startup.begin()
         for home, leader in self._leaders.items():
-            mover = Mover(self._catalog, home, self._engine, leader.end_deliveries_of)
+            mover = Mover(self._catalog, home, leader.end_deliveries_of)
             leader.start(mover.run, *(procedure(self._catalog, home).recover for procedure in PROCEDURES))
         self._deployer.start()
         self._checkers.start()
@@ -90,7 +90,8 @@ class Node:
     def _on_loss(self, loss: Loss) -> None:
         aftermath.report(loss, self.audit)
         gaps = asyncio.create_task(aftermath.send_last_gaps(loss, self._outbox, dict(self._catalog.system.services)))
-        self._last_gaps = [task for task in (*self._last_gaps, gaps) if not task.done()]
+        torn = asyncio.create_task(aftermath.report_torn(loss, self._catalog, self.audit))
+        self._aftermath = [task for task in (*self._aftermath, gaps, torn) if not task.done()]
         self._startup.repeat()
 
     async def stop(self) -> None:
@@ -98,11 +99,12 @@ class Node:
         await self._deployer.stop()
         await asyncio.gather(*(leader.stop() for leader in self._leaders.values()))
         await self._backfills.stop()
+        await self._catalog.participants.stop()
         await self._engine.dispatchers.stop()
         await self._feeds.stop()
         await self._catalog.lease.release()
         await self._checkers.stop()
-        await cancel_all(self._last_gaps)
+        await cancel_all(self._aftermath)
         await asyncio.gather(*(instance.close() for instance in self._instances))
         self.audit.close()
 

@@ -63,6 +63,7 @@ class Instance:
             raise StartError(f"database instance {self.id}: {error}") from error
         self.timeout: float = self._backend.settings.timeout
         self.max_log_bytes = self._backend.max_log_bytes
+        self.reads_one_moment = self._backend.reads_one_moment
         self.backlog_bytes: int = self._backend.settings.backlog_bytes
         self.total_log_bytes: int = self._backend.settings.total_log_bytes or 4 * self.backlog_bytes
         self.on_logged: dict[str, Callable[[], None]] = {}
@@ -186,8 +187,8 @@ class Instance:
             start = page.rows[-1][0] + b"\0"
             await asyncio.sleep(0)  # An embedded backend answers without yielding.
 
-    async def commit(self, space: str, commit: Commit) -> None:
-        """Raises plugdb.Conflict if a check fails."""
+    async def commit(self, space: str, commit: Commit, adds_data: bool | None = None) -> None:
+        """Raises plugdb.Conflict if a check fails. A full store refuses it only if it `adds_data`, by default items."""
         on_doubt = Error.OutcomeUnknown if commit.writes or commit.log else Error.Unavailable
         # A commit with nothing to encrypt needs no master key, so a dataspace can be removed or migrated without one.
         values = (record.value for key, record in commit.writes.items() if record and key not in layout.UNENCRYPTED)
@@ -196,7 +197,7 @@ class Instance:
         try:
             await self._call(lambda: self._backend.commit(space, commit), on_doubt)
         except NoSpace:
-            if layout.adds_data(commit.writes):
+            if layout.adds_data(commit.writes) if adds_data is None else adds_data:
                 raise
             await self._call(lambda: self._backend.commit(space, replace(commit, is_vital=True)), on_doubt)
         if commit.log:

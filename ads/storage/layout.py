@@ -46,6 +46,19 @@ EXPIRIES = b"x/"
 """A time and a digest follow. The value is the key of the item or reply that expires at that time."""
 DELIVERIES = b"deliveries"
 """Its value says how far each subscription has been delivered."""
+LOCKS = b"k/"
+"""An item's or a reply's key follows. The stamp names the intent that holds it."""
+UNSETTLED = b"u/"
+INTENTS, DECISIONS = UNSETTLED + b"i", UNSETTLED + b"d"
+"""The id of a commit across dataspaces follows. A decision's value lists the dataspaces that have its intents."""
+PREPARED = b"prepared"
+"""Its stamp changes whenever an intent is stored, so requests need not read locks while it stays the same."""
+FENCE = b"fence"
+"""Every deciding commit checks it, so changing its stamp calls off all those that are under way."""
+WAITERS = b"waiters"
+"""A process changes its stamp to ask the others for a pause between their intents."""
+SYNCED = b"synced"
+"""Writing it makes sure that what was read before has reached the replicas."""
 LOG = b""
 """An encrypted log entry is bound to this instead of a key."""
 
@@ -55,6 +68,9 @@ ENCRYPTED = "x"
 """This ends the id of an encrypted dataspace, so that not even a node without its definition can write in the clear."""
 KEPT_SECONDS = 0.25
 """A space that has been replaced is dropped no sooner than this after it was fenced."""
+
+
+SPACE_ID_BYTES = 32
 
 
 def new_space(*, encrypted: bool, after: str = "") -> str:
@@ -118,6 +134,8 @@ ENTRY_MARGIN_BYTES = 256
 
 REPLY = "reply"
 """This event says that a reply was stored. No listener hears of it, but a copy that is under way needs to."""
+PREPARE = "prepare"
+"""This event says that an intent was stored. It changes no item, and nobody hears of it."""
 
 
 class LoggedRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -138,6 +156,19 @@ Change = tuple[str, bytes, LoggedRecord]
 """A change is the event's name, the stored key and the new record."""
 
 
+class Part(msgspec.Struct, array_like=True, gc=False):
+    """Marks a change set as a part of a transaction across dataspaces."""
+
+    batch: int
+    """This is the id of the commit, which the transaction shares with the others of its batch."""
+
+    spaces: list[str]
+    """The transaction has a change set in each of these."""
+
+    is_late: bool = False
+    """If true, it was applied from an intent, some time after it took effect."""
+
+
 class StoredChangeSet(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     service: str
     changes: list[Change]
@@ -146,6 +177,7 @@ class StoredChangeSet(msgspec.Struct, array_like=True, omit_defaults=True, gc=Fa
     """This is set only if a move has carried the change set over from an older entry."""
 
     origin: Origin | None = None
+    part: Part | None = None
 
 
 class LogEntry(msgspec.Struct, array_like=True, gc=False):

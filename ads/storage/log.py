@@ -12,7 +12,7 @@ from ads.model.limits import MIB
 from ads.model.requests import Origin
 from ads.runtime.pacing import paced
 from ads.storage.instance import Instance
-from ads.storage.layout import Change, decode_entry, keys_in
+from ads.storage.layout import Change, Part, decode_entry, keys_in
 
 PAGE_BYTES = MIB // 2
 ALL = 0xFFFF
@@ -63,6 +63,7 @@ class ChangeSet(Struct, gc=False):
     service: str
     changes: list[Change]
     origin: Origin | None = None
+    part: Part | None = None
 
     rendered: dict[Interest, bytes] = {}
     """Consumers that have the same interest share one rendering."""
@@ -108,4 +109,6 @@ def _change_sets(position: int, data: bytes) -> Iterator[ChangeSet]:
     entry = decode_entry(data)
     for count, stored in enumerate(entry.change_sets, 1):
         end = Offset(position, ALL if count == len(entry.change_sets) else count)
-        yield ChangeSet(end, stored.time_ms or entry.time_ms, stored.service, stored.changes, stored.origin)
+        yield ChangeSet(
+            end, stored.time_ms or entry.time_ms, stored.service, stored.changes, stored.origin, stored.part
+        )

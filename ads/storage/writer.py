@@ -47,7 +47,12 @@ class Writer:
         self._lock = asyncio.Lock()
 
     async def commit(
-        self, checks: dict[bytes, int], writes: dict[bytes, Record | None], log: bytes | None = None
+        self,
+        checks: dict[bytes, int],
+        writes: dict[bytes, Record | None],
+        log: bytes | None = None,
+        *,
+        adds_data: bool | None = None,
     ) -> None:
         """Raises Conflict if the commit did not land and must be computed again. It may modify both dicts."""
         if not writes and log is None:
@@ -58,7 +63,7 @@ class Writer:
             checks[self._key], writes[self._key] = before, token
             self._stamp = None
             try:
-                await self.instance.commit(self.space, Commit(checks, writes, log))
+                await self.instance.commit(self.space, Commit(checks, writes, log), adds_data)
             except Conflict:
                 # A driver that sent the commit twice would make it conflict with itself.
                 if (stamp := await self._read_token()) != token.stamp:

@@ -57,6 +57,7 @@ class FoundationDBSettings(Settings, frozen=True, kw_only=True):
 class FoundationDBBackend(BlockingBackend[FoundationDBSettings]):
     settings_type = FoundationDBSettings
     max_log_bytes = LONG_LOG_BYTES
+    reads_one_moment = True
 
     def connect(self) -> "FoundationDBStore":
         try:

@@ -6,7 +6,7 @@ import pytest
 
 from ads.model.errors import Error, Refusal
 from ads.storage import layout
-from ads.storage.transactions import ROUNDS, CommitQueue
+from ads.storage.commit_queue import ROUNDS, CommitQueue
 from plugdb import Record
 from tests.support.wire import entry, tag
 
@@ -16,7 +16,7 @@ class Links:
 
     def __init__(self, ads, definition):
         self.ads, self.definition = ads, definition
-        self.queue = CommitQueue(ads.instance, definition.id)
+        self.queue = CommitQueue(ads.node._catalog.participants.of(ads.instance, definition.id))
 
     async def link(self, *keys):
         (await self.ads.request(tag("put", *map(entry, keys, keys[1:])))).ok()

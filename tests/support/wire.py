@@ -200,6 +200,10 @@ class Client:
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else None
         return self.post("request", tag("ADS-request", *operations, dataspace=dataspace, **values), headers)
 
+    def transaction(self, *parts, idempotency_key=None, **values):
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else None
+        return self.post("request", tag("ADS-transaction", *parts, **values), headers)
+
     def admin(self, function, *content, **values):
         return self.post("admin", tag("ADS-admin", *content, function=function, **values))
 
@@ -261,6 +265,10 @@ class Space:
 
     def request(self, *operations, **values):
         return self.client.request(self.name, *operations, **values)
+
+    def part(self, operation, *items, **values):
+        """This dataspace's part of a transaction."""
+        return tag("ADS-request", tag(operation, *items, table=self.table), dataspace=self.name, **values)
 
     def do(self, operation, *items, **values):
         return self.request(tag(operation, *items, table=self.table), **values)

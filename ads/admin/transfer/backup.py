@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from ads.admin.deploy import rollouts
 from ads.admin.transfer import packages
+from ads.admin.transfer.cuts import missing_parts
 from ads.admin.transfer.snapshot import Portion, Snapshot
 from ads.catalog import policy
 from ads.catalog.catalog import Catalog, Dataspace
@@ -14,12 +15,14 @@ from ads.catalog.mirror import Mirror
 from ads.model import backup_frames as frames
 from ads.model.backup_frames import NUMBER_BYTES
 from ads.model.dataspaces import Definition, Reference
-from ads.model.errors import Refusal
+from ads.model.errors import Error, Refusal
 from ads.model.rights import ADMIN
+from ads.runtime.tasks import each_of
 from ads.storage import layout
 from ads.storage.keyring import Keyring
 from ads.storage.log import Offset
-from ads.storage.writer import until_committed
+from ads.storage.participants import Participant
+from ads.storage.writer import CONTENTION_SECONDS, until_committed
 from plugdb import Conflict, pack
 
 
@@ -107,15 +110,41 @@ class Backup:
                         yield piece
                     follow_at = time.monotonic() + FOLLOW_SECONDS
             self._scanned[dataspace.home][dataspace.definition.id] = snapshot, section
-        # An entry's time is taken before its commit. So if the backup keeps an entry older than this moment, it also
-        # keeps every write that was acknowledged before that entry began, in whichever log.
-        await asyncio.sleep(0.002)
-        async for piece in self._follow(before_ms=layout.now_ms()):
+        async for piece in self._cut():
             yield piece
         for dataspace, section in parts:
             snapshot, _ = self._scanned[dataspace.home][dataspace.definition.id]
             await snapshot.check_epoch(dataspace.definition.epoch)
             yield self._file.frame(frames.WATERMARK, section.wrap(frames.WATERMARK, pack(snapshot.watermark)))
+
+    async def _cut(self) -> AsyncIterator[bytes]:
+        """Ends all logs at one moment, with every transaction whole or left out."""
+        scanned = {
+            self._catalog.participants.of(home.instance, space): each
+            for home, spaces in self._scanned.items()
+            for space, each in spaces.items()
+        }
+        snapshots, sections = {key: snapshot for key, (snapshot, _) in scanned.items()}, dict(scanned.values())
+        # Whatever was acknowledged before the backup began belongs in it, even if it is not yet applied.
+        await each_of(snapshots, Participant.drain)
+        give_up, missing = time.monotonic() + CONTENTION_SECONDS, None
+        while missing is None:
+            if time.monotonic() > give_up:
+                raise Refusal(Error.Unavailable, "transactions left no moment at which to end the backup; repeat it")
+            applied = set[int]()
+            for snapshot in sections:
+                snapshot.applied = applied
+            async for piece in self._follow():
+                yield piece
+            # An entry's time is taken before its commit. So if the backup keeps an entry older than this moment, it
+            # also keeps every write that was acknowledged before that entry began, in whichever log.
+            await asyncio.sleep(0.002)
+            async for piece in self._follow(before_ms=layout.now_ms()):
+                yield piece
+            missing = await missing_parts(snapshots, applied) if len(snapshots) > 1 else []
+        for snapshot, change_set in missing:
+            async for portion in snapshot.replay([change_set]):
+                yield self._frame(sections[snapshot], portion)
 
     async def _follow(self, before_ms: int | None = None) -> AsyncIterator[bytes]:
         """Yields the changes to the dataspaces that are already scanned, before their logs are trimmed."""

@@ -16,9 +16,7 @@ from ads.catalog.catalog import Catalog, Dataspace
 from ads.catalog.mirror import Mirror
 from ads.model.dataspaces import Definition, Move
 from ads.model.errors import Error, Refusal
-from ads.operations.executor import Engine
 from ads.storage import layout
-from ads.storage.transactions import CommitQueue
 from ads.storage.writer import Writer, until_committed
 from plugdb import Conflict, Record
 
@@ -32,11 +30,11 @@ class Superseded(Exception):
 
 
 class Attempt:
-    def __init__(self, catalog: Catalog, source: Dataspace, move: Move, writes: CommitQueue) -> None:
+    def __init__(self, catalog: Catalog, source: Dataspace, move: Move) -> None:
         self._catalog = catalog
         self._home, self._began_as = source.home, source.definition
         self._move = move
-        self._writes = writes
+        self._participant = catalog.participant(source)
         self._snapshot = Snapshot(source)
 
     async def run(self, end_deliveries: Callable[[str], Awaitable[None]]) -> None:
@@ -44,15 +42,16 @@ class Attempt:
         try:
             async with handover.staging(self._catalog, moves=old.id) as staged:
                 self._staged, copy = staged, await staged.add(target, old, replaces=old.id)
-                self._loader, backlog = Loader(copy), Backlog(self._current(), copy)
+                self._loader, backlog = Loader(self._catalog, copy), Backlog(self._current(), copy)
                 await self._load(self._snapshot.scan())
+                await self._settle_transactions()  # If that cannot be done, it is better found before the fence.
                 await self._catch_up(backlog)
-                self._writes.brake_seconds = 0
+                self._participant.brake_seconds = 0
                 final = await until_committed(self._freeze_definition)
                 await end_deliveries(old.id)
                 await self._cut_over(final, copy, backlog)
         finally:
-            self._writes.brake_seconds = 0
+            self._participant.brake_seconds = 0
 
     def _current(self) -> Dataspace:
         now = self._home.definitions.get(self._began_as.id)
@@ -76,7 +75,7 @@ class Attempt:
 
     def _brake(self) -> None:
         """Slows down the writers, because they are outrunning the copy."""
-        self._writes.brake_seconds = min(2 * self._writes.brake_seconds + 0.005, SLOWEST_BRAKE_SECONDS)
+        self._participant.brake_seconds = min(2 * self._participant.brake_seconds + 0.005, SLOWEST_BRAKE_SECONDS)
 
     async def _catch_up(self, backlog: Backlog) -> None:
         before = float("inf")
@@ -84,7 +83,7 @@ class Attempt:
             started = time.monotonic()
             await backlog.carry(self._current())
             await self._load(self._snapshot.changes())
-            if (took := time.monotonic() - started) < CAUGHT_UP_SECONDS + self._writes.brake_seconds:
+            if (took := time.monotonic() - started) < CAUGHT_UP_SECONDS + self._participant.brake_seconds:
                 return
             if took > before / 2:
                 self._brake()
@@ -93,6 +92,7 @@ class Attempt:
     async def _cut_over(self, final: Definition, copy: Dataspace, backlog: Backlog) -> None:
         source = Dataspace(final, self._home)
         await until_committed(partial(self._fence, Writer(self._home.instance, final.id)))
+        await self._settle_transactions()
         await self._load(self._snapshot.changes())
         await backlog.carry(source)
         await self._snapshot.check_epoch(final.epoch + 1)
@@ -102,6 +102,11 @@ class Attempt:
             await self._loader.put(layout.DELIVERIES, await backlog.progress_record(source))
         await until_committed(partial(self._define, copy, final))
         await self._staged.decide()
+
+    async def _settle_transactions(self) -> None:
+        """The copy gets neither intents nor decisions, so none may be left that is still needed."""
+        await self._participant.drain()
+        await self._participant.finish_decisions()
 
     async def _freeze_definition(self) -> Definition:
         await self._home.refresh()
@@ -134,12 +139,9 @@ AT_ONCE = 2
 
 
 class Mover:
-    def __init__(
-        self, catalog: Catalog, home: Mirror, engine: Engine, end_deliveries: Callable[[str], Awaitable[None]]
-    ) -> None:
+    def __init__(self, catalog: Catalog, home: Mirror, end_deliveries: Callable[[str], Awaitable[None]]) -> None:
         self._catalog = catalog
         self._home = home
-        self._engine = engine
         self._end_deliveries = end_deliveries
 
     async def run(self) -> float:
@@ -174,7 +176,7 @@ class Mover:
         found = self._catalog.active_on(self._home).get(key)
         # Clearing rewrites whole tables, so a copy that began now would have to follow all of that.
         if found and (move := found.definition.move) and not move.handover and not found.definition.is_clearing:
-            await Attempt(self._catalog, found, move, self._engine.queues_of(found).writes).run(self._end_deliveries)
+            await Attempt(self._catalog, found, move).run(self._end_deliveries)
             log.info("moved dataspace %s to instance %s", found.definition.full_name, move.instance_id)
 
     async def _reopen(self, key: str) -> None:

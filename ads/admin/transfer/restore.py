@@ -40,10 +40,10 @@ decode_rows = msgspec.msgpack.Decoder(Rows).decode
 
 
 class Copy:
-    def __init__(self, staged: Dataspace, section: Section, first_version: int) -> None:
+    def __init__(self, catalog: Catalog, staged: Dataspace, section: Section, first_version: int) -> None:
         self.staged = staged
         self._section = section
-        self._loader, self._check = Loader(staged), RowCheck(staged.definition)
+        self._loader, self._check = Loader(catalog, staged), RowCheck(staged.definition)
         self._first_version = first_version
         self._last_key = b""
         self.is_whole = False
@@ -168,6 +168,7 @@ class Restore:
         now = max(time.time_ns() // 1000, header.began_ms * 1000)
         return {
             number: Copy(
+                catalog,
                 await staged.add(home, wanted, claim.dataspace_id if claim else None),
                 section,
                 max(now, watermark + WRITES_SINCE),

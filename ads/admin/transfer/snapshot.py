@@ -10,16 +10,18 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from ads.catalog.catalog import Dataspace
+from ads.catalog.catalog import Catalog, Dataspace
 from ads.model.errors import Damaged, Error, Refusal
 from ads.model.requests import size_of
 from ads.query.indexer import Indexer
 from ads.storage import layout
+from ads.storage.commit_queue import CommitQueue
 from ads.storage.consumer import Consumer
 from ads.storage.instance import READ_BYTES
 from ads.storage.layout import REPLY
-from ads.storage.log import Offset
-from ads.storage.transactions import BATCH_KEYS, CommitQueue, Transaction
+from ads.storage.log import ChangeSet, Offset
+from ads.storage.transactions import Transaction
+from ads.storage.workspace import BATCH_KEYS
 from plugdb import Record, pack
 
 PAGE_ROWS = 2048
@@ -44,6 +46,8 @@ class Snapshot:
         self.consumer = Consumer(self._instance, self._space, Offset(0))
         self.watermark = 0
         """This is at least the last version of every item that is gone."""
+        self.applied: set[int] | None = None
+        """If this is a set, it collects the batches of which a late part is replayed."""
 
     async def scan(self) -> AsyncIterator[Portion]:
         self.consumer.offset = Offset((await self._instance.log_heads([self._space]))[self._space])
@@ -72,29 +76,38 @@ class Snapshot:
         reached = self.consumer.offset
         async for page in self.consumer.catch_up(READ_BYTES):
             if page.is_gap:
-                raise Refusal(Error.Unavailable, f"dataspace {self._definition.name} changes faster than it is copied")
+                raise self.outrun()
             early = list(takewhile(lambda each: before_ms is None or each.time_ms < before_ms, page.change_sets))
-            latest: dict[bytes, Record | None] = {}
-            replies = []
-            for event, key, record in (change for each in early for change in each.changes):
-                if event in ("delete", "expire"):
-                    self.watermark = max(self.watermark, record.stamp)
-                if event != "get" and key < self._scanned_to:
-                    if event == REPLY:
-                        replies.append(key)
-                    else:
-                        latest[key] = None if record.value is None else record.as_stored()
-            if latest:
-                yield Portion(list(latest.items()), is_new=False)
-            while replies:
-                records = await self._instance.read(self._space, replies[:PAGE_ROWS], values=True)
-                yield Portion(self._undamaged(list(zip(replies, records, strict=False))), is_new=False)
-                del replies[: len(records)]
+            if self.applied is not None:
+                self.applied.update(each.part.batch for each in early if each.part and each.part.is_late)
+            async for portion in self.replay(early):
+                yield portion
             reached = early[-1].end if early else reached
             if len(early) < len(page.change_sets):
                 self.consumer.offset = reached
                 return
         await asyncio.sleep(0)  # An embedded backend answers without yielding.
+
+    async def replay(self, change_sets: list[ChangeSet]) -> AsyncIterator[Portion]:
+        latest: dict[bytes, Record | None] = {}
+        replies = []
+        for event, key, record in (change for each in change_sets for change in each.changes):
+            if event in ("delete", "expire"):
+                self.watermark = max(self.watermark, record.stamp)
+            if event not in ("get", layout.PREPARE) and key < self._scanned_to:
+                if event == REPLY:
+                    replies.append(key)
+                else:
+                    latest[key] = None if record.value is None else record.as_stored()
+        if latest:
+            yield Portion(list(latest.items()), is_new=False)
+        while replies:
+            records = await self._instance.read(self._space, replies[:PAGE_ROWS], values=True)
+            yield Portion(self._undamaged(list(zip(replies, records, strict=False))), is_new=False)
+            del replies[: len(records)]
+
+    def outrun(self) -> Refusal:
+        return Refusal(Error.Unavailable, f"dataspace {self._definition.name} changes faster than it is copied")
 
     def _undamaged(self, rows: Rows) -> Rows:
         for key, record in rows:
@@ -112,9 +125,9 @@ class Snapshot:
 class Loader:
     """Fills a staged copy, and keeps its expiry times, usage and indexes in step."""
 
-    def __init__(self, staged: Dataspace) -> None:
+    def __init__(self, catalog: Catalog, staged: Dataspace) -> None:
         self._definition, self._indexer = staged.definition, Indexer.of(staged.definition)
-        self._queue = CommitQueue(staged.home.instance, staged.definition.id)
+        self._queue = CommitQueue(catalog.participant(staged))
 
     async def load(self, portion: Portion) -> None:
         position = 0

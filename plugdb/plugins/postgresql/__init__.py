@@ -79,6 +79,7 @@ TRIM = """WITH gone AS (DELETE FROM log WHERE space = $1 AND position <= $2)
 class PostgreSQLBackend(Backend[PostgreSQLSettings]):
     settings_type = PostgreSQLSettings
     max_log_bytes = LONG_LOG_BYTES
+    reads_one_moment = True
 
     def __init__(self, settings: PostgreSQLSettings, data_dir: Path) -> None:
         super().__init__(settings, data_dir)

@@ -54,6 +54,7 @@ def _records(headers: bytes, packed: list[bytes]) -> list[Record | None]:
 class RedisBackend(Backend[RedisSettings]):
     settings_type = RedisSettings
     max_log_bytes = LONG_LOG_BYTES
+    reads_one_moment = True
 
     def __init__(self, settings: RedisSettings, data_dir: Path) -> None:
         super().__init__(settings, data_dir)

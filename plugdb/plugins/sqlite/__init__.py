@@ -63,6 +63,7 @@ class SQLiteSettings(Settings, frozen=True, kw_only=True):
 class SQLiteBackend(Backend[SQLiteSettings]):
     settings_type = SQLiteSettings
     max_log_bytes = LONG_LOG_BYTES
+    reads_one_moment = True
 
     def __init__(self, settings: SQLiteSettings, data_dir: Path) -> None:
         super().__init__(settings, data_dir)
