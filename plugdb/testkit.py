@@ -229,6 +229,23 @@ class BackendContract(_Fixtures):
         assert await read_all(nodes[0], space, [b"n"]) == [Record(40)]
         assert [int(data) for _, data in await log_all(nodes[1], space)] == list(range(1, 41))
 
+    async def test_a_read_is_of_one_moment_if_the_plugin_says_so(self, connect: Connect, space: str) -> None:
+        one, other = await connect(), await connect()
+        keys = [b"%03d" % n for n in range(200)]
+
+        async def write() -> None:
+            for stamp in range(1, 30):
+                await one.commit(space, Commit({}, dict.fromkeys(keys, Record(stamp, 0, "v"))))
+
+        writer, seen = asyncio.create_task(write()), list[set[Record | None]]()
+        while not writer.done():
+            seen.append(set(await other.read(space, keys, values=True, budget=2**20)))
+            page = await other.scan(space, b"", END, reverse=False, limit=999, values=True, budget=2**20)
+            seen.append({record for _, record in page.rows})
+            await asyncio.sleep(0)
+        await writer
+        assert max(map(len, seen)) == 1 or not other.reads_one_moment
+
     async def test_keys_that_are_only_checked_are_guarded_too(self, connect: Connect, space: str) -> None:
         one, other = await connect(), await connect()
         for n in range(15):

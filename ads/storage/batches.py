@@ -84,7 +84,10 @@ class Batch:
         for position, workspace in enumerate(self.workspaces):
             if workspace.locks:
                 accesses = {each: each.accesses[position] for each in self._queued}
-                self._check_locks(workspace, {each: [*it.stamp_keys, *it.value_keys] for each, it in accesses.items()})
+                self._check_locks(
+                    workspace,
+                    {each: [*it.stamp_keys, *it.value_keys, *it.derived_keys] for each, it in accesses.items()},
+                )
 
     def _check_locks(self, workspace: Workspace, keys: dict[Queued, list[bytes]]) -> None:
         only_reads = not self._across and all(each.only_reads for each in self._queued)

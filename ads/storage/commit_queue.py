@@ -12,7 +12,7 @@ from ads.model.errors import Error, NoSpace, Refusal, too_late
 from ads.model.requests import Origin
 from ads.runtime.offload import offloader_of
 from ads.runtime.resources import RequestContext
-from ads.storage.batches import Batch, Blocked, Queued
+from ads.storage.batches import STALL_SECONDS, Batch, Blocked, Queued
 from ads.storage.participants import Participant
 from ads.storage.transactions import Indexing
 from ads.storage.two_phase import TooLarge, TwoPhaseCommit
@@ -160,6 +160,8 @@ class CommitQueue:
         while queued:
             across = TwoPhaseCommit(self._participants)
             batch = Batch(self._participants, queued, across)
+            # The requests were admitted for one instance, and must not use up its capacity while another is slow.
+            timer = self._loop.call_later(STALL_SECONDS, self._stall, queued)
             try:
                 if lost:
                     await across.reserve(lost.workspaces)
@@ -178,6 +180,7 @@ class CommitQueue:
                 raise
             finally:
                 await across.finish()
+                timer.cancel()
             await back_off(conflicts or 1)
             await self._give_way()
 
@@ -236,7 +239,7 @@ class CommitQueue:
         return self._put_back(queued, set(queued))
 
     def _stall(self, queued: list[Queued]) -> None:
-        """Requests that wait behind a costly transaction must not keep other dataspaces' requests from starting."""
+        """Requests that wait behind a slow transaction must not keep other dataspaces' requests from starting."""
         if not self._is_stalled:
             self._is_stalled = True
             for each in (*queued, *self._queue):

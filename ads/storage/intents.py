@@ -11,8 +11,8 @@ from plugdb import Record
 
 RESERVED, PREPARED = 1, 2
 """An intent's record has one of these as its stamp. A reserved intent holds locks, but no writes yet."""
-LOCKABLE = (layout.ENTRIES, layout.ROWS, layout.REPLIES)
-"""Every other record is derived from these, and is written only together with one of them."""
+LOCKABLE = (layout.ENTRIES, layout.ROWS, layout.REPLIES, layout.USAGE)
+"""Every other record is derived from these. Only a reserved intent locks the usage, since that stops all writes."""
 
 
 class Address(Struct, frozen=True, array_like=True):

@@ -147,7 +147,8 @@ class Participant:
             self._first_seen.clear()
         since, pause = self._first_seen.setdefault(intent_id, time.monotonic()), FIRST_POLL_SECONDS
         if own := self.peers.own_commits.get(intent_id):
-            await own.wait()
+            async with best_effort(since + STALL_SECONDS - time.monotonic()):
+                await own.wait()
         while (await self.instance.stamps(self.space, key := intent_key(intent_id)))[key]:
             if (waited := time.monotonic() - since) > HELP_SECONDS:
                 await self._try_to_settle(intent_id, may_abort=waited > STALL_SECONDS)

@@ -18,6 +18,7 @@ from ads.storage import intents, layout
 from ads.storage.intents import Intent, decision_key, intent_key
 from ads.storage.layout import LoggedRecord, StoredChangeSet
 from ads.storage.participants import Participant
+from ads.storage.transactions import Records
 from ads.storage.workspace import Workspace
 from ads.storage.writer import fresh_stamp, stamp_of
 from plugdb import MAX_COMMIT_BYTES, MAX_WRITES, Conflict, Record, pack
@@ -49,7 +50,7 @@ class TwoPhaseCommit:
         """Locks what an attempt that was lost had read, so that a flood of single writes cannot defeat the next."""
 
         async def reserve_one(workspace: Workspace) -> None:
-            intent = Intent(workspace.lockable_keys())
+            intent = Intent(workspace.lockable_keys() + [layout.USAGE] * bool(workspace.stored.get(layout.USAGE)))
             checks = {layout.LOCKS + key: 0 for key in intent.locked} | {layout.EPOCH: workspace.stored_epoch}
             with suppress(Conflict):  # The attempt will meet the other's lock, and wait for it.
                 await self._store(workspace, intent, checks, {})
@@ -77,24 +78,22 @@ class TwoPhaseCommit:
     async def _prepare(self, workspace: Workspace) -> None:
         assert self._primary
         checks, writes = workspace.checks(), dict(workspace.writes)
-        keys = dict.fromkeys(workspace.lockable_keys())
+        at_once: Records = {}
         if reserved := self._stored.get(workspace.participant):
             checks[intent_key(self.id)] = intents.RESERVED
-            keys |= dict.fromkeys(reserved[0].locked)
-        intent = Intent(list(keys), self._primary.address, workspace.change_sets)
+            at_once = reserved[0].release(self.id)
+        intent = Intent(workspace.lockable_keys(), self._primary.address, workspace.change_sets)
         for each in intent.change_sets:
             assert each.part
             each.part.is_late = True
-        at_once = {layout.EPOCH: epoch} if (epoch := writes.pop(layout.EPOCH, None)) else {}
+        at_once |= {layout.EPOCH: epoch} if (epoch := writes.pop(layout.EPOCH, None)) else {}
         if usage := writes.pop(layout.USAGE, None):
             intent.usage_growth = usage.value - (before.value if (before := workspace.stored[layout.USAGE]) else 0)
             at_once |= {layout.USAGE: usage} if intent.usage_growth > 0 else {}
         intent.hold(writes)
         await self._store(workspace, intent, checks, at_once)
 
-    async def _store(
-        self, workspace: Workspace, intent: Intent, checks: dict[bytes, int], at_once: dict[bytes, Record]
-    ) -> None:
+    async def _store(self, workspace: Workspace, intent: Intent, checks: dict[bytes, int], at_once: Records) -> None:
         participant, key, written = (
             workspace.participant,
             intent_key(self.id),
@@ -103,11 +102,11 @@ class TwoPhaseCommit:
         room = MAX_COMMIT_BYTES - MARGIN_BYTES - _lock_bytes(intent.locked)
         if len(value := layout.pack_within(intent, intent.change_sets, room)) > room:
             raise TooLarge
-        writes: dict[bytes, Record | None] = {
+        writes: Records = {
+            **at_once,
             **{layout.LOCKS + each: intents.lock(self.id, writes=each in written) for each in intent.locked},
             key: Record(intents.PREPARED if intent.primary else intents.RESERVED, 0, value),
             layout.PREPARED: Record(fresh_stamp()),
-            **at_once,
         }
         # The entry tells the instance's leader to look for the intent, in case this process dies.
         entry = pack(layout.LogEntry(layout.now_ms(), [StoredChangeSet("", [(layout.PREPARE, key, LoggedRecord(1))])]))

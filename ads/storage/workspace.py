@@ -63,7 +63,7 @@ class Workspace:
         return BATCH_BYTES - self.room - self._previous_weight
 
     def lockable_keys(self) -> list[bytes]:
-        return [key for key in self.stored if key.startswith(LOCKABLE)]
+        return [key for key in self.stored if key.startswith(LOCKABLE) and key != layout.USAGE]
 
     async def read(self, accesses: Sequence[Access]) -> None:
         stamp_keys: list[bytes] = []

@@ -47,7 +47,9 @@ def post_examples(ads, texts, tmp_path):
             case "ADS-request" | "ADS-admin":
                 reply = ads.admin.post(root.tag.removeprefix("ADS-"), text)
                 assert set(reply.errors) <= {"DoesNotExist"} and not reply.error, reply.body
-            case "ADS-response":
+            case "ADS-transaction" if root[0].tag == "ADS-request":
+                reply = ads.admin.post("request", text).ok()
+            case "ADS-response" | "ADS-transaction":
                 assert canonical(root) == canonical(reply.root)
             case "ADS-config":
                 (tmp_path / "example.xml").write_text(text)

@@ -31,4 +31,4 @@ def test_the_files_and_names_in_the_architecture_exist():
 def test_the_xsds_declare_every_operation(name):
     """An element that is not declared would go unchecked, since unknown operations are let through to be refused."""
     declared = etree.parse(ROOT / "xsd" / f"{name}.xsd").getroot().iterchildren("{*}element")
-    assert {each.get("name") for each in declared} == {f"ADS-{name}", *OPERATIONS}
+    assert {each.get("name") for each in declared} == {f"ADS-{name}", "ADS-transaction", *OPERATIONS}

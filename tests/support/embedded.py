@@ -46,6 +46,10 @@ class Embedded:
         body = tag("ADS-request", *operations, **{"dataspace": "D"} | values).encode()
         return checked(await self.node.request(RequestContext(TOKEN, time.monotonic(), is_over), body, key), "response")
 
+    async def transaction(self, *parts, key=None):
+        body = tag("ADS-transaction", *parts).encode()
+        return checked(await self.node.request(RequestContext(TOKEN, time.monotonic()), body, key), "response")
+
     async def admin(self, function, *content):
         return checked(
             await self.node.admin_calls.admin(TOKEN, tag("ADS-admin", *content, function=function).encode()), "admin"

@@ -268,3 +268,25 @@ def test_raised_versions_outlast_a_move_and_a_restore(own_store, new_ads, watch)
     newest = put(space, "old")
     ads.admin.restore(backup, replace="true").ok()
     assert int(space.get("old").get("version")) > newest
+
+
+def test_the_transactions_that_a_loss_has_torn_are_named(own_store, new_ads, watch):
+    ads = new_ads(config=SYSTEM + own_store.instance()).start()
+    kept, lost = ads.admin.new_space(), ads.admin.new_space(instance_id="main")
+    watcher = watch(kept)
+
+    def transact(kept_value):
+        ads.admin.transaction(kept.part("put", entry("k", kept_value)), lost.part("put", entry("k", "vv"))).ok()
+        lost.get("k")
+        return watcher.next()[1][0].get("transaction")
+
+    transact("whole")
+    copy = own_store.take_copy()
+    torn = [transact("v"), transact("the primary")]
+    own_store.go_back_to(copy)
+    put(lost, "other")
+    named = eventually(lambda: [each for about in audited(ads) for each in about if "transaction" in each])
+    assert [(each["transaction"], each["kept-in"], each["lost-in"]) for each in named] == [
+        (each, kept.name, lost.name) for each in torn
+    ]
+    assert all(each in ads.output() for each in torn)
