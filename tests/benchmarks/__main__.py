@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.benchmarks import events, interfaces, overload, queries, requests, scale, transfers
+from tests.benchmarks import events, interfaces, overload, queries, requests, scale, transactions, transfers
 from tests.support.stores import SERVER_STORES
 
 SUITES = {
@@ -18,6 +18,7 @@ SUITES = {
     "backends": requests.on_backends,
     "events": events.run,
     "transfers": transfers.run,
+    "transactions": transactions.run,
     "queries": queries.run,
     "overload": overload.run,
     "scale": scale.run,
@@ -34,6 +35,7 @@ def parse_options():
     parser.add_argument("--connections", type=int, default=32)
     parser.add_argument("--workers", type=int, help="passed on to ads serve")
     parser.add_argument("--only", action="append", help="the workloads or parts whose names hold this")
+    parser.add_argument("--before", metavar="COMMIT", help="for transactions: compare plain requests with this commit")
     parser.add_argument("--charts", type=Path, help="the folder to draw charts into")
     parser.add_argument("--folder", default="/var/tmp", help="where the data goes; it must be on a real disk")
     return parser.parse_args()

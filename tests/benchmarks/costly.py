@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import uvloop
 
 from tests.benchmarks import costly_inputs as inputs
-from tests.benchmarks.queries import Connection
+from tests.benchmarks.callers import Connection
 from tests.benchmarks.report import print_header, print_row
 from tests.benchmarks.targets import memory_mb
 from tests.support.processes import Ads

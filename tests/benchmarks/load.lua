@@ -39,6 +39,7 @@ function done(summary, latency)
     failed = failed + thread:get("bad")
     io.stderr:write(thread:get("example"))
   end
-  print(string.format('{"rate": %f, "failed": %d, "median_ms": %f, "p99_ms": %f}',
-    summary.requests / summary.duration * 1e6, failed, latency:percentile(50) / 1000, latency:percentile(99) / 1000))
+  print(string.format('{"count": %d, "rate": %f, "failed": %d, "median_ms": %f, "p99_ms": %f}',
+    summary.requests, summary.requests / summary.duration * 1e6, failed,
+    latency:percentile(50) / 1000, latency:percentile(99) / 1000))
 end

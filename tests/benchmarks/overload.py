@@ -14,8 +14,9 @@ import uvloop
 
 from ads.model.limits import Policy
 from tests.benchmarks import costly
+from tests.benchmarks.callers import Connection
 from tests.benchmarks.charts import bar_chart
-from tests.benchmarks.queries import Connection, filled
+from tests.benchmarks.queries import filled
 from tests.benchmarks.report import print_header, print_row
 from tests.benchmarks.targets import ads_target, load_by, memory_mb
 from tests.benchmarks.workloads import KEYS

@@ -7,6 +7,7 @@ import time
 
 import uvloop
 
+from tests.benchmarks.callers import Connection
 from tests.benchmarks.report import compare, print_header, print_row
 from tests.benchmarks.targets import ads_target, load_by
 from tests.benchmarks.workloads import Workload
@@ -35,9 +36,10 @@ def filled(admin, count, *, documents):
     return space
 
 
-def latency_ms(space, contents, proof, folder, seconds):
-    bodies = [tag("ADS-request", tag("query", each, table=space.table), dataspace=space.name) for each in contents]
-    return measure(load_by(space.client, bodies, proof), folder, seconds, 1)["median_ms"]
+def indexed_load(space, groups):
+    """Queries of a dataspace that `filled` made, each of which finds a hundred items."""
+    bodies = [space.part("query", tag("match", f'{{"group": "g{n}"}}')) for n in range(groups)]
+    return load_by(space.client, bodies, 'examined="100"')
 
 
 def searches(admin, folder, options):
@@ -45,9 +47,7 @@ def searches(admin, folder, options):
         small, large = (filled(admin, count, documents=what == "documents") for count in (10_000, 1_000_000))
         rounds = [
             [
-                latency_ms(
-                    space, [tag("match", f'{{"group": "g{n}"}}') for n in range(groups)], 'examined="100"', folder, 2
-                )
+                measure(indexed_load(space, groups), folder, 2, 1)["median_ms"]
                 for space, groups in ((small, 100), (large, 10_000))
             ]
             for _ in range(options.rounds)
@@ -60,28 +60,6 @@ def searches(admin, folder, options):
             large.do("query", tag("group-by", field="level"), tag("count"), tag("avg", field="ms")).ok()
             times.append(time.perf_counter() - started)
         print_row("count and avg by group, with no index", f"{1e6 / statistics.median(times):,.0f} {what}/s")
-
-
-class Connection:
-    """As little of HTTP as will do, since the load shares its cores with the service."""
-
-    def __init__(self, space):
-        self.space = space
-
-    async def __aenter__(self):
-        self.reader, self.writer = await asyncio.open_connection(*self.space.client.url[7:].split(":"))
-        return self
-
-    async def __aexit__(self, *_):
-        self.writer.close()
-
-    async def send(self, content):
-        body = f'<ADS-request dataspace="{self.space.name}">{content}</ADS-request>'
-        headers = f"Host: ads\r\nAuthorization: Bearer {self.space.client.token}\r\nContent-Length: {len(body)}"
-        self.writer.write(f"POST /v1/request HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode())
-        head = await self.reader.readuntil(b"\r\n\r\n")
-        assert b"ADS-Failures: 0" in head
-        return await self.reader.readexactly(int(re.search(rb"Content-Length: (\d+)", head)[1]))
 
 
 async def work_off(space, count):

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.benchmarks.workloads import Data
 from tests.benchmarks.wrk import Load
 from tests.support.processes import WITH_KEY, Ads
-from tests.support.wire import grant, grants, schema
+from tests.support.wire import Space, grant, grants, schema
 
 DATA_TYPES = {"entry": "key-value", "row": "column", "document": "document"}
 
@@ -32,12 +32,17 @@ class AdsTarget:
         self.stored = set()
         self.store(Data())
 
+    def create(self, name, content="", table=None, **attributes):
+        """A new dataspace, as the service calls it."""
+        rights = grants(grant(self.client.service, "CRUD"))
+        self.ads.admin.create(name, rights, content, **self.attributes, **attributes).ok()
+        return Space(self.client, name, table)
+
     def store(self, data):
         if data not in self.stored:
             self.stored.add(data)
-            content = grants(grant(self.client.service, "CRUD"))
-            content += schema(t="level host ms:integer text") * (data.tag == "row")
-            self.ads.admin.create(name_of(data), content, data_type=DATA_TYPES[data.tag], **self.attributes).ok()
+            content = schema(t="level host ms:integer text") * (data.tag == "row")
+            self.create(name_of(data), content, data_type=DATA_TYPES[data.tag])
             for keys in data.batches(10_000):
                 status, headers, _ = self.client.http("POST", "/v1/request", self.body("put", keys, data))
                 assert (status, headers["ADS-Failures"]) == (200, "0")

@@ -56,7 +56,7 @@ class Workload:
         return self.label if self.reads else f"{self.operation} {self.items}{self.label and ', ' + self.label}"
 
     def requests(self):
-        """Operations with their random keys; for a range, the one prefix that holds 1,000."""
+        """Operations with their random keys; for a range, the one prefix that holds them."""
         return _requests(self)
 
 
@@ -64,7 +64,8 @@ class Workload:
 def _requests(workload):
     chance, keys = random.Random(1), range(workload.data.keys)
     if workload.operation == "range":
-        return [("range", [key_at(n)[:-3]]) for n in chance.sample(keys[::1000], len(keys) // 1000)]
+        starts, digits = keys[:: workload.items], {10: 1, 100: 2, 1000: 3}[workload.items]
+        return [("range", [key_at(n)[:-digits]]) for n in chance.sample(starts, len(starts))]
     count = min(100_000, max(32, 30 * 10**6 // (workload.items * workload.data.value_bytes)))
     if not workload.reads:
         return [(workload.operation, [*map(key_at, chance.sample(keys, workload.items))]) for _ in range(count)]
