@@ -21,6 +21,7 @@ from plugdb import Commit, Conflict, Record, pack
 
 EXPIRE_ROWS = 1000
 FEW_ROWS = 100
+LOCKED_PAUSE_MS = 250
 
 SPARED_REPLY_BYTES = 4 * MIB
 """This much of each service's replies in a dataspace is left alone even when the instance is full."""
@@ -32,20 +33,32 @@ async def expire_some(queues: Queues, definition: Definition) -> int | None:
     """Deletes a page of expired items. Returns the time of the next expiry, if there is one."""
     start, space, stop = layout.EXPIRIES, definition.id, layout.expiries_before(layout.now_ms() + 1)
     due = await queues.instance.scan(space, start, stop, reverse=False, limit=EXPIRE_ROWS, values=True)
-    if due.rows:
-        await _take_turn(due.rows)
-        keys, indexer = [record.value for _, record in due.rows if type(record.value) is bytes], Indexer.of(definition)
+    rows = due.rows and await _unlocked(queues, due.rows)
+    if rows:
+        await _take_turn(rows)
+        keys, indexer = [record.value for _, record in rows if type(record.value) is bytes], Indexer.of(definition)
         stamp_keys, value_keys = ([], keys) if definition.previous_values else (keys, [])
         await queues.writes.run(
-            partial(_expire, due.rows),
+            partial(_expire, rows),
             definition,
             stamp_keys=stamp_keys,
             value_keys=value_keys,
             indexer=indexer,
             written_keys=keys,
         )
+    if due.rows and not rows:
+        return layout.now_ms() + LOCKED_PAUSE_MS
     following = await queues.instance.scan(space, start, layout.successor(start), reverse=False, limit=1, values=False)
     return following.rows[0][1].stamp if following.rows else None
+
+
+async def _unlocked(queues: Queues, due: list[tuple[bytes, Record]]) -> list[tuple[bytes, Record]]:
+    """Leaves out the items that a transaction holds, since one that cannot be settled would stop all expiry."""
+    if not queues.participant.may_have_locks:
+        return due
+    locks = [layout.LOCKS + (entry.value if type(entry.value) is bytes else b"") for _, entry in due]
+    found = await queues.instance.read(queues.participant.space, locks, values=False)
+    return [row for row, lock in zip(due, found, strict=True) if not lock]
 
 
 def _expire(due: list[tuple[bytes, Record]], transaction: Transaction) -> None:

@@ -51,7 +51,7 @@ class WholeRequest:
         self.limit = self._empty_reply = limit
         self.slices = [Slice(runs, limit, stops_at_failure=True) for runs in self._runs]
         self.only_reads = all(each.only_reads for each in self.slices)
-        self.rounds = (limit.size + 2 * limits.VALUE_BYTES) // READ_BYTES + 4 * len(parts)
+        self.rounds = (limit.size + 2 * limits.VALUE_BYTES) // READ_BYTES + 2 + 2 * len(parts)
         if slot:
             self.slices[reply_part].value_keys.insert(0, slot.key)
 

@@ -22,6 +22,7 @@ from ads.operations.steps import Step
 from ads.query.moments import is_undisturbed_by_intents
 from ads.query.search import Search
 from ads.query.selection import Selection
+from ads.storage.participants import WAIT_SECONDS, Unsettled
 from ads.storage.transactions import Transaction
 from plugdb import Record
 
@@ -29,6 +30,8 @@ T = TypeVar("T")
 
 STORED_DOCUMENT_BYTES = 64 * KIB
 """A larger document is not copied into the stored reply, since a commit could not always hold it twice."""
+PASS_OVER_SECONDS = 2
+"""A job that an unsettled transaction holds is not offered for so long, so that the takers get the others."""
 REPLY_POLL_SECONDS = 3
 """A waiting `take` checks this often whether a request with its Idempotency-Key got a job in another process."""
 
@@ -79,13 +82,13 @@ class Take:
         new_candidates, until = partial(Candidates, new_search, self._selection), execution.end_of_wait(self._step)
         pattern = self._key_range.prefix, query.where, query.max_attempts
         participant, has_waited = self._target.queues.participant, False
-        quiet = participant.quiet
+        quiet, give_up = participant.quiet, max(until, time.monotonic()) + PASS_OVER_SECONDS + WAIT_SECONDS
         while True:
             dispatcher, offered = execution.engine.dispatchers.of(dataspace), asyncio.get_running_loop().create_future()
             dispatcher.join(
                 Taker(execution.context.arrived, until, pattern, new_candidates, offered, execution.service)
             )
-            is_spent = False
+            is_spent, withheld_seconds, offer = False, 0, None
             try:
                 with self._timing_wait():
                     offer = await self._offer(offered)
@@ -98,9 +101,17 @@ class Take:
                     continue
                 taken = await self._commit(partial(self._lease, offer[0]), offer[0])
                 is_spent = True
+            except Unsettled:
+                if not offer or time.monotonic() > give_up:
+                    raise
+                taken, withheld_seconds = None, PASS_OVER_SECONDS
             finally:
                 if not offered.cancel() and not offered.exception() and offered.result():
-                    dispatcher.settle(offered.result(), is_spent=is_spent)
+                    settle = partial(dispatcher.settle, offered.result(), is_spent=is_spent)
+                    if withheld_seconds:
+                        asyncio.get_running_loop().call_later(withheld_seconds, settle)
+                    else:
+                        settle()
             if taken:
                 return taken
 

@@ -57,7 +57,7 @@ async def is_undisturbed_by_intents(participant: Participant, epoch: int, known:
         raise Outdated
     if is_quiet(known, stored, prepared):
         return True
-    await participant.note_locking(stored, prepared)
+    participant.note_locking(stored, prepared)
     return False
 
 

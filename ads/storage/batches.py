@@ -60,13 +60,22 @@ class Blocked(Exception):
         """The transactions are grouped by the intent that they wait for, and by where that is."""
 
 
+class Large(Exception):
+    """The batch would have to read more values than a first read gives."""
+
+
 class Batch:
     """Its steps are `read`, `run`, `commit` and `answer`."""
 
     def __init__(
-        self, participants: Sequence[Participant], queued: list[Queued], across: TwoPhaseCommit | None
+        self,
+        participants: Sequence[Participant],
+        queued: list[Queued],
+        across: TwoPhaseCommit | None,
+        *,
+        may_be_large: bool = True,
     ) -> None:
-        self._queued, self._across = queued, across
+        self._queued, self._across, self._may_be_large = queued, across, may_be_large
         self.workspaces = [Workspace(each, across.id if across else 0) for each in participants]
         self._first = self.workspaces[0]
         self._results: list[tuple[Queued, Any, Sequence[Transaction]]] = []
@@ -81,6 +90,8 @@ class Batch:
         else:
             by_workspace = zip(*(each.accesses for each in self._queued), strict=True)
             await asyncio.gather(*map(Workspace.read, self.workspaces, by_workspace))
+            if not self._may_be_large and any(each.is_budget_spent for each in self.workspaces):
+                raise Large
         for position, workspace in enumerate(self.workspaces):
             if workspace.locks:
                 accesses = {each: each.accesses[position] for each in self._queued}

@@ -12,7 +12,7 @@ from ads.model.errors import Error, NoSpace, Refusal, too_late
 from ads.model.requests import Origin
 from ads.runtime.offload import offloader_of
 from ads.runtime.resources import RequestContext
-from ads.storage.batches import STALL_SECONDS, Batch, Blocked, Queued
+from ads.storage.batches import STALL_SECONDS, Batch, Blocked, Large, Queued
 from ads.storage.participants import Participant
 from ads.storage.transactions import Indexing
 from ads.storage.two_phase import TooLarge, TwoPhaseCommit
@@ -156,33 +156,46 @@ class CommitQueue:
                 await back_off(conflicts)
 
     async def _serve_across(self, queued: list[Queued]) -> None:
+        # The requests were admitted for one instance, and must not use up its capacity while another is slow.
+        timer = self._loop.call_later(STALL_SECONDS, self._stall, queued)
+        try:
+            if not await self._attempts_across(queued, may_be_large=False):
+                # Each set of dataspaces has a queue, so one caller could otherwise fill the memory from many at once.
+                async with self._participants[0].peers.large_batches:
+                    await self._attempts_across(queued, may_be_large=True)
+        finally:
+            timer.cancel()
+            self._is_stalled = False
+
+    async def _attempts_across(self, queued: list[Queued], *, may_be_large: bool) -> bool:
+        """Returns False if the batch turns out to be large, and may not be."""
         conflicts, lost = 0, None
         while queued:
-            across = TwoPhaseCommit(self._participants)
-            batch = Batch(self._participants, queued, across)
-            # The requests were admitted for one instance, and must not use up its capacity while another is slow.
-            timer = self._loop.call_later(STALL_SECONDS, self._stall, queued)
+            across, is_alone = TwoPhaseCommit(self._participants), len(queued) == 1
+            batch = Batch(self._participants, queued, across, may_be_large=may_be_large)
             try:
                 if lost:
                     await across.reserve(lost.workspaces)
                 if await self._attempt(batch, queued, None):
-                    return
+                    break
                 lost = None
+            except Large:
+                return False
             except Conflict:
                 conflicts += 1
                 lost = batch if conflicts > 1 and all(each.stored for each in batch.workspaces) else None
                 self._fail_hopeless(queued, queued)
             except TooLarge:
-                self._split(queued)
+                self._split(queued, was_alone=is_alone)
             except Refusal as refusal:
                 for each in queued:  # Discarding the intents may take long, and the callers need not wait for that.
                     each.fail(refusal)
                 raise
             finally:
                 await across.finish()
-                timer.cancel()
             await back_off(conflicts or 1)
             await self._give_way()
+        return True
 
     async def _attempt(self, batch: Batch, queued: list[Queued], lost: Batch | None) -> bool:
         """Returns False if some transactions have left `queued`, and the rest need another attempt."""
@@ -194,7 +207,7 @@ class CommitQueue:
                 self._put_back(queued, deferred)
             if costly := batch.costly_services:
                 self._queue = deque(sorted(self._queue, key=lambda each: each.service in costly))
-            else:
+            elif not self._is_across:
                 self._is_stalled = False
             await batch.commit()
         except Blocked as blocked:
@@ -230,8 +243,8 @@ class CommitQueue:
             self._queue.extendleft(reversed(waiting))
             self._runner = self._runner or self._loop.create_task(self._serve_all())
 
-    def _split(self, queued: list[Queued]) -> None:
-        if len(queued) == 1 and queued[0].needs_own_batch:
+    def _split(self, queued: list[Queued], *, was_alone: bool) -> None:
+        if was_alone:
             message = "with its locks, the transaction's part in one dataspace is too large for one commit"
             return _fail_only(queued, [], Refusal(Error.LimitExceeded, message))
         for each in queued:

@@ -6,6 +6,7 @@ the primary's fence, which every deciding commit checks, and so makes sure that 
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
@@ -30,9 +31,14 @@ FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.001, 0.05
 QUIET_CHECK_SECONDS = 0.25
 SHORTEST_YIELD_SECONDS, LONGEST_YIELD_SECONDS = 0.005, 0.25
 REMEMBERED_INTENTS = 1000
+LARGE_BATCHES = 2
 
 Quiet = tuple[int, int]
 """With these stamps of the epoch and of PREPARED, a space is known to hold no intent."""
+
+
+class Unsettled(Refusal):
+    """An intent is in the way, and cannot be settled for now."""
 
 
 def is_quiet(known: Quiet | None, epoch: Record | None, prepared: Record | None) -> bool:
@@ -67,13 +73,22 @@ class Participant:
         self._swept_decisions: set[bytes] = set()
         self._finishing: asyncio.Task[None] | None = None
 
-    async def note_locking(self, epoch: Record | None, prepared: Record | None) -> None:
+    def note_locking(self, epoch: Record | None, prepared: Record | None) -> None:
         """Checks now and then whether the intents have all gone, so that requests can stop reading locks."""
         self.may_have_locks = not is_quiet(self.quiet, epoch, prepared)
         if self.may_have_locks and time.monotonic() >= self._quiet_check_due:
-            self._quiet_check_due = time.monotonic() + QUIET_CHECK_SECONDS
+            self._quiet_check_due = math.inf
+            self.peers.start(self._check_quiet((stamp_of(epoch), stamp_of(prepared))))
+
+    async def _check_quiet(self, stamps: Quiet) -> None:
+        """It takes a write, because a failover could take back a commit that applied an intent and is only visible."""
+        try:
             if not await self._keys_under(layout.INTENTS):
-                self.quiet, self.may_have_locks = (stamp_of(epoch), stamp_of(prepared)), False
+                with suppress(Conflict):
+                    await self._write_checked(layout.SYNCED, fresh_stamp(), {layout.PREPARED: stamps[1]})
+                    self.quiet, self.may_have_locks = stamps, False
+        finally:
+            self._quiet_check_due = time.monotonic() + QUIET_CHECK_SECONDS
 
     async def _keys_under(self, prefix: bytes) -> list[bytes]:
         return [key async for rows in self.instance.pages(self.space, prefix, values=False) for key, _ in rows]
@@ -130,7 +145,7 @@ class Participant:
         except (TimeoutError, Refusal) as error:
             cause = f": {error.message.partition(';')[0]}" if isinstance(error, Refusal) else ""
             message = f"an item is held by a transaction that cannot be settled yet{cause}; it is safe to retry"
-            raise Refusal(Error.Unavailable, message) from error
+            raise Unsettled(Error.Unavailable, message) from error
 
     async def drain(self) -> None:
         """Returns once every intent that was stored before the call is gone."""
@@ -184,19 +199,19 @@ class Participant:
 
         return await until_committed(attempt)
 
-    async def resolve(self, intent_id: int, intent: Intent, *, commits: bool, epoch: int = 0) -> None:
-        """Applies or discards an intent, unless another process has. Knowing the `epoch` saves a read."""
+    async def resolve(self, intent_id: int, intent: Intent, *, commits: bool, epoch: int = 0) -> bool:
+        """Applies or discards an intent. Returns False if it was gone already. Knowing the `epoch` saves a read."""
         key, stamp = intent_key(intent_id), intents.PREPARED if intent.primary else intents.RESERVED
         growth = min(intent.usage_growth, 0) if commits else -max(intent.usage_growth, 0)
 
-        async def attempt() -> None:
+        async def attempt() -> bool:
             nonlocal epoch
             checks, epoch = {key: stamp, layout.EPOCH: epoch}, 0
             if not checks[layout.EPOCH]:
                 # A newer epoch does not stop it, since whoever raised the epoch waits for the older intents.
                 checks = await self.instance.stamps(self.space, key, layout.EPOCH)
                 if checks[key] != stamp or not checks[layout.EPOCH]:
-                    return
+                    return False
             writes = (intent.all_writes() if commits else {}) | intent.release(intent_id)
             if growth and (usage := (await self.instance.read(self.space, [layout.USAGE], values=True))[0]):
                 checks[layout.USAGE], writes[layout.USAGE] = (
@@ -206,8 +221,9 @@ class Participant:
             change_sets = intent.change_sets if commits else []
             entry = layout.encode_entry(layout.now_ms(), change_sets, self.instance.max_log_bytes)
             await self.writer.commit(checks, writes, entry, adds_data=False)
+            return True
 
-        await until_committed(attempt)
+        return await until_committed(attempt)
 
     async def finish_decisions(self, keys: list[bytes] | None = None) -> None:
         """Applies what the decisions here are still needed for, and deletes them. A space must do so before it goes."""
@@ -253,6 +269,8 @@ class Participants:
         self._instances, self._refresh = {each.id: each for each in instances}, refresh
         self._known: WeakValueDictionary[Address, Participant] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
+
+        self.large_batches = asyncio.Semaphore(LARGE_BATCHES)
 
         self.own_commits: dict[int, asyncio.Event] = {}
         """These intents belong to this process, which sets the event once it has done all that it can for them."""

@@ -11,6 +11,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
+from typing import TypeVar, cast
 
 from ads.model.errors import Error, Refusal
 from ads.model.limits import KIB
@@ -22,6 +23,8 @@ from ads.storage.transactions import Records
 from ads.storage.workspace import Workspace
 from ads.storage.writer import fresh_stamp, stamp_of
 from plugdb import MAX_COMMIT_BYTES, MAX_WRITES, Conflict, Record, pack
+
+T = TypeVar("T")
 
 MARGIN_BYTES = 32 * KIB
 MARGIN_WRITES = 200
@@ -63,14 +66,14 @@ class TwoPhaseCommit:
             # All reads came before all checks, so every record was as read at the moment between them.
             await _all(each.commit(now) for each in workspaces)
             return
-        for each in workspaces:
+        # The largest share is written only once if it is the primary's. A backup looks for the decision in its log.
+        primary = max(writing, key=lambda each: (bool(each.change_sets), each.weight))
+        for each in (each for each in workspaces if each is not primary):
             lock_bytes, lock_count = _lock_bytes(keys := each.lockable_keys()), len(keys)
             if each.weight + lock_bytes + MARGIN_BYTES > MAX_COMMIT_BYTES:
                 raise TooLarge
             if len(each.writes) + lock_count + MARGIN_WRITES > MAX_WRITES:
                 raise TooLarge
-        # The largest share is written only once if it is the primary's. A backup looks for the decision in its log.
-        primary = max(writing, key=lambda each: (bool(each.change_sets), each.weight))
         self._primary = primary.participant
         await _all(self._prepare(each) for each in workspaces if each is not primary)
         await self._decide(primary, [each.participant for each in writing if each is not primary], now)
@@ -120,34 +123,31 @@ class TwoPhaseCommit:
         self._stored[participant] = intent, stamp_of(at_once.get(layout.EPOCH)) or workspace.stored_epoch
 
     async def _decide(self, workspace: Workspace, followers: list[Participant], now: int) -> None:
-        primary, checks = workspace.participant, workspace.checks()
+        primary = workspace.participant
         spent, primary.spent_decisions = primary.spent_decisions[:SPENT_AT_ONCE], []
         workspace.writes |= dict.fromkeys(spent)
         if followers:
             workspace.writes[decision_key(self.id)] = Record(1, 0, pack([each.address for each in followers]))
-        if reserved := self._stored.get(primary):
-            checks[intent_key(self.id)] = intents.RESERVED
-            workspace.writes |= reserved[0].release(self.id)
         self._commits = None
         try:
-            await workspace.commit(now, checks)
+            await workspace.commit(now)
         except (Conflict, Refusal) as error:
             is_in_doubt = isinstance(error, Refusal) and error.error is Error.OutcomeUnknown
             self._commits = None if is_in_doubt else False
             raise
         self._commits = True
-        self._stored.pop(primary, None)
 
     async def finish(self) -> None:
         """Applies or discards the intents, as far as the instances answer. Those who meet the rest settle them."""
         try:
             if (commits := self._commits) is not None:
                 with suppress(Refusal):
-                    await _all(
+                    are_own = await _all(
                         participant.resolve(self.id, intent, commits=commits, epoch=epoch)
                         for participant, (intent, epoch) in self._stored.items()
                     )
-                    if commits and self._primary:
+                    # Another's commit may not be replicated yet, so its decision is left for the leader's sweep.
+                    if commits and self._primary and all(are_own):
                         self._primary.spent_decisions.append(decision_key(self.id))
         finally:
             for each in self._participants:
@@ -159,11 +159,11 @@ def _lock_bytes(keys: list[bytes]) -> int:
     return 2 * sum(map(len, keys)) + 8 * len(keys)
 
 
-async def _all(calls: Iterable[Awaitable[None]]) -> None:
+async def _all(calls: Iterable[Awaitable[T]]) -> list[T]:
     """Lets every call end before it raises, so that all stored intents are known. A Conflict is raised last of all."""
     if len(waiting := list(calls)) == 1:
-        return await waiting[0]
-    errors = [each for each in await asyncio.gather(*waiting, return_exceptions=True) if each]
-    if errors:
+        return [await waiting[0]]
+    results = await asyncio.gather(*waiting, return_exceptions=True)
+    if errors := [each for each in results if isinstance(each, BaseException)]:
         raise min(errors, key=lambda error: isinstance(error, Conflict))
-    return None
+    return cast(list[T], results)

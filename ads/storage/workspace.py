@@ -105,7 +105,7 @@ class Workspace:
         if self._intent_id:
             participant.note_waiters(found.pop(layout.WAITERS))
         else:
-            await participant.note_locking(found[layout.EPOCH], found.pop(layout.PREPARED))
+            participant.note_locking(found[layout.EPOCH], found.pop(layout.PREPARED))
         for key in locks:
             if (lock := found[key] or earlier.get(key)) and intents.holder_of(lock) != self._intent_id:
                 self.locks[key[len(layout.LOCKS) :]] = lock
@@ -174,10 +174,10 @@ class Workspace:
     def checks(self) -> dict[bytes, int]:
         return {key: 0 if record is None else record.stamp for key, record in self.stored.items()}
 
-    async def commit(self, now: int, checks: dict[bytes, int] | None = None) -> None:
+    async def commit(self, now: int) -> None:
         """Raises Conflict if anything that was read has changed."""
         entry = encode_entry(now, self.change_sets, self.participant.instance.max_log_bytes)
-        await self.participant.writer.commit(checks or self.checks(), self.writes, entry)
+        await self.participant.writer.commit(self.checks(), self.writes, entry)
 
 
 def _locks_of(keys: list[bytes]) -> list[bytes]:

@@ -66,9 +66,10 @@ class Writer:
                 await self.instance.commit(self.space, Commit(checks, writes, log), adds_data)
             except Conflict:
                 # A driver that sent the commit twice would make it conflict with itself.
-                if (stamp := await self._read_token()) != token.stamp:
-                    self._stamp = stamp
-                    raise
+                with suppress(Refusal):
+                    if (stamp := await self._read_token()) != token.stamp:
+                        self._stamp = stamp
+                        raise
                 await self._settle(before, token)
             except Refusal as refusal:
                 if refusal.error is not Error.OutcomeUnknown:

@@ -8,7 +8,6 @@ import random
 import sys
 from contextlib import ExitStack
 from functools import partial
-from unittest.mock import patch
 
 import uvloop
 
@@ -177,8 +176,7 @@ def plain_loads(target, in_transactions):
 
 def beside_before(folder, options):
     (folder / "code").mkdir()
-    with patch.object(checkout, "COMMIT", options.before):
-        earlier = checkout.Release(folder / "code")
+    earlier = checkout.Release(folder / "code", options.before)
     now = ("never in a transaction", "now / then", "once in transactions", "now / then")
     print_header("requests/s", "on", f"at {options.before}", *now)
     for backend in ("sqlite", "redis"):

@@ -14,18 +14,20 @@ COMMIT = "fcc24eb"
 
 
 class Release:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, commit=COMMIT):
+        self.folder, self.commit = folder, commit
         self.program = folder / "bin" / "ads"
         self.env = {"PYTHONPATH": str(folder)}
         self._unpack()
         self._install()
 
     def _unpack(self):
-        archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT], capture_output=True)
+        archive = subprocess.run(["git", "-C", ROOT, "archive", self.commit], capture_output=True)
         if archive.returncode:
             give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"commit {COMMIT} is not in this checkout's history. In a shallow clone: git fetch --unshallow")
+            give_up(
+                f"commit {self.commit} is not in this checkout's history. In a shallow clone: git fetch --unshallow"
+            )
         subprocess.run(["tar", "-x", "-C", self.folder], input=archive.stdout, check=True)
 
     def _install(self):

@@ -149,6 +149,9 @@ async def test_while_the_primary_is_down_only_the_locked_items_are_unavailable(p
         pair.node.request(tag("get", tag("document-range", key="f"))),
     )
     assert (locked.error, free.errors, listed.errors) == ("Unavailable", [], []) and b"instance other" in locked.body
+    (await pair.node.request(tag("delete", document("free")), tag("put", document("zz", {})))).ok()
+    assert (await pair.node.request(tag("take"))).all("key", "document") == ["zz"]
+    (await pair.node.request(tag("delete", document("zz")), tag("put", document("free", {})))).ok()
     backend.read = real
     assert await pair.is_whole(commits=True)
 
@@ -197,8 +200,9 @@ async def test_removing_one_dataspace_leaves_the_other_its_part_if_that_was_deci
     assert (not reply.errors) == (await pair.keys(kept) in (["p"], ["free", "new"]))
 
 
-async def backup_of(ads):
-    return b"".join([piece async for piece in ads.node.admin_calls.backup(await ads.node.identify("admin"), [])[0]])
+async def backup_of(ads, *parameters):
+    pieces, _ = ads.node.admin_calls.backup(await ads.node.identify("admin"), parameters)
+    return b"".join([piece async for piece in pieces])
 
 
 async def restore(ads, backup, *parameters):
@@ -213,7 +217,8 @@ async def test_a_backup_holds_a_transaction_whole_or_not_at_all(pair, stop):
     assert await pair.is_whole(stop == DECIDED)
 
 
-async def test_a_backup_adds_the_part_of_a_transaction_that_is_decided_just_before_its_cut(pair, monkeypatch):
+@pytest.mark.parametrize("only", [[], [("dataspace", "D")]])
+async def test_a_backup_adds_the_part_of_a_transaction_that_is_decided_just_before_its_cut(pair, monkeypatch, only):
     real = Backup._follow
 
     async def follow(self, before_ms=None):
@@ -225,7 +230,7 @@ async def test_a_backup_adds_the_part_of_a_transaction_that_is_decided_just_befo
             yield piece
 
     monkeypatch.setattr(Backup, "_follow", follow)
-    await restore(pair.node, await backup_of(pair.node))
+    await restore(pair.node, await backup_of(pair.node, *only))
     assert await pair.is_whole(commits=True)
 
 
@@ -278,3 +283,46 @@ async def test_transactions_that_wait_for_a_hung_instance_hold_up_no_other_reque
     assert not any(each.done() for each in waiting)
     pair.goes_on.set()
     await asyncio.gather(*waiting)
+
+
+async def test_a_part_that_is_too_large_with_its_locks_is_refused_and_holds_up_nothing(pair, monkeypatch):
+    monkeypatch.setattr("ads.storage.two_phase.MAX_COMMIT_BYTES", 33 * 1024)
+    large = [
+        tag("ADS-request", tag("get", *(document(f"{n:0500}", absent=True) for n in range(3))), dataspace="D"),
+        tag("ADS-request", tag("put", entry("large", "v")), dataspace="P"),
+    ]
+    refused, small = await asyncio.gather(pair.owner.transaction(*large), pair.send())
+    assert (refused.error, small.errors) == ("LimitExceeded", [])
+    assert await pair.is_whole(commits=True)
+
+
+async def test_a_decision_stays_if_another_node_applied_the_intent(pair):
+    """That node's commit may be only visible, and a failover would then bring the intent back."""
+    await pair.stop_after(DECIDED)
+    await pair.keys()
+    pair.goes_on.set()
+    (await pair.owner.transaction(*(tag("ADS-request", dataspace=name) for name in "PD"))).ok()
+    primary = pair.owner.node._catalog.participant(await pair.owner.node._catalog.find("P"))
+    assert not primary.spent_decisions and await primary._keys_under(layout.DECISIONS)
+
+
+async def test_locks_are_read_until_a_write_has_confirmed_that_none_is_left(pair):
+    (await pair.send()).ok()
+    participant = pair.node.node._catalog.participant(await pair.node.node._catalog.find("D"))
+
+    async def refuse(space, commit):
+        if layout.SYNCED in commit.writes:
+            refused.append(commit)
+            raise Unavailable("no replica")
+        await pair.node.real_commit(space, commit)
+
+    async def reading_until(check):
+        await pair.node.request(tag("get", document("free")))
+        return check()
+
+    refused = []
+    pair.node.on_commit(refuse)
+    await soon(lambda: reading_until(lambda: refused))
+    assert participant.may_have_locks
+    pair.node.on_commit(None)
+    await soon(lambda: reading_until(lambda: not participant.may_have_locks))

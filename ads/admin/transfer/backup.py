@@ -141,7 +141,7 @@ class Backup:
             await asyncio.sleep(0.002)
             async for piece in self._follow(before_ms=layout.now_ms()):
                 yield piece
-            missing = await missing_parts(snapshots, applied) if len(snapshots) > 1 else []
+            missing = await missing_parts(snapshots, applied)
         for snapshot, change_set in missing:
             async for portion in snapshot.replay([change_set]):
                 yield self._frame(sections[snapshot], portion)

@@ -56,7 +56,9 @@ async def missing_parts(
     after = {batch for each in logs for batch in each.decided}
     missing = [(log, *late) for log in logs for late in log.late if late[0].part and late[0].part.batch not in after]
     added = {change_set.part.batch for _, change_set, _ in missing if change_set.part}
-    if after.isdisjoint(applied) and all(earlier <= added for _, _, earlier in missing):
+    # One dataspace's log does not tell whether a late part was decided before the cut.
+    is_told = len(logs) > 1 or not missing
+    if is_told and after.isdisjoint(applied) and all(earlier <= added for _, _, earlier in missing):
         return [(log.snapshot, change_set) for log, change_set, _ in missing]
     await each_of([log.participant for log, _, _ in missing], Participant.ask_for_turn)
     return None
