@@ -34,6 +34,7 @@ from ads.client.errors import (
     RateLimited,
     SchemaVersionConflict,
     SchemaViolation,
+    TooManyConflicts,
     TypeMismatch,
     Unauthenticated,
     Unavailable,
@@ -47,6 +48,7 @@ from ads.client.modes import Async, Sync
 from ads.client.op import Counter
 from ads.client.queries import Documents, Group, Table
 from ads.client.spaces import Entries
+from ads.client.transactions import Transaction
 
 __all__ = [
     "AccessDenied",
@@ -94,6 +96,8 @@ __all__ = [
     "Sync",
     "Table",
     "Token",
+    "TooManyConflicts",
+    "Transaction",
     "TypeMismatch",
     "Unauthenticated",
     "Unavailable",

@@ -2,24 +2,30 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from types import EllipsisType
+from typing import Any, TypeVar
 
 from lxml.etree import _Element as Element
 
 from ads.client import errors
 from ads.client.admin import Admin
 from ads.client.batches import Target
-from ads.client.items import AS_TEXT, Types
-from ads.client.modes import Async, Closable, Mode, Sync, dual
+from ads.client.commits import run_across
+from ads.client.items import AS_TEXT, Item, Types
+from ads.client.modes import Async, Closable, Mode, Sync, dual, run_blocking
 from ads.client.nodes import Node, checked_urls, proxy_for
+from ads.client.op import Op
 from ads.client.queries import Documents, Table
 from ads.client.replies import parse_document
 from ads.client.session import Retry, Session
-from ads.client.spaces import Entries
+from ads.client.spaces import Entries, Space
+from ads.client.transactions import ATTEMPTS, Transaction, transact
 from ads.client.transport import Transport
 from ads.client.values import plain_attributes
 from ads.protocol.markup import attributes
+
+T = TypeVar("T")
 
 
 class BaseClient(Closable[Mode]):
@@ -89,8 +95,16 @@ class BaseClient(Closable[Mode]):
         return (await self._target(dataspace, owner, private, "").call("", Retry.IDEMPOTENT)).attrib["data-type"]
 
     @dual
+    async def atomic(self, steps: Iterable[tuple[Space[Mode, Any], Op]]) -> list[Item[Any]]:
+        """Run all of the steps or none, each on its handle's dataspace, and return each one's item.
+
+        The first failure is raised, with its `dataspace` and `step`.
+        """
+        return await run_across(self._session, steps)
+
+    @dual
     async def send(self, document: str | bytes) -> Element:
-        """Post an ADS-request or ADS-admin document unchanged. Only an error on the reply's root is raised."""
+        """Post an ADS-request, ADS-transaction or ADS-admin unchanged. Only an error on the reply's root is raised."""
         body = document.encode() if isinstance(document, str) else document
         path = "/v1/admin" if parse_document(body).tag == "ADS-admin" else "/v1/request"
         return await self._session.send(path, body, Retry.NEVER)
@@ -107,6 +121,11 @@ class Client(BaseClient[Sync]):
 
         return SyncTransport(ca_file)
 
+    def transact(self, function: Callable[[Transaction[Sync]], T], *, attempts: int = ATTEMPTS) -> T:
+        """Run the function, commit its writes, and return its result. Run it again if what it read has changed."""
+        result: T = run_blocking(transact(self._session, function, attempts))
+        return result
+
 
 class AsyncClient(BaseClient[Async]):
     """This client is for asyncio, and its calls are awaited."""
@@ -115,3 +134,8 @@ class AsyncClient(BaseClient[Async]):
         from ads.client.async_transport import AsyncTransport
 
         return AsyncTransport(ca_file)
+
+    async def transact(self, function: Callable[[Transaction[Async]], Awaitable[T]], *, attempts: int = ATTEMPTS) -> T:
+        """Await the function, commit its writes, and return its result. Run it again if what it read has changed."""
+        result: T = await transact(self._session, function, attempts)
+        return result

@@ -4,6 +4,12 @@ from lxml.etree import _Element as Element
 
 
 class AdsError(Exception):
+    dataspace: str | None = None
+    """In a transaction, this names the dataspace of the step that failed."""
+
+    step: int | None = None
+    """In a client's `atomic`, this is the position of the step that failed, counted from 0."""
+
     def __init__(self, message: str, key: str | None = None, version: int | None = None) -> None:
         text = message if version is None else f"{message}, {version}"
         super().__init__(text if key is None else f"{key!r}: {text}")
@@ -81,6 +87,10 @@ class RateLimited(AdsError): ...
 
 
 BY_NAME = {kind.__name__: kind for kind in AdsError.__subclasses__()}
+
+
+class TooManyConflicts(AdsError):
+    """Every run of a transaction's function met a change of what it had read. Only the client raises this."""
 
 
 def error_of(element: Element) -> AdsError:

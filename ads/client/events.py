@@ -44,6 +44,9 @@ class Change(Struct, gc=False):
     previous: Item[Any] | None = None
     """With previous-values, this is the item that was replaced or removed. Its value is None if it was omitted."""
 
+    transaction: str | None = None
+    """The changes of one ADS-transaction have the same id in every dataspace."""
+
 
 class Event(Struct):
     dataspace: str
@@ -54,6 +57,12 @@ class Event(Struct):
 
     gap: bool
     """If this is true, earlier events were lost, so read the data afresh."""
+
+    @property
+    def transaction(self) -> str | None:
+        """Return the transaction id that all of the changes share, if they share one."""
+        ids = {change.transaction for change in self.changes}
+        return ids.pop() if len(ids) == 1 else None
 
 
 def parse_event(data: bytes, types: Types | None = None) -> Event:
@@ -67,7 +76,8 @@ def parse_event(data: bytes, types: Types | None = None) -> Event:
             for element in operation:
                 previous = _take_previous(element, types) if len(element) else None
                 item = read_item(element, types, written=name in WITHOUT_VALUES)
-                changes.append(Change(name, item.key, item.value, item.version, item.expires, *when, *origin, previous))
+                what = name, item.key, item.value, item.version, item.expires
+                changes.append(Change(*what, *when, *origin, previous, operation.get("transaction")))
     names = root.attrib["dataspace"], root.get("owner"), root.get("listener-id")
     return Event(*names, root.attrib["cursor"], changes, root.find("gap") is not None)
 

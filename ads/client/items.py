@@ -110,6 +110,8 @@ def read_item(element: Element, types: Types | None = None, *, written: bool = F
         if name == "value" or (name == "success" and not len(element)):
             return Item(key, text if name == "value" else None, int(version))
     found = dict(pairs)
+    if "absent" in found:
+        return Item(found["key"], None, 0)
     value: Any = found.get("value")
     if value is None:
         if not written and element.tag == "row":

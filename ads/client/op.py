@@ -82,9 +82,14 @@ def count(
     return Op("put" if create else "set", key, counter if field is None else {field: counter}, table, _options(ttl=ttl))
 
 
-def get(key: str, *, version: int | None = None, columns: Iterable[str] = (), table: str | None = None) -> Op:
-    """Read an item. With a version, this step serves as an atomic request's condition."""
-    return Op("get", key, None, table, _options(version=version), tuple(columns))
+def get(
+    key: str, *, version: int | None = None, absent: bool = False, columns: Iterable[str] = (), table: str | None = None
+) -> Op:
+    """Read an item. With `version` or `absent`, this step serves as an atomic request's condition.
+
+    With `absent`, an item that exists is AlreadyExists, and otherwise the result has the value None and the version 0.
+    """
+    return Op("get", key, None, table, _options(version=version, absent=absent or None), tuple(columns))
 
 
 def delete(key: str, *, version: int | None = None, lease_id: str | None = None, table: str | None = None) -> Op:

@@ -16,7 +16,7 @@ from ads.client.nodes import Node
 from ads.client.transport import Lost
 from ads.protocol.markup import DECLARATION
 
-REPLY_TAGS = ("ADS-response", "ADS-admin")
+REPLY_TAGS = ("ADS-response", "ADS-transaction", "ADS-admin")
 PROXY_REFUSALS: dict[int, type[errors.AdsError]] = {
     HTTPStatus.UNAUTHORIZED: errors.Unauthenticated,
     HTTPStatus.FORBIDDEN: errors.AccessDenied,

@@ -181,8 +181,10 @@ class Session:
         status, attempts.reply_headers, data = await self.transport.request(node, path, body, headers, seconds, check)
         root = read_reply(node, status, data)
         # Rights are checked before the key is looked up, so their refusal says nothing about an earlier attempt.
-        if attempts.in_doubt and len(root) and root[0].get("error") == "AccessDenied":
-            raise errors.error_of(root[0])
+        if attempts.in_doubt:
+            for each in root.iterdescendants() if root.tag == "ADS-transaction" else root[:1]:
+                if each.get("error") == "AccessDenied":
+                    raise errors.error_of(each)
         return root
 
     async def _with_retries(

@@ -29,8 +29,8 @@ class Space(Handle[Mode], Generic[Mode, V]):
 
     def with_origin(self, *, actor: str | None = None, conversation_id: str | None = None) -> Self:
         """Return a handle whose requests name this end user and conversation, and no other. Their events carry both."""
-        root = self._target.selector | plain_attributes({"actor": actor, "conversation-id": conversation_id})
-        return type(self)(replaced(self._target, start=f"<ADS-request{attributes(root)}"))
+        origin = attributes(plain_attributes({"actor": actor, "conversation-id": conversation_id}))
+        return type(self)(replaced(self._target, origin=origin))
 
     @dual
     async def get(self, key: str, *, columns: Iterable[str] = ()) -> Item[V]:
