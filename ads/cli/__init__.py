@@ -4,11 +4,11 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from ads.cli import backups, data, dataspaces, exports, imports, packages, queries, server, services
+from ads.cli import backups, data, dataspaces, exports, imports, packages, queries, server, services, transactions
 from ads.cli.commands import group
 
 app = group("ADS: a database facade with the same guarantees on every backend.", add_completion=True)
-for module in (server, data, queries, exports, imports, backups):
+for module in (server, data, transactions, queries, exports, imports, backups):
     app.add_typer(module.app)
 app.add_typer(dataspaces.app, name="dataspace")
 app.add_typer(services.app, name="service")

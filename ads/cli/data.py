@@ -2,6 +2,7 @@
 
 import sys
 from decimal import Decimal
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,13 +32,14 @@ from ads.model.spellings import IS_VALID
 
 if TYPE_CHECKING:
     from ads.client import Change, Sync
+    from ads.client.op import Op
     from ads.client.spaces import Space
 
 app = group()
 Version = Annotated[int | None, Option(min=1, help="Only if the item is at this version.")]
 LeaseId = Annotated[str | None, Option(metavar="ID", help="Only while this lease, from `ads take`, lasts.")]
 DESTRUCTIVE = (
-    "/ADS-request/delete | //@drop-data[. = 'true' or . = '1']"
+    "//ADS-request/delete | //@drop-data[. = 'true' or . = '1']"
     " | /ADS-admin[contains(@function, 'remove') or @function = 'revoke-token' or @function = 'rotate-secret']"
 )
 
@@ -65,8 +67,7 @@ def get(
     raise typer.Exit(len(items) < len(keys))
 
 
-@command(app)
-def put(
+def put_step(
     call: Call,
     dataspace: DataspaceName,
     key: Annotated[str, Argument(metavar="KEY")],
@@ -88,7 +89,7 @@ def put(
     conversation_id: ConversationId = None,
     owner: Owner = None,
     private: Private = None,
-) -> None:
+) -> "tuple[Space[Sync, Any], Op]":
     """Write an item. Put -- before a value that begins with a dash."""
     from ads.client import Documents, op
 
@@ -131,11 +132,17 @@ def put(
         value = _columns(values or []) if table else values and values[0]
     given = {"version": version, "ttl": expiry, "lease": lease, "lease-id": lease_id}
     options = {name: each for name, each in given.items() if each is not None}
-    step = op.Op("add" if add else "set" if update else "put", key, value, None, dict(options))
+    return space, op.Op("add" if add else "set" if update else "put", key, value, None, dict(options))
+
+
+@command(app, "put")
+@wraps(put_step)  # This takes over the options and the help, which a transaction's `put` has too.
+def put(call: Call, **options: Any) -> None:
+    space, step = put_step(call, **options)
     if not (items := successes(space.batch([step]))):
         raise typer.Exit(1)
-    total = "" if by is None else f"{output.cell(items[0].value)}, "
-    call.show(items[0], f"{output.printable(key)} is {total}at version {items[0].version}.")
+    total = "" if options["by"] is None else f"{output.cell(items[0].value)}, "
+    call.show(items[0], f"{output.printable(step.key)} is {total}at version {items[0].version}.")
 
 
 def _number(text: str) -> Decimal:
@@ -243,7 +250,7 @@ def watch(
 
 def _cells(change: "Change") -> list[str]:
     cells = change.time, change.service, change.operation, change.table, change.key, change.version, change.value
-    notes = {"actor": change.actor, "conversation": change.conversation_id}
+    notes = {"actor": change.actor, "conversation": change.conversation_id, "transaction": change.transaction}
     if old := change.previous:
         notes = {f"was at version {old.version}": "not recorded" if old.value is None else old.value} | notes
     noted = [f"({name}: {output.cell(each)})" for name, each in notes.items() if each is not None]
@@ -252,7 +259,7 @@ def _cells(change: "Change") -> list[str]:
 
 @command(app, destroys=True)
 def send(call: Call, file: InputFile) -> None:
-    """Send an ADS-request or ADS-admin file, and print the reply. Fails if anything in it did."""
+    """Send an ADS-request, ADS-transaction or ADS-admin file, and print the reply. Fails if anything in it did."""
     from ads.client.replies import describe, parse_document, pretty
 
     if parse_document(document := read_file(file)).xpath(DESTRUCTIVE):
