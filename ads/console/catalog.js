@@ -2,18 +2,23 @@
 
 import { admin, metrics, naming } from "./api.js";
 import { Mistake } from "./errors.js";
+import { addedUp, dataOn } from "./scopes.js";
 import { all, attributes, xml } from "./xml.js";
 
 export const LEVELS = ["data", "schema", "dataspace"];
-export const NO_RIGHTS = { data: "", schema: "", dataspace: "" };
-const ALL_RIGHTS = { data: "CRUD", schema: "CRUD", dataspace: "CRUD" };
+export const NO_RIGHTS = { data: "", schema: "", dataspace: "", scopes: [] };
+const ALL_RIGHTS = { data: "CRUD", schema: "CRUD", dataspace: "CRUD", scopes: [] };
 
 export const alphabetical = new Intl.Collator(undefined, { numeric: true }).compare;
 export const fullName = (space) => (space.owner ? `${space.owner}/${space.name}` : space.name);
 export const serviceName = (facts) => `${facts.category}.${facts.name}`;
 export const mask = (letters) => letters || "0000";
 const letters = (digits) => [..."CRUD"].filter((_, n) => digits?.[n] === "1").join("");
-const rightsIn = (facts) => Object.fromEntries(LEVELS.map((level) => [level, letters(facts[`${level}-crud`])]));
+const scopeIn = (facts) => ({ table: facts.table ?? "", prefix: facts.key ?? "", data: letters(facts["data-crud"]) });
+const rightsIn = (facts, narrow = []) => ({
+  ...Object.fromEntries(LEVELS.map((level) => [level, letters(facts[`${level}-crud`])])),
+  scopes: addedUp(narrow.map(scopeIn)),
+});
 
 export function splitService(service) {
   const [, category, name] = /^([\w-]{1,64})\.([\w-]{1,64})$/.exec(service) ?? [];
@@ -37,14 +42,15 @@ function holder(name, own, held) {
   const [isAdmin, spaces] = [name === "admin", new Map(held.map((space) => [fullName(space), space]))];
   const rightsOn = (space) => (isAdmin ? ALL_RIGHTS : (spaces.get(fullName(space))?.rights ?? NO_RIGHTS));
   const may = (space, level, letter) => rightsOn(space)[level].includes(letter);
-  return { name, isAdmin, own, spaces, rightsOn, may };
+  const mayAt = (space, place, letter) => dataOn(rightsOn(space), place).includes(letter);
+  return { name, isAdmin, own, spaces, rightsOn, may, mayAt };
 }
 
 export async function readHolder(service, options) {
   const element = (await admin("get-rights", service ? serviceTag(service) : "", options)).firstElementChild;
   const held = all(element, "held")
-    .map(attributes)
-    .map((facts) => ({ ...summary(facts), name: facts.dataspace, rights: rightsIn(facts) }));
+    .map((each) => [attributes(each), all(each, "scope").map(attributes)])
+    .map(([facts, narrow]) => ({ ...summary(facts), name: facts.dataspace, rights: rightsIn(facts, narrow) }));
   return holder(element.getAttribute("holder"), rightsIn(attributes(element)), held);
 }
 
@@ -85,18 +91,30 @@ function schemaIn(element) {
   };
 }
 
+// A service has an authorization for each of its narrow rights, beside the one for the whole dataspace.
+function grantsIn(element) {
+  const isNarrow = (facts) => facts.table || facts.key;
+  const byService = Map.groupBy(
+    all(element, "authorization").map(attributes),
+    (it) => `${it["service-category"]}.${it["service-name"]}`,
+  );
+  return new Map(
+    [...byService].map(([service, own]) => [
+      service,
+      rightsIn(own.find((it) => !isNarrow(it)) ?? {}, own.filter(isNarrow)),
+    ]),
+  );
+}
+
 function dataspaceIn(element) {
   const facts = attributes(element);
-  const grants = all(element, "authorization")
-    .map(attributes)
-    .map((each) => [`${each["service-category"]}.${each["service-name"]}`, rightsIn(each)]);
   return {
     ...summary(facts),
     name: facts.name,
     revision: facts.revision,
     facts,
     element,
-    grants: new Map(grants),
+    grants: grantsIn(element),
     listeners: all(element, "ADS-listen").map(listenerIn),
     schema: all(element, "schema").map(schemaIn)[0],
   };

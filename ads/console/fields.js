@@ -6,6 +6,7 @@
 //   blame       Matches the service's errors that are about this field, written as "Code: message".
 //   show        Shows a value in a conflict.
 //   merge       Takes the former, the user's and the stored value, and gives what to save after a conflict.
+//   withhold    Takes that and all former and stored values, and takes out what would undo the other's change.
 
 import { splitService } from "./catalog.js";
 import { Mistake, VERBS } from "./errors.js";

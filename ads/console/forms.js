@@ -68,6 +68,11 @@ function rebased(fields, before, mine, theirs) {
   return { ...theirs, ...Object.fromEntries(differing(before, mine).map((name) => [name, merge(name)])) };
 }
 
+const withheld = (fields, before, merged, theirs) =>
+  Object.fromEntries(
+    Object.entries(merged).map(([name, value]) => [name, fields[name]?.withhold?.(value, before, theirs) ?? value]),
+  );
+
 function Conflict({ fields, before, theirs, mine }) {
   const hasChanges = differing(theirs, mine).length > 0;
   const names = Object.keys(fields).filter(
@@ -125,7 +130,7 @@ function Form({ form }) {
     const merged = rebased(fields, stored, mine, theirs);
     const isMoot = !form.destroys && differing(stored, mine).length && !differing(theirs, merged).length;
     if (isMoot) return finish("That is already what is stored.");
-    update({ subject: current, values: merged, before: stored });
+    update({ subject: current, values: withheld(fields, stored, merged, theirs), before: stored });
   }
 
   async function submit(event) {

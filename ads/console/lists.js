@@ -17,9 +17,9 @@ export function Filter({ label, name = "filter", resets = ["page"] }) {
   return html`<label>${label}<input type="search" value=${value} onInput=${(event) => set(event.target.value)} /></label>`;
 }
 
-// `options` maps each value to its label. The first is the default.
-export function Choose({ label, name, options, resets = ["page"] }) {
-  const [value, set] = [route.use().parameters[name] ?? options.keys().next().value, setter(name, resets)];
+// `options` maps each value to its label. The default is `usual`, or else the first.
+export function Choose({ label, name, options, usual, resets = ["page"] }) {
+  const [value, set] = [route.use().parameters[name] ?? usual ?? options.keys().next().value, setter(name, resets)];
   const all = options.has(value) ? options : new Map([...options, [value, value]]);
   return html`<label>
     ${label}
@@ -30,8 +30,8 @@ export function Choose({ label, name, options, resets = ["page"] }) {
 }
 
 // This input takes effect with the `Search` around it, since each of its values costs a request.
-export function Term({ label, name, tag = "input", ...rest }) {
-  const [value, set] = useDraft(route.use().parameters[name] ?? "");
+export function Term({ label, name, tag = "input", usual = "", ...rest }) {
+  const [value, set] = useDraft(route.use().parameters[name] ?? usual);
   const onInput = (event) => set(event.target.value);
   return html`<label>${label}<${tag} autocomplete="off" spellcheck=${false} ...${{ name, value, onInput, ...rest }} /></label>`;
 }

@@ -166,7 +166,8 @@ def test_the_playground_runs_its_examples_and_forgets_its_draft(user, server):
         ):
             user.page.get_by_role("textbox").press("Control+Enter")
         expect(user.page.get_by_role("status")).to_contain_text("200, 0 failed")
-    assert Space(server.admin, "Prefs").contents() == {"in": "1", "out": "-1", "theme": "dark"}
+    assert Space(server.admin, "Prefs").contents() == {"in": "1", "out": "-1", "theme": "light"}
+    assert len(Space(server.admin, "History").contents()) == 1
     user.page.get_by_role("textbox").fill("secret")
     user.press("Sign out")
     user.fill("Token", server.token)

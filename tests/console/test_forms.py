@@ -31,7 +31,7 @@ def test_saving_rights_does_not_give_back_what_another_admin_withdrew(user, clie
 def test_a_change_of_something_else_is_kept_and_needs_no_question(user, client):
     client.admin.create("D", max_bytes=1000)
     user.visit("dataspace?name=D&tab=Definition")
-    user.press("Quotas and expiry")
+    user.press("Settings")
     client.admin.authorize("D", {"A.B": "R"})
     user.fill("Requests a second", " 5,000 ")
     user.submit("Save")
@@ -44,7 +44,7 @@ def test_a_change_of_something_else_is_kept_and_needs_no_question(user, client):
 def test_a_conflict_can_be_given_up(user, client):
     client.admin.create("D", max_bytes=1000)
     user.visit("dataspace?name=D&tab=Definition")
-    user.press("Quotas and expiry")
+    user.press("Settings")
     client.admin.set_quotas("D", max_bytes=2000)
     user.fill("Bytes of keys and values", "3000")
     user.press("Save")
@@ -250,8 +250,8 @@ def test_any_edit_of_a_text_keeps_its_other_characters(user):
         ("dataspaces", "New dataspace", "Name", "a€", "1 to 128 letters"),
         ("services", "New service", "Name", "Portal", "Category.Name"),
         ("services", "Edit A.B", "Endpoint", "localhost:80", "an http or https URL"),
-        ("dataspace?name=D&tab=Definition", "Quotas and expiry", "Bytes of keys and values", "10 MB", "no unit"),
-        ("dataspace?name=D&tab=Definition", "Quotas and expiry", "Default time to live, in seconds", "1,5", "no comma"),
+        ("dataspace?name=D&tab=Definition", "Settings", "Bytes of keys and values", "10 MB", "no unit"),
+        ("dataspace?name=D&tab=Definition", "Settings", "Default time to live, in seconds", "1,5", "no comma"),
         ("dataspace?name=D", "New item", "Key", "a\x01", "control character U\\+0001"),
         ("listeners", "Edit L of D", "Services", "A.B, C.D", "C.D needs the right to read the data"),
     ],

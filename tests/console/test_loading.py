@@ -98,7 +98,7 @@ def test_a_rate_quota_does_not_lock_the_admin_out(user, client):
     with user.cut("ADS-request"):
         user.visit("dataspace?name=D")
         user.follow("Definition")
-        user.press("Quotas and expiry")
+        user.press("Settings")
         user.fill("Requests a second", "")
         user.submit("Save")
     assert client.admin.dataspace("D").max_requests_per_second is None

@@ -4,6 +4,7 @@ import { fullName, readDataspace } from "../catalog.js";
 import { Failure } from "../errors.js";
 import { Part, useLoad } from "../loading.js";
 import { href } from "../route.js";
+import { dataAnywhere } from "../scopes.js";
 import { html } from "../view.js";
 import { Alert, Links } from "../widgets.js";
 import { DataTab } from "./data.js";
@@ -16,12 +17,13 @@ import { SchemaTab } from "./schema.js";
 
 const DOWN = new Failure("Unavailable", "this dataspace's instance does not answer");
 const reads = (level) => (rights) => rights[level].includes("R");
+const readsData = (rights) => dataAnywhere(rights).includes("R");
 
 // A tab that `showsDefinition` has nothing true to show while the definition cannot be read.
 const TABS = {
-  Data: { View: DataTab, isFor: (rights) => /[CR]/.test(rights.data) },
-  Query: { View: QueryTab, isFor: reads("data"), needsFields: true },
-  "Live changes": { View: LiveTab, isFor: reads("data") },
+  Data: { View: DataTab, isFor: (rights) => /[CR]/.test(dataAnywhere(rights)) },
+  Query: { View: QueryTab, isFor: readsData, needsFields: true },
+  "Live changes": { View: LiveTab, isFor: readsData },
   Schema: { View: SchemaTab, isFor: reads("schema"), needsFields: true, showsDefinition: true },
   Rights: { View: RightsTab, isFor: reads("dataspace"), showsDefinition: true },
   Listeners: { View: ListenersTab, isFor: reads("dataspace"), showsDefinition: true },

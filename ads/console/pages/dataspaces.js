@@ -88,7 +88,7 @@ export function DataspacesPage({ caller, parameters }) {
           Services: (space) => !space.owner && count(space, space.grants),
           Listeners: (space) => count(space, space.listeners),
         }
-      : { "Your rights": (space) => brief(caller.rightsOn(space)) }),
+      : { "Your rights": (space) => name(brief(caller.rightsOn(space))) }),
     Usage: (space) => space.facts && usage(space),
   };
   const table = (listed) =>

@@ -19,15 +19,22 @@ export const settingFields = {
   "max-requests-per-second": field.whole("Requests a second", { placeholder: "no limit" }),
 };
 
+const previousValues = field.check("Keep previous values", {
+  hint: "Each event then also tells the value that it replaced or removed.",
+});
+
 const editSettings = (space) =>
   openForm({
-    title: `Quotas and expiry of ${fullName(space)}`,
+    title: `Settings of ${fullName(space)}`,
     action: "Save",
     subject: space,
     reread: readDataspace,
     onlyEdits: true,
-    values: ({ facts }) => Object.fromEntries(Object.keys(settingFields).map((name) => [name, facts[name] ?? ""])),
-    fields: () => settingFields,
+    values: ({ facts }) => ({
+      ...Object.fromEntries(Object.keys(settingFields).map((name) => [name, facts[name] ?? ""])),
+      "previous-values": facts["previous-values"] === "true",
+    }),
+    fields: () => ({ ...settingFields, "previous-values": previousValues }),
     save({ subject, changes }) {
       const given = Object.entries(changes).map(([name, value]) => [name, value || 0]);
       return changeDataspace(subject, "create", Object.fromEntries(given));
@@ -93,12 +100,13 @@ export function DefinitionTab({ caller, space }) {
     "Requests a second": facts["max-requests-per-second"]
       ? `at most ${number(facts["max-requests-per-second"])}`
       : "no limit",
+    "Previous values in events": facts["previous-values"] === "true" ? "yes" : "no",
     "When its owner is undeployed": facts["delete-on-undeployment"] && "it may be deleted",
     Revision: facts.revision,
   };
   const button = (isAllowed, label, open) => isAllowed && html`<${Button} onClick=${() => open(space)}>${label}<//>`;
   return html`<div class="bar">
-      ${button(caller.may(space, "dataspace", "U"), "Quotas and expiry", editSettings)}
+      ${button(caller.may(space, "dataspace", "U"), "Settings", editSettings)}
       ${button(caller.isAdmin, "Move to", move)}
       ${button(caller.may(space, "dataspace", "D"), "Remove dataspace", remove)}
     </div>

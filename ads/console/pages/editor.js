@@ -5,6 +5,7 @@ import { Mistake } from "../errors.js";
 import * as field from "../fields.js";
 import { openDialog, closeDialog, Dialog } from "../dialog.js";
 import { openForm } from "../forms.js";
+import { fitsTable } from "../scopes.js";
 import { html } from "../view.js";
 import { Button, Facts, faint, utc } from "../widgets.js";
 import { escape, xml } from "../xml.js";
@@ -122,9 +123,17 @@ function expiryFields(space, item, values) {
   };
 }
 
-// `item` is undefined for a new one, whose fields `draft` may fill.
+const keyField = (prefixes) =>
+  field.line("Key", {
+    isRequired: true,
+    isExact: true,
+    hint: prefixes[0] && `It has to begin with ${prefixes.map((each) => `"${each}"`).join(" or ")}.`,
+    blame: /^AlreadyExists|a key holds|this key needs/,
+  });
+
+// `item` is undefined for a new one, whose fields `draft` may fill. Its key starts as the first of `page.prefixes`.
 function openEditor(space, page, item, draft) {
-  const { table } = page;
+  const { table, prefixes = [""] } = page;
   const columns = table ? columnsFor(space, table, page.items) : [];
   const unset = space.facts && !space.facts["default-ttl"] ? NEVER : USUAL;
   openForm({
@@ -135,13 +144,13 @@ function openEditor(space, page, item, draft) {
     onlyEdits: Boolean(item),
     draft,
     values: (it) => ({
-      key: it?.key ?? "",
+      key: it?.key ?? prefixes[0],
       ...valuesOf(space, it, columns),
       expiry: it ? (it.expires ?? NEVER) : unset,
       ttl: "",
     }),
     fields: ({ subject, values }) => ({
-      key: !item && field.line("Key", { isRequired: true, isExact: true, blame: /^AlreadyExists|a key holds/ }),
+      key: !item && keyField(prefixes),
       ...fieldsOf(space, subject, columns, values),
       ...expiryFields(space, subject, values),
     }),
@@ -184,10 +193,20 @@ const remove = (space, item) =>
     done: () => `${titleOf(item)} was deleted.`,
   });
 
-export const newItem = (space, page) => openEditor(space, page);
+// Give the prefixes under which the caller may add items to a table. An empty one allows every key.
+export function prefixesToAddUnder(caller, space, table) {
+  if (caller.mayAt(space, { table, prefix: "" }, "C")) return [""];
+  const { scopes } = caller.rightsOn(space);
+  return scopes.filter((it) => fitsTable(it, table) && it.data.includes("C")).map((it) => it.prefix);
+}
 
-export const itemActions = (caller, space, page) => ({
-  View: !caller.may(space, "data", "U") && view,
-  Edit: caller.may(space, "data", "U") && ((item) => openEditor(space, page, item)),
-  Delete: caller.may(space, "data", "D") && ((item) => remove(space, item)),
-});
+export const newItem = (space, page, prefixes) => openEditor(space, { ...page, prefixes });
+
+export const itemActions = (caller, space, page) => (item) => {
+  const may = (letter) => caller.mayAt(space, { table: item.table, prefix: item.key }, letter);
+  return {
+    View: !may("U") && view,
+    Edit: may("U") && (() => openEditor(space, page, item)),
+    Delete: may("D") && (() => remove(space, item)),
+  };
+};

@@ -1,6 +1,6 @@
 // Read items from a reply, and show a page of them. A page is found by its keys, so the dataspace's size does not matter.
 
-import { Choose, pageOf, Term, Turn } from "../lists.js";
+import { pageOf, Turn } from "../lists.js";
 import { html } from "../view.js";
 import { action, faint, Table, text, when } from "../widgets.js";
 import { attributes } from "../xml.js";
@@ -10,18 +10,24 @@ const PAGE_COLUMNS = 30;
 
 export const itemTag = (space) => ({ "key-value": "entry", column: "row", document: "document" })[space.type];
 
+// In an event, an item may also hold a `previous` element, whose text and columns are not the item's.
+const childrenOf = (element, tag) => [...element.children].filter((child) => child.tagName === tag);
+const ownText = (element) => [...element.childNodes].map((node) => node.nodeValue ?? "").join("");
+
 export const contentOf = (element) => ({
-  text: element.getAttribute("value") ?? element.textContent,
+  text: element.getAttribute("value") ?? ownText(element),
   isBytes: element.hasAttribute("encoding"),
 });
 
 // An item carries its table, so that whatever acts on it cannot reach another.
-export function itemIn(element, table) {
-  const cells = new Map([...element.children].map((cell) => [cell.getAttribute("cn"), contentOf(cell)]));
+export function itemIn(element, table, tag = element.tagName) {
+  const [previous] = childrenOf(element, "previous");
+  const cells = new Map(childrenOf(element, "col").map((cell) => [cell.getAttribute("cn"), contentOf(cell)]));
   return {
     ...attributes(element),
     table,
-    ...(element.tagName === "row" ? { cells } : { content: contentOf(element) }),
+    previous: previous && itemIn(previous, table, tag),
+    ...(tag === "row" ? { cells } : { content: contentOf(element) }),
   };
 }
 
@@ -32,20 +38,6 @@ export function shownContent(content, most) {
 
 export const shownItem = ({ cells, content }) =>
   cells ? text([...cells].map(([name, cell]) => `${name}=${cell.text}`).join(" ")) : shownContent(content);
-
-export const tableOf = (space, parameters) =>
-  space.type === "column" ? (parameters.table ?? space.schema?.tables.keys().next().value) : undefined;
-
-// A service that may not read the schema has to know a table's name.
-export function TableChooser({ caller, space, resets }) {
-  if (space.type !== "column") return null;
-  if (!caller.may(space, "schema", "R")) return html`<${Term} label="Table" name="table" required />`;
-  const options = new Map([...(space.schema?.tables.keys() ?? [])].map((each) => [each, each]));
-  return (
-    options.size > 0 &&
-    html`<${Choose} label="Table" name="table" options=${options} resets=${["after", "before", "columns", ...resets]} />`
-  );
-}
 
 export const boundsOf = ({ after, before }) => ({ after, before, reverse: before ? true : null, limit: PAGE_ITEMS });
 
@@ -68,7 +60,7 @@ export const columnsFor = (space, table, items) =>
   space.schema?.tables.get(table) ??
   [...new Set(items.flatMap((item) => [...item.cells.keys()]))].map((name) => ({ name }));
 
-// `actions` maps each button's label to a function of the item, or to false.
+// `actions` takes an item, and maps each button's label to a function of the item, or to false.
 export function ItemTable({ space, page: { table, items }, actions, empty }) {
   const [columns, pager] = table
     ? pageOf(columnsFor(space, table, items), "columns", { name: "columns", size: PAGE_COLUMNS })
@@ -89,7 +81,7 @@ export function ItemTable({ space, page: { table, items }, actions, empty }) {
     text(item.key),
     ...(columns?.map((each) => shownContent(item.cells.get(each.name))) ?? [shownContent(item.content)]),
     ...facts.map(([, name, show]) => item[name] && show(item[name])),
-    Object.entries(actions).map(([label, open]) => open && action(label, item.key, () => open(item))),
+    Object.entries(actions(item)).map(([label, open]) => open && action(label, item.key, () => open(item))),
   ];
   return [
     pager,

@@ -17,6 +17,7 @@ import * as field from "../fields.js";
 import { openForm } from "../forms.js";
 import { Filter, matches, pageOf } from "../lists.js";
 import { Part, useLoad } from "../loading.js";
+import { dataAnywhere } from "../scopes.js";
 import { html } from "../view.js";
 import {
   action,
@@ -80,7 +81,7 @@ function listenerFields(space) {
       isRequired: true,
       suggestions: space.owner
         ? [space.owner]
-        : [...space.grants].filter(([, it]) => it.data.includes("R")).map(([name]) => name),
+        : [...space.grants].filter(([, it]) => dataAnywhere(it).includes("R")).map(([name]) => name),
       hint: "As Category.Name, with commas. Each needs the right to read the data. One that is taken out loses its backlog.",
       blame: /a listener for/,
       merge: mergedNames,

@@ -1,18 +1,20 @@
 // Show a dataspace's changes as they happen, and mark each place where some may be missing.
 
 import { naming, watch } from "../api.js";
-import { Search, Term } from "../lists.js";
+import { Search } from "../lists.js";
 import { pause, retrySeconds } from "../loading.js";
 import { html, useLayoutEffect, useState } from "../view.js";
-import { Alert, Button, name, number, Row, Sheet, text } from "../widgets.js";
+import { Alert, Button, faint, name, number, Row, Sheet, text } from "../widgets.js";
 import { attributes, parse } from "../xml.js";
 import { itemIn, shownItem } from "./items.js";
+import { OUTSIDE, placeOf, PrefixTerm, ScopeChooser } from "./places.js";
 
 const KEPT = 100;
 const DRAW_SECONDS = 0.2;
 // The service sends a heartbeat after 15 s of quiet, so a longer silence means that the connection is dead.
 const SILENT_SECONDS = 20;
 const COLUMNS = ["Time, UTC", "Service", "Operation", "Key", "Version", "Value"];
+const ORIGIN = { actor: "for", "conversation-id": "conversation", transaction: "transaction" };
 const WITH_VALUES = ["add", "put", "set", "take"];
 const GAP = Symbol();
 
@@ -63,25 +65,38 @@ async function follow(parameters, signal, hear, setStatus) {
   }
 }
 
-function row(change) {
+function origin(change) {
+  const notes = Object.entries(ORIGIN).filter(([fact]) => change[fact]);
+  const lines = notes.map(([fact, label]) => html`<small class="line">${label} ${change[fact]}</small>`);
+  return name([change.service, lines], notes.length ? Infinity : change.service?.length);
+}
+
+const shownPrevious = (previous) =>
+  previous && [
+    previous.omitted ? faint("not recorded") : shownItem(previous),
+    html`<small class="line">version ${previous.version}</small>`,
+  ];
+
+function row(change, columns) {
   if (change === GAP) {
     const note = "Changes may be missing here: the dataspace was moved or restored, or its log no longer reaches back.";
-    return html`<tr><td colspan=${COLUMNS.length} class="caution">${note}</td></tr>`;
+    return html`<tr><td colspan=${columns.length} class="caution">${note}</td></tr>`;
   }
-  const { time, service, operation, table, item } = change;
+  const { time, operation, table, item } = change;
   const key = [table && html`<small class="line">${name(table)}</small>`, text(item.key)];
   const cells = [
     time.slice(11, -1),
-    name(service),
+    origin(change),
     operation,
     key,
     item.version,
     WITH_VALUES.includes(operation) && shownItem(item),
+    shownPrevious(item.previous),
   ];
-  return html`<${Row} columns=${COLUMNS} cells=${cells} />`;
+  return html`<${Row} columns=${columns} cells=${cells.slice(0, columns.length)} />`;
 }
 
-function Changes({ space, prefix, outage }) {
+function Changes({ space, place, outage }) {
   const [[rows, setRows], [status, setStatus], [frozen, setFrozen]] = [
     useState([]),
     useState("connecting"),
@@ -95,10 +110,16 @@ function Changes({ space, prefix, outage }) {
       const news = newest(unseen.splice(0));
       if (news.length) setRows((old) => [...news, ...old].slice(0, KEPT));
     }, DRAW_SECONDS * 1000);
-    follow({ dataspace: space.name, ...naming(space), key: prefix }, stop.signal, hear, setStatus);
+    follow(
+      { dataspace: space.name, ...naming(space), table: place.table, key: place.prefix || null },
+      stop.signal,
+      hear,
+      setStatus,
+    );
     return () => (stop.abort(), clearInterval(timer));
   }, []);
   const [shown, error] = [frozen ?? rows, status instanceof Error && status];
+  const columns = shown.some((change) => change.item?.previous) ? [...COLUMNS, "Previous value"] : COLUMNS;
   const words = {
     connecting: "Connecting…",
     watching: frozen ? "Paused." : `Watching. The newest ${number(KEPT)} changes are kept.`,
@@ -108,9 +129,14 @@ function Changes({ space, prefix, outage }) {
       <span class="faint" role="status">${outage || error ? "Interrupted. It will go on from where it stopped." : words[status]}</span>
     </div>
     <${Alert} error=${!outage && error} />
-    ${shown.length ? html`<${Sheet} columns=${COLUMNS}>${shown.map(row)}<//>` : html`<p class="empty">No change has come yet.</p>`}`;
+    ${shown.length ? html`<${Sheet} columns=${columns}>${shown.map((change) => row(change, columns))}<//>` : html`<p class="empty">No change has come yet.</p>`}`;
 }
 
-export const LiveTab = ({ space, outage, parameters: { prefix } }) =>
-  html`<${Search}><div class="bar"><${Term} label="Keys that begin with" name="prefix" type="search" /><button>Show</button></div><//>
-    <${Changes} key=${prefix ?? ""} ...${{ space, prefix, outage }} />`;
+export function LiveTab({ caller, space, outage, parameters }) {
+  const place = placeOf(caller, space, parameters);
+  const changes = html`<${Changes} key=${JSON.stringify(place)} ...${{ space, place, outage }} />`;
+  return html`<${Search}>
+      <div class="bar"><${ScopeChooser} ...${{ caller, space, place }} /><${PrefixTerm} place=${place} /><button>Show</button></div>
+    <//>
+    ${caller.mayAt(space, place, "R") ? changes : OUTSIDE}`;
+}

@@ -18,6 +18,16 @@ const EXAMPLES = {
   "Read a range": '<ADS-request dataspace="Prefs">\n  <get><entry-range key="" limit="10"/></get>\n</ADS-request>',
   "Two counters, atomically":
     '<ADS-request dataspace="Prefs" atomic="true">\n  <put><entry key="in" by="1"/><entry key="out" by="-1"/></put>\n</ADS-request>',
+  "Create a second dataspace":
+    '<ADS-admin function="create">\n  <dataspace name="History" data-type="document"/>\n</ADS-admin>',
+  "A transaction across both": `<ADS-transaction actor="ada">
+  <ADS-request dataspace="Prefs">
+    <put><entry key="theme" value="light"/></put>
+  </ADS-request>
+  <ADS-request dataspace="History">
+    <add><document key="theme/" auto-key="true">{"to": "light"}</document></add>
+  </ADS-request>
+</ADS-transaction>`,
   "Read your rights": '<ADS-admin function="get-rights"/>',
 };
 
@@ -60,7 +70,7 @@ export function PlaygroundPage({ caller }) {
       <div class="bar">
         <label>Example<${Select} field=${{ options }} value=${example} set=${(name) => draft.set(EXAMPLES[name])} aria=${{ "aria-label": "Example" }} /></label>
       </div>
-      <label>ADS-request or ADS-admin. It runs for real; Ctrl+Enter sends it.<${Area} value=${body} set=${draft.set} rows=${12} /></label>
+      <label>ADS-request, ADS-transaction or ADS-admin. It runs for real; Ctrl+Enter sends it.<${Area} value=${body} set=${draft.set} rows=${12} /></label>
       <div class="bar">
         <button class="primary" aria-disabled=${isUnderWay}>Send</button>
         <span role="status" class=${isUnderWay ? "loading" : failures ? "bad" : "good"}>${isUnderWay ? "Waiting for the reply…" : status}</span>

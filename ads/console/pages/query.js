@@ -9,7 +9,8 @@ import { xml } from "../xml.js";
 import { summaryTags, whereTag } from "./conditions.js";
 import { noTable } from "./data.js";
 import { itemActions } from "./editor.js";
-import { boundsOf, contentOf, ItemTable, pageIn, shownContent, TableChooser, tableOf, TurnKeys } from "./items.js";
+import { boundsOf, contentOf, ItemTable, pageIn, shownContent, TurnKeys } from "./items.js";
+import { OUTSIDE, placeInTable, PrefixTerm, ScopeChooser, TableChooser } from "./places.js";
 
 const MOST_GROUPS = 1000;
 const CONDITIONS = "Conditions, one to a line, with = != < <= > >= or ^= (begins with); note? asks that a field exist";
@@ -29,19 +30,23 @@ function Groups({ element }) {
 }
 
 export function QueryTab({ caller, space, parameters }) {
-  const [table, { where, by, figures, after, before, run }] = [tableOf(space, parameters), parameters];
-  const lacksTable = space.type === "column" && !table;
+  const place = placeInTable(caller, space, parameters);
+  const [{ table, prefix }, { where, by, figures, after, before, run }] = [place, parameters];
+  const [mayRead, lacksTable] = [caller.mayAt(space, place, "R"), space.type === "column" && !table];
   async function load(signal) {
     const summary = summaryTags(by, figures);
     const bounds = summary.length ? { limit: MOST_GROUPS } : boundsOf(parameters);
     const element = await request(
       space,
-      xml("query", { table, ...bounds }, whereTag(where, space.type === "document"), summary),
+      xml("query", { table, key: prefix || null, ...bounds }, whereTag(where, space.type === "document"), summary),
       signal,
     );
     return { element, page: summary.length ? null : pageIn(element, table, parameters) };
   }
-  const key = run && !lacksTable ? [space.type, space.revision, table, where, by, figures, after, before] : null;
+  const key =
+    run && mayRead && !lacksTable
+      ? [space.type, space.revision, table, prefix, where, by, figures, after, before]
+      : null;
   const loaded = useLoad(key, load, { mayTakeLong: true });
   function results({ element, page }) {
     const cut = !page && element.hasAttribute("more") && ` These are the first ${number(MOST_GROUPS)} groups.`;
@@ -51,13 +56,15 @@ export function QueryTab({ caller, space, parameters }) {
   return html`<${Search} loaded=${loaded} also=${{ run: "yes", page: null }}>
       <${Term} label=${CONDITIONS} name="where" tag="textarea" rows="3" />
       <div class="bar">
-        <${TableChooser} caller=${caller} space=${space} resets=${["run", "page"]} />
+        <${ScopeChooser} ...${{ caller, space, place, table }} resets=${["run", "page"]} />
+        <${TableChooser} ...${{ caller, space, place }} resets=${["run", "page"]} />
+        <${PrefixTerm} place=${place} />
         <${Term} label="Group by" name="by" placeholder="level" />
         <${Term} label="Aggregates" name="figures" placeholder="count, avg(ms)" />
         <button class="primary">Run</button>
         <${TurnKeys} page=${loaded.data?.page} />
       </div>
     <//>
-    ${lacksTable && noTable(caller, space)}
+    ${lacksTable ? noTable(caller, space) : !mayRead && OUTSIDE}
     <${Part} of=${loaded}>${results}<//>`;
 }

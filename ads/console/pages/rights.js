@@ -18,9 +18,11 @@ import * as field from "../fields.js";
 import { openForm } from "../forms.js";
 import { Choose, Filter, matches, PagedTable } from "../lists.js";
 import { Part, useLoad } from "../loading.js";
+import { dataAnywhere, placeInWords, scopeInWords } from "../scopes.js";
 import { html } from "../view.js";
-import { action, capitalised, primary, serviceLink, spaceLink, Unreadable } from "../widgets.js";
+import { action, capitalised, name, primary, serviceLink, spaceLink, Unreadable } from "../widgets.js";
 import { xml } from "../xml.js";
+import { scopesField } from "./narrow.js";
 
 const HINTS = {
   data: "To put an item takes create and update. Listening takes read.",
@@ -29,8 +31,8 @@ const HINTS = {
 };
 const TESTS = {
   "": ["anything", () => true],
-  read: ["read data", (rights) => rights.data.includes("R")],
-  write: ["write data", (rights) => /[CUD]/.test(rights.data)],
+  read: ["read data", (rights) => dataAnywhere(rights).includes("R")],
+  write: ["write data", (rights) => /[CUD]/.test(dataAnywhere(rights))],
   schema: ["change the schema", (rights) => /[CUD]/.test(rights.schema)],
   manage: ["change or remove the dataspace", (rights) => /[UD]/.test(rights.dataspace)],
 };
@@ -39,9 +41,11 @@ const ORDERS = new Map(Object.entries({ "": "dataspace", service: "service" }));
 
 const byLevel = (valueOf) => Object.fromEntries(LEVELS.map((level) => [level, valueOf(level)]));
 export const brief = (rights) =>
-  LEVELS.filter((level) => rights[level])
-    .map((level) => `${level} ${rights[level]}`)
-    .join(", ");
+  LEVELS.flatMap((level) =>
+    [rights[level], ...(level === "data" ? rights.scopes.map(scopeInWords) : [])]
+      .filter(Boolean)
+      .map((held) => `${level} ${held}`),
+  ).join(", ");
 
 export function shownRights(letters) {
   if (letters === undefined) return "?";
@@ -50,20 +54,35 @@ export function shownRights(letters) {
   return html`<span class="crud" role="img" aria-label=${label} title=${label}>${marks}</span>`;
 }
 
+function shownLevel(rights, level) {
+  if (level !== "data" || !rights.scopes.length) return shownRights(rights[level]);
+  const line = (letters, where) => html`<span class="line">${shownRights(letters)} <small>${where}</small></span>`;
+  const narrow = rights.scopes.map((scope) => line(scope.data, placeInWords(scope)));
+  return name([rights.data && line(rights.data, "on all data"), narrow], Infinity);
+}
+
 // A service can grant only what it holds itself.
-const levelFields = (caller, space) =>
-  byLevel((level) =>
+function rightsFields(caller, space) {
+  const { data, ...others } = byLevel((level) =>
     field.rights(capitalised(level), level, {
       hint: HINTS[level],
       mayTick: (letter) => !space || caller.may(space, level, letter),
     }),
   );
+  return { data, scopes: scopesField(caller, space), ...others };
+}
 
+const valuesOf = (rights = NO_RIGHTS) => ({ ...byLevel((level) => [...rights[level]]), scopes: rights.scopes });
+
+// This replaces all of the service's authorizations, so the narrow ones are sent even if they did not change.
 function authorize(space, service, values) {
   const { category, name } = splitService(service);
   const masks = Object.fromEntries(LEVELS.map((level) => [`${level}-crud`, mask(values[level].join(""))]));
-  const grant = xml("authorization", { "service-category": category, "service-name": name, ...masks });
-  return changeDataspace(space, "authorize", {}, xml("authorizations", {}, grant));
+  const narrow = values.scopes.map((it) => ({ table: it.table || null, key: it.prefix || null, "data-crud": it.data }));
+  const grants = [...narrow, masks].map((it) =>
+    xml("authorization", { "service-category": category, "service-name": name, ...it }),
+  );
+  return changeDataspace(space, "authorize", {}, xml("authorizations", {}, grants));
 }
 
 const editRights = (caller, space, service) =>
@@ -73,8 +92,8 @@ const editRights = (caller, space, service) =>
     subject: space,
     reread: readDataspace,
     onlyEdits: true,
-    values: ({ grants }) => byLevel((level) => [...(grants.get(service) ?? NO_RIGHTS)[level]]),
-    fields: () => levelFields(caller, space),
+    values: ({ grants }) => valuesOf(grants.get(service)),
+    fields: () => rightsFields(caller, space),
     save: ({ subject, values }) => authorize(subject, service, values),
     done: () => `The rights of ${service} were saved.`,
   });
@@ -84,7 +103,7 @@ export const grantRights = (caller, { space, service, spaces = [], services = []
   openForm({
     title: `Grant rights${space ? ` on ${space.name}` : service ? ` to ${service}` : ""}`,
     action: "Grant",
-    values: () => ({ name: space?.name ?? "", service: service ?? "", ...byLevel(() => []) }),
+    values: () => ({ name: space?.name ?? "", service: service ?? "", ...valuesOf() }),
     fields: () => ({
       name:
         !space &&
@@ -94,10 +113,11 @@ export const grantRights = (caller, { space, service, spaces = [], services = []
         }),
       service:
         !service && field.service("Service", { isRequired: true, suggestions: services.map((each) => each.name) }),
-      ...levelFields(caller, space),
+      ...rightsFields(caller, space),
     }),
     async save({ values }) {
-      if (LEVELS.every((level) => !values[level].length)) throw new Mistake("Tick at least one right.", "data");
+      if ([...LEVELS, "scopes"].every((each) => !values[each].length))
+        throw new Mistake("Tick at least one right.", "data");
       const current = await readDataspace({ name: values.name });
       if (!current.grants.has(values.service)) return authorize(current, values.service, values);
       const message = `${values.service} already holds rights on ${values.name}: ${brief(current.grants.get(values.service))}.`;
@@ -112,7 +132,9 @@ export const grantRights = (caller, { space, service, spaces = [], services = []
 export function grantsOn(caller, space, services) {
   if (!space.owner) return [...space.grants].map(([service, rights]) => ({ space, service, rights }));
   const registered = services && (services.find((each) => each.name === space.owner)?.rights ?? NO_RIGHTS);
-  return [{ space, service: space.owner, rights: caller.isAdmin ? (registered ?? { data: "CRUD" }) : caller.own }];
+  return [
+    { space, service: space.owner, rights: caller.isAdmin ? (registered ?? { data: "CRUD", scopes: [] }) : caller.own },
+  ];
 }
 
 export function RightsTable({ caller, grants, services, without, empty }) {
@@ -122,7 +144,7 @@ export function RightsTable({ caller, grants, services, without, empty }) {
   const columns = Object.entries({
     Dataspace: ({ space }) => spaceLink(space, "Rights"),
     Service: (it) => [serviceLink(it.service, caller), note(it) && html`<small class="line">${note(it)}</small>`],
-    ...Object.fromEntries(LEVELS.map((level) => [`On the ${level}`, ({ rights }) => shownRights(rights[level])])),
+    ...Object.fromEntries(LEVELS.map((level) => [`On the ${level}`, ({ rights }) => shownLevel(rights, level)])),
     "": ({ space, service }) =>
       mayEdit(space) && action("Edit", `${service} on ${space.name}`, () => editRights(caller, space, service)),
   }).filter(([heading]) => heading !== without);
