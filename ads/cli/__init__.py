@@ -1,5 +1,7 @@
 """Assemble the `ads` command. A subcommand imports what it needs when it runs, so that --help is quick."""
 
+import io
+import sys
 from typing import Annotated
 
 from typer import Exit, Option
@@ -31,4 +33,6 @@ def _print_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    pass
+    # Under an ASCII locale, printing a stored value would otherwise fail after the command's work is done.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding == "ascii":
+        sys.stdout.reconfigure(encoding="utf-8")

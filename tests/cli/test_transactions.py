@@ -64,6 +64,11 @@ def test_a_bad_step_is_named_with_its_line(ads, line, words):
     assert words in message and "line 2; nothing was written" in message
 
 
+def test_an_ascii_locale_does_not_fail_a_transaction_that_has_run(ads, monkeypatch):
+    monkeypatch.setitem(ads.options["env"], "PYTHONIOENCODING", "ascii")
+    assert "Zoë" in ads("transaction", "-", typed="put Notes name Zoë\nget Notes name".encode())
+
+
 def test_an_empty_file_is_refused(ads):
     assert "no step" in ads.failure("transaction", "-", typed=b"# Nothing\n")
 
