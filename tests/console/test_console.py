@@ -157,7 +157,7 @@ def test_tokens_have_a_label_and_a_date(user, client):
     assert client.admin.services("A.B")[0].tokens == [first]
 
 
-def test_the_playground_runs_its_examples_and_forgets_its_draft(user, server):
+def test_the_playground_runs_its_examples_and_forgets_its_draft(user, server, client):
     user.follow("Playground")
     for example in user.field("Example").locator("option").all_text_contents():
         user.field("Example").select_option(example)
@@ -167,7 +167,7 @@ def test_the_playground_runs_its_examples_and_forgets_its_draft(user, server):
             user.page.get_by_role("textbox").press("Control+Enter")
         expect(user.page.get_by_role("status")).to_contain_text("200, 0 failed")
     assert Space(server.admin, "Prefs").contents() == {"in": "1", "out": "-1", "theme": "light"}
-    assert len(Space(server.admin, "History").contents()) == 1
+    assert [each.value for each in client.documents("History").range()] == [{"to": "light"}]
     user.page.get_by_role("textbox").fill("secret")
     user.press("Sign out")
     user.fill("Token", server.token)

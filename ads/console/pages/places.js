@@ -53,7 +53,7 @@ export function ScopeChooser({ caller, space, place, table, needs = /R/, resets 
   const cleared = Object.fromEntries([...POSITION, ...resets].map((name) => [name, null]));
   const set = (n) => setParameters({ ...cleared, table: scopes[n]?.table || table, prefix: scopes[n]?.prefix });
   const value = current ? String(scopes.indexOf(current)) : "";
-  return html`<label>Within your right<${Select} field=${{ options }} ...${{ value, set }} aria=${{ "aria-label": "Within your right" }} /></label>`;
+  return html`<label class="within">Within your right<${Select} field=${{ options }} ...${{ value, set }} aria=${{ "aria-label": "Within your right" }} /></label>`;
 }
 
 export const OUTSIDE = html`<p class="empty">You may not read all of these keys. Choose one of your rights above.</p>`;

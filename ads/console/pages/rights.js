@@ -56,7 +56,7 @@ export function shownRights(letters) {
 
 function shownLevel(rights, level) {
   if (level !== "data" || !rights.scopes.length) return shownRights(rights[level]);
-  const line = (letters, where) => html`<span class="line">${shownRights(letters)} <small>${where}</small></span>`;
+  const line = (letters, where) => html`<span class="line held">${shownRights(letters)} <small>${where}</small></span>`;
   const narrow = rights.scopes.map((scope) => line(scope.data, placeInWords(scope)));
   return name([rights.data && line(rights.data, "on all data"), narrow], Infinity);
 }
