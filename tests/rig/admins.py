@@ -5,15 +5,12 @@ import itertools
 import time
 from contextlib import asynccontextmanager, suppress
 
-from tests.rig.cluster import INSTANCES
 from tests.rig.dataspaces import DATASPACES
 from tests.rig.followers import Watcher
 from tests.rig.gateway import Identity
-from tests.rig.history import IN_DOUBT, PUBLIC, SPACES, Ruling
+from tests.rig.history import IN_DOUBT, PUBLIC, Ruling
 from tests.support.events import listen
 from tests.support.wire import grant, grants, service_tag, tag
-
-MAX_BYTES = 2**30
 
 
 class InDoubt(Exception):
@@ -45,25 +42,33 @@ class Admin:
     async def definition(self, space):
         return await self.insist("get-dataspace-schema", DATASPACES[space].tag())
 
-    async def set_up(self, receiver):
-        """Gives the identity that works in each space."""
+    async def register(self, service, endpoint=None):
+        await self.insist("register-service", service_tag(service, endpoint=endpoint))
+        return Identity(service, (await self.insist("issue-token", service_tag(service))).get("token"))
+
+    async def set_up(self, receiver, homes, *also_admitted):
+        """Creates each space on its home instance, and gives the identity that works in it."""
         identities = {}
-        for space, dataspace in DATASPACES.items():
+        for space, home in homes.items():
+            dataspace = DATASPACES[space]
             service, is_private = dataspace.service, dataspace.is_private
-            await self.insist("register-service", service_tag(service, endpoint=receiver.endpoint_for(service)))
-            identities[space] = Identity(service, (await self.insist("issue-token", service_tag(service))).get("token"))
-            content = [grants(grant(service, "CRUD"))] * (not is_private) + [tag("listeners", listen(service))]
-            options = {"private": is_private, "encrypted": is_private, "max_bytes": MAX_BYTES}
+            identities[space] = await self.register(service, receiver.endpoint_for(service))
+            rights = grants(*(grant(each, "CRUD") for each in (service, *also_admitted)))
+            content = [dataspace.schema, rights * (not is_private), tag("listeners", listen(service))]
+            options = {"private": is_private, "encrypted": dataspace.is_encrypted, "max_bytes": dataspace.max_bytes}
             await self.insist(
-                "create", dataspace.tag(dataspace.schema, *content, data_type=dataspace.data_type, **options)
+                "create", dataspace.tag(*content, data_type=dataspace.data_type, instance_id=home, **options)
             )
         return identities
 
-    async def keep_moving(self):
-        history = self.gateway.history
-        for space in itertools.cycle(SPACES):
+    async def keep_moving(self, turns, homes):
+        """In each of its turns, a space leaves its home for any other instance, or comes back."""
+        history, instances = self.gateway.history, self.gateway.nodes[0].instances
+        for space in itertools.cycle(turns):
             await asyncio.sleep(self.chance.uniform(0.5, 2))
-            (target,) = set(INSTANCES) - {(found := await self.definition(space)).get("instance-id")}
+            found, target = await self.definition(space), homes[space]
+            if found.get("instance-id") == target:
+                target = self.chance.choice([each for each in instances if each != target])
             while found.get("instance-id") != target:
                 if not found.get("progress"):
                     history.moves_asked[space] = history.moves_asked.get(space, 0) + 1

@@ -1,4 +1,4 @@
-"""Two nodes on one store, with a proxy in front of each and, where the store allows it, behind each."""
+"""Two nodes on the same stores, with a proxy in front of each and, where a store allows it, behind each."""
 
 import asyncio
 import json
@@ -12,12 +12,17 @@ from tests.rig.proxy import Proxy
 from tests.support.processes import WITH_KEY, Ads, instance_tag
 from tests.support.wire import unique
 
-INSTANCES = ("main", "spare")
+INSTANCES = ("main", "second", "third")
+"""The stores get these ids, in order. With moves there is also a SQLite instance, `spare`."""
 
 
 class Node:
-    def __init__(self, ads, front, back, clock):
-        self.ads, self.front, self.back, self.clock = ads, front, back, clock
+    def __init__(self, ads, front, backs, clock, instances):
+        self.ads, self.front, self.clock = ads, front, clock
+        self.backs = backs
+        """This has the proxy of each store that can have one."""
+        self.instances = instances
+        """This has the plugin and the settings that reach each instance with no proxy in between."""
         self.url = f"http://127.0.0.1:{front.port}"
         self.log = ""
         """Of the processes that have ended."""
@@ -59,20 +64,26 @@ def _command_of(process_id):
 
 
 @asynccontextmanager
-async def two_nodes(store, folder, plan, history):
+async def two_nodes(stores, folder, plan, history):
     chance, shared = random.Random(plan.seed), {"namespace": unique("t"), "timeout": str(plan.timeout)}
-    spare = instance_tag("spare", "sqlite", {"path": str(folder / "spare.db")} | shared) if plan.moves else ""
+    spare = {"spare": ("sqlite", {"path": str(folder / "spare.db")} | shared)} if plan.moves else {}
+
+    def instances(ports):
+        named = zip(INSTANCES, stores, strict=False)
+        return {name: (store.plugin, store.settings(ports.get(store)) | shared) for name, store in named} | spare
+
     nodes = []
     async with AsyncExitStack() as stack:
         for number, workers in enumerate(plan.workers):
             front = await stack.enter_async_context(Proxy(chance))
-            back = store.port and await stack.enter_async_context(Proxy(chance, store.port))
-            config = store.instance(port=back and back.port, **shared) + spare
+            backs = {each: await stack.enter_async_context(Proxy(chance, each.port)) for each in stores if each.port}
+            proxied = instances({store: back.port for store, back in backs.items()})
+            config = "".join(instance_tag(name, *each) for name, each in proxied.items())
             env = WITH_KEY | {"TMPDIR": str(folder)}  # A node that is killed leaves its temporary folder behind.
             clock = Clock(folder / f"clock{number}", number, history)
             env |= clock.environment
             ads = Ads(folder / f"node{number}", "--workers", workers, config=config, env=env, program=plan.program)
-            nodes.append(Node(ads, front, back, clock))
+            nodes.append(Node(ads, front, backs, clock, instances({})))
             stack.callback(nodes[-1].kill)
         await asyncio.gather(*(node.start() for node in nodes))
         yield nodes

@@ -7,8 +7,16 @@ from tests.rig.faults import KINDS
 from tests.rig.history import NO_REPLY, SPACES
 
 
-def counts(history):
+def failures(history):
     errors = Counter(call.error for call in history.calls)
+    return {
+        "Unavailable": errors["Unavailable"],
+        "OutcomeUnknown": errors["OutcomeUnknown"],
+        "no reply": errors[NO_REPLY],
+    }
+
+
+def counts(history):
     written = {(call.space, call.number) for call in history.calls if call.wrote}
     takes = {call.number for call in history.calls if call.wrote and call.steps[0].operation == "take"}
     changes = [change for stream in history.streams for each in stream.deliveries for change in each.changes]
@@ -19,16 +27,14 @@ def counts(history):
         "acknowledged writes": len(written),
         "takes": len(takes),
         "expiries": len({change.key for change in changes if change.operation == "expire"}),
-        "Unavailable": errors["Unavailable"],
-        "OutcomeUnknown": errors["OutcomeUnknown"],
-        "no reply": errors[NO_REPLY],
+        **failures(history),
         "events": len(changes),
         "rewinds": len(history.rewinds),
         "longest outage": slowest,
     }
 
 
-def rows(run, history, violations):
+def rows(run, history, outcomes, violations):
     """One for the faults, and one for what came of them."""
     faults = Counter(kind for kind, _, _ in history.faults)
     by_verb = {}
@@ -37,7 +43,7 @@ def rows(run, history, violations):
     done = {"run": run, "faults": len(history.faults)}
     done |= {verb: "/".join(map(str, numbers)) if any(numbers) else "" for verb, numbers in by_verb.items()}
     done |= {"moves": history.moves_done, "revocations": sum(not ruling.allows for ruling in history.rulings)}
-    seen = {name: _written(count) for name, count in counts(history).items()}
+    seen = {name: _written(count) for name, count in outcomes.items()}
     return done, {"run": run} | seen | {"violations": len(violations)}
 
 

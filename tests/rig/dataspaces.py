@@ -3,10 +3,11 @@
 import json
 import zlib
 
-from tests.rig.history import DOCUMENTS, JOBS, PRIVATE, PUBLIC, ROWS
+from tests.rig.history import BANKS, DOCUMENTS, JOBS, PRIVATE, PUBLIC, ROWS
 from tests.support.wire import columns_of, document, entry, indexes, row, schema, tag
 
 COLORS = ("red", "green", "blue")
+BALANCE = "balance"
 
 
 def color_of(value):
@@ -25,9 +26,11 @@ def _value_in(fields):
 
 class Entries:
     data_type, item_tag, table, schema = "key-value", "entry", None, ""
+    max_bytes = 2**30
 
     def __init__(self, name, service, is_private=False):
         self.name, self.service, self.is_private = name, service, is_private
+        self.is_encrypted = is_private
 
     def tag(self, *content, **values):
         return tag("dataspace", *content, name=self.name, owner=self.service if self.is_private else None, **values)
@@ -78,10 +81,49 @@ class Documents(Entries):
         return json.dumps(_fields(value), separators=(",", ":"))
 
 
+class EntryBank(Entries):
+    """It has no quota, whose count of bytes would make transfers between different accounts conflict."""
+
+    max_bytes = None
+
+    def __init__(self, name, service):
+        super().__init__(name, service)
+        self.is_encrypted = True
+
+
+class RowBank(Rows):
+    schema, max_bytes = schema(items=f"{BALANCE}:integer*"), None
+
+    def item(self, step, min=None, **values):
+        cell = tag("col", cn=BALANCE, value=step.value, by=step.by, min=min)
+        return tag("row", cell * (step.operation != "get"), key=step.key, **values)
+
+    def value_of(self, item):
+        return columns_of(item).get(BALANCE)
+
+
+class DocumentBank(Documents):
+    schema = indexes(BALANCE)
+
+    def item(self, step, **values):
+        if step.by is not None:
+            return document(step.key, field=BALANCE, by=step.by, **values)
+        return document(step.key, step.value and {BALANCE: int(step.value)}, **values)
+
+    def value_of(self, item):
+        """The reply to a counter holds the number alone."""
+        if item.get("error") or not item.text:
+            return item.get("value")
+        return str(found[BALANCE] if isinstance(found := json.loads(item.text), dict) else found)
+
+
 DATASPACES = {
     PUBLIC: Entries("Rig", "Rig.Member"),
     PRIVATE: Entries("Rig", "Rig.Owner", is_private=True),
     ROWS: Rows("RigRows", "Rig.Clerk"),
     DOCUMENTS: Documents("RigDocuments", "Rig.Author"),
     JOBS: Documents("RigJobs", "Rig.Worker"),
+    BANKS[0]: EntryBank("EntryBank", "Rig.EntryBank"),
+    BANKS[1]: RowBank("RowBank", "Rig.RowBank"),
+    BANKS[2]: DocumentBank("DocumentBank", "Rig.DocumentBank"),
 }

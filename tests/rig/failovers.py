@@ -32,9 +32,9 @@ RIG_STORES = STORES | SYNCHRONOUS | ASYNCHRONOUS
 
 
 class Failovers:
-    def __init__(self, store, gateway, warden, identities, workloads):
-        self._store, self._gateway, self._warden = store, gateway, warden
-        self._identities, self._workloads = identities, workloads
+    def __init__(self, store, gateway, writers, warden=None):
+        """`writers` pairs an identity with a maker of writes for each space. Only a rewind needs the `warden`."""
+        self.store, self._gateway, self._writers, self._warden = store, gateway, writers, warden
         self._history = gateway.history
         self.is_asynchronous = type(store) in ASYNCHRONOUS.values()
 
@@ -42,14 +42,14 @@ class Failovers:
         """Its share of one round of faults, which makes about a third."""
         if self.is_asynchronous:
             return ["promote lagging"] * 6
-        if type(self._store) in SYNCHRONOUS.values():
+        if type(self.store) in SYNCHRONOUS.values():
             return PROMOTIONS * 2
         if restores:
-            return ["restore running"] * 5 * bool(self._store.servers) + ["restore stopped"]
+            return ["restore running"] * 5 * bool(self.store.servers) + ["restore stopped"]
         return []
 
     async def promote(self, how, seconds, chance):
-        primary = chance.choice(await asyncio.to_thread(self._store.primaries))
+        primary = chance.choice(await asyncio.to_thread(self.store.primaries))
         if self.is_asynchronous:
             await self._promote_with_loss(primary, seconds, chance)
         else:
@@ -59,31 +59,31 @@ class Failovers:
             await self._write_everywhere()
         if primary.process.returncode is None:
             # A frozen primary wakes with its old connections, and still takes itself for the primary.
-            await asyncio.to_thread(self._store.wake)
+            await asyncio.to_thread(self.store.wake)
             await asyncio.sleep(seconds)
-        await asyncio.to_thread(self._store.rejoin)
+        await asyncio.to_thread(self.store.rejoin)
 
     async def _hold_back_replicas(self, primary, seconds, chance):
-        await asyncio.to_thread(self._store.cut_replication)
+        await asyncio.to_thread(self.store.cut_replication)
         await asyncio.sleep(seconds)
-        if self._store.plugin == "postgresql" and chance.random() < 0.5:
+        if self.store.plugin == "postgresql" and chance.random() < 0.5:
             # A restart makes the commits visible that were waiting for the standby.
             await asyncio.to_thread(primary.kill)
             await asyncio.to_thread(primary.launch().wait_until_ready)
             await asyncio.sleep(seconds)
 
     async def _fail_over(self, primary, freeze):
-        which = {"primary": primary} if self._store.plugin == "redis" else {}
-        await asyncio.to_thread(self._store.fail_over, freeze, **which)
+        which = {"primary": primary} if self.store.plugin == "redis" else {}
+        await asyncio.to_thread(self.store.fail_over, freeze, **which)
         self._history.promotions.append(time.monotonic())
         if which:  # A cluster's other primaries need their replicas again.
-            await asyncio.to_thread(self._store.mend_replication)
+            await asyncio.to_thread(self.store.mend_replication)
 
     async def _promote_with_loss(self, primary, seconds, chance):
         async with self._warden.waiting():
             await asyncio.sleep(REPLICATION_SECONDS)
             start = time.monotonic() - REPLICATION_SECONDS
-            await asyncio.to_thread(self._store.cut_replication)
+            await asyncio.to_thread(self.store.cut_replication)
             await self._make_something_to_lose(seconds, chance)
             await asyncio.to_thread(primary.kill)
             self._history.rewinds.append(Rewind(start, time.monotonic()))
@@ -95,12 +95,12 @@ class Failovers:
         stopped = self._gateway.nodes if how == "stopped" else ()
         async with self._warden.waiting():
             start = time.monotonic()
-            copy = await asyncio.to_thread(self._store.take_copy)
+            copy = await asyncio.to_thread(self.store.take_copy)
             await self._make_something_to_lose(seconds, chance)
             await asyncio.gather(*(node.stop() for node in stopped))
-            await asyncio.to_thread(self._store.kill)
+            await asyncio.to_thread(self.store.kill)
             self._history.rewinds.append(Rewind(start, time.monotonic()))
-            await asyncio.to_thread(self._store.go_back_to, copy)
+            await asyncio.to_thread(self.store.go_back_to, copy)
             await asyncio.gather(*(node.start() for node in stopped))
             await self._show_what_is_left()
         await asyncio.to_thread(shutil.rmtree if copy.is_dir() else type(copy).unlink, copy)
@@ -119,9 +119,8 @@ class Failovers:
     async def _write_everywhere(self):
         """Returns once each node has acknowledged a write to each dataspace."""
 
-        def write(node, workload):
-            identity = self._identities[workload.space]
-            return self._gateway.insist(identity, lambda: workload.call(workload.add("receipt/")), lambda: node)
+        def write(node, identity, make_write):
+            return self._gateway.insist(identity, make_write, lambda: node)
 
         async with asyncio.timeout(SERVING_SECONDS):
-            await asyncio.gather(*(write(node, each) for node in (0, 1) for each in self._workloads.values()))
+            await asyncio.gather(*(write(node, *each) for node in (0, 1) for each in self._writers))

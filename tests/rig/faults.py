@@ -6,12 +6,12 @@ import random
 import signal
 import time
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 import apsw
 
 from ads.automation.election import TAKEOVER_SECONDS
 from tests.rig.failovers import PROMOTIONS, RESTORES
-from tests.rig.history import PRIVATE, SPACES
 
 HARMS = ("delay", "cut", "drop")
 PROCESS_FAULTS = [f"{verb} {victim}" for verb in ("kill", "pause") for victim in ("node", "worker", "backend")]
@@ -19,27 +19,42 @@ NETWORK_FAULTS = [f"{harm} {side}" for harm in HARMS for side in ("client", "bac
 COMMON_FAULTS = [*PROCESS_FAULTS, *NETWORK_FAULTS, "refuse delivery", "step forward", "step back"]
 KINDS = [*COMMON_FAULTS, *PROMOTIONS, *RESTORES]
 CLOCK_STEP_SECONDS = (1, 5, 30, 120)
-WRITES = [f"{space}-".encode() for space in SPACES if space != PRIVATE]
-"""How values begin. Harm that starts at a random moment mostly stops requests before they reach their commit."""
+
+
+class Cues(NamedTuple):
+    """A fault waits for such bytes to pass, since one at a random moment mostly stops requests before their commit."""
+
+    client: list[bytes]
+    backend: list[bytes]
+
+    also_for_processes: bool = False
+    """Whether a node or a worker is also killed and paused as a cue passes on its way to a backend."""
 
 
 class Faults:
-    def __init__(self, store, nodes, receiver, failovers, history, plan):
-        self._failovers = failovers
-        self._store, self._nodes, self._receiver, self._history, self._plan = store, nodes, receiver, history, plan
+    def __init__(self, gateway, receiver, backends, cues, plan):
+        """`backends` has the Failovers of each store."""
+        self._nodes, self._history, self._receiver = gateway.nodes, gateway.history, receiver
+        self._backends, self._cues, self._plan = backends, cues, plan
 
-    def _is_possible(self, kind):
+    def _is_possible(self, kind, backend):
+        store = backend.store
+        if kind not in COMMON_FAULTS:
+            return kind in backend.kinds(restores=True)
         if kind.endswith("worker"):
             return max(self._plan.workers) > 1
         if kind in NETWORK_FAULTS:
-            return kind.endswith("client") or self._store.port
-        if kind.endswith("backend") and self._failovers.is_asynchronous:
-            return self._store.plugin != "redis"  # Sentinel could fail over, and lose writes at a time not recorded.
-        return not kind.endswith("backend") or self._store.servers or self._store.plugin == "sqlite"
+            return kind.endswith("client") or store.port
+        if kind.endswith("backend") and backend.is_asynchronous:
+            return store.plugin != "redis"  # Sentinel could fail over, and lose writes at a time not recorded.
+        return not kind.endswith("backend") or store.servers or store.plugin == "sqlite"
 
     def _round(self):
-        failovers = self._failovers.kinds(self._plan.restores)
-        return self._plan.only or [*filter(self._is_possible, COMMON_FAULTS), *failovers]
+        failovers = max((each.kinds(self._plan.restores) for each in self._backends), key=len)
+        return self._plan.only or [*filter(self._open_to, COMMON_FAULTS), *failovers]
+
+    def _open_to(self, kind):
+        return [each for each in self._backends if self._is_possible(kind, each)]
 
     async def run(self):
         """A network fault may run on into the next fault, and a clock that was stepped may stay wrong for several."""
@@ -63,15 +78,18 @@ class Faults:
         if kind in ("pause node", "pause worker") and chance.random() < 0.2:
             seconds = TAKEOVER_SECONDS + 1  # So that a leader wakes to find another in its place.
         started, node = time.monotonic(), chance.choice(self._nodes)
+        backend = chance.choice(self._open_to(kind) or self._backends)
         match kind.split():
             case ["kill", "node"]:
+                await self._await_cue(node, chance)
                 await self._kill([node])
             case ["pause", "node"]:
+                await self._await_cue(node, chance)
                 await _pause(node.ads.signal, seconds)
             case [verb, "worker"]:
                 await self._harm_worker(verb, seconds, chance)
             case [verb, "backend"] if verb not in HARMS:
-                await self._harm_backend(verb, seconds)
+                await self._harm_backend(backend.store, verb, seconds)
             case ["refuse", "delivery"]:
                 with self._receiver.refusing():
                     await asyncio.sleep(seconds)
@@ -81,15 +99,20 @@ class Faults:
                     each.clock.set_offset(each.clock.offset + step)
                 await asyncio.sleep(seconds)
             case ["promote", how]:
-                await self._failovers.promote(how, seconds, chance)
+                await backend.promote(how, seconds, chance)
             case ["restore", how]:
-                await self._failovers.restore(how, seconds, chance)
+                await backend.restore(how, seconds, chance)
             case [harm, side]:
-                proxy = node.front if side == "client" else node.back
-                share, cue = chance.choice((0.1, 0.4, 1, 1)), chance.choice(WRITES)
+                proxy = node.front if side == "client" else node.backs[backend.store]
+                share, cue = chance.choice((0.1, 0.4, 1, 1)), chance.choice(getattr(self._cues, side))
                 async with proxy.harming(harm, share, 3 * self._plan.timeout, cue):
                     await asyncio.sleep(seconds)
         self._history.faults.append((kind, started, time.monotonic()))
+
+    async def _await_cue(self, node, chance):
+        if self._cues.also_for_processes and node.backs:
+            proxy = chance.choice(list(node.backs.values()))
+            await proxy.passing(chance.choice(self._cues.backend), 2 * self._plan.timeout)
 
     async def _kill(self, nodes):
         for node in nodes:
@@ -102,6 +125,7 @@ class Faults:
             while not (workers := await asyncio.to_thread(node.workers)):
                 await asyncio.sleep(0.1)
         worker = workers[int(chance.random() * len(workers))]
+        await self._await_cue(node, chance)
         with suppress(ProcessLookupError):
             if verb == "pause":
                 await _pause(lambda number: os.kill(worker, number), seconds)
@@ -109,13 +133,13 @@ class Faults:
                 os.kill(worker, signal.SIGKILL)
                 await asyncio.sleep(seconds)
 
-    async def _harm_backend(self, verb, seconds):
-        if self._store.servers:
-            await asyncio.to_thread(_hold, self._store.killed() if verb == "kill" else self._store.paused(), seconds)
+    async def _harm_backend(self, store, verb, seconds):
+        if store.servers:
+            await asyncio.to_thread(_hold, store.killed() if verb == "kill" else store.paused(), seconds)
         elif verb == "kill":
             await self._kill(self._nodes)  # SQLite lives in the nodes.
         else:
-            await asyncio.to_thread(_lock, self._store.settings()["path"], seconds)
+            await asyncio.to_thread(_lock, store.settings()["path"], seconds)
 
 
 async def _pause(send, seconds):

@@ -19,7 +19,10 @@ QUIET_SECONDS = 2
 def delivery_of(space, data):
     event = etree.fromstring(data)
     changes = [
-        Change(operation.tag, item.get("key"), int(item.get("version")), DATASPACES[space].value_of(item))
+        Change(
+            *(operation.tag, item.get("key"), int(item.get("version")), DATASPACES[space].value_of(item)),
+            *(operation.get("transaction"), operation.get("actor")),
+        )
         for operation in event
         for item in operation
     ]
@@ -72,6 +75,14 @@ class Receiver:
                 stream.deliveries.append(delivery_of(stream.space, body))
                 return web.Response(status=204)
         return web.Response(status=503)
+
+
+async def start_watchers(group, gateway, identities, chance):
+    """Returns their tasks once each has a cursor."""
+    watchers = [Watcher(gateway, identity, chance()) for identity in identities]
+    tasks = [group.create_task(watcher.run()) for watcher in watchers]
+    await asyncio.gather(*(watcher.is_ready.wait() for watcher in watchers))
+    return tasks
 
 
 class Watcher:

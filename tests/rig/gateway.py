@@ -40,11 +40,12 @@ class Gateway:
             await asyncio.sleep(0.02)
         return wanted if self.nodes[wanted].is_up else 1 - wanted
 
-    async def _post(self, node, route, body, headers):
+    async def post(self, node, route, body, headers):
         """The error on the root, and the root."""
+        data = body.encode() if isinstance(body, str) else body
         url, timeout = f"{self.nodes[node].url}/v1/{route}", aiohttp.ClientTimeout(self.patience)
         try:
-            async with self.session.post(url, data=body.encode(), headers=headers, timeout=timeout) as response:
+            async with self.session.post(url, data=data, headers=headers, timeout=timeout) as response:
                 root = etree.fromstring(await response.read())
         except BROKEN:
             return NO_REPLY, None
@@ -52,7 +53,7 @@ class Gateway:
 
     async def admin(self, node, function, content):
         body = tag("ADS-admin", content, function=function)
-        return await self._post(await self.node_near(node), "admin", body, ADMIN.headers)
+        return await self.post(await self.node_near(node), "admin", body, ADMIN.headers)
 
     async def send(self, node, identity, request):
         call = replace(request, service=identity.service, token=identity.token, node=await self.node_near(node))
@@ -60,13 +61,19 @@ class Gateway:
         call.start, call.error = time.monotonic(), NO_REPLY
         self.history.calls.append(call)
         try:
-            call.error, root = await self._post(call.node, "request", _body(call), headers)
+            call.error, root = await self.post(call.node, "request", self.body_of(call), headers)
         finally:
             call.end = time.monotonic()
         if not call.error:
-            call.steps, call.results = _range_results(call, root) if call.prefix is not None else _results(call, root)
-            call.examined = int(root[0].get("examined", 0)) if call.color else None
+            self.note_reply(call, root)
         return call
+
+    def body_of(self, call):
+        return _body(call)
+
+    def note_reply(self, call, root):
+        call.steps, call.results = _range_results(call, root) if call.prefix is not None else _results(call, root)
+        call.examined = int(root[0].get("examined", 0)) if call.color else None
 
     async def insist(self, identity, make_request, choose_node):
         """Sends new requests until one is answered."""
@@ -83,20 +90,20 @@ def _body(call):
     elif call.prefix is not None:
         operations = [tag("get", tag(f"{dataspace.item_tag}-range", key=call.prefix), table=dataspace.table)]
     else:
-        operations = [_operation(dataspace, step) for step in call.steps]
+        operations = [operation_for(dataspace, step) for step in call.steps]
     return tag("ADS-request", *operations, dataspace=dataspace.name, atomic=call.atomic or None, **call.trespass)
 
 
-def _operation(dataspace, step):
+def operation_for(dataspace, step):
     if step.operation == "take":
         return tag("take", key=step.key, lease=step.lease, wait=TAKE_WAIT_SECONDS)
-    item = dataspace.item(step, version=step.version, ttl=step.ttl, lease=step.lease, lease_id=step.lease_id)
-    return tag(step.operation, item, table=dataspace.table)
+    options = {name: getattr(step, name) for name in ("version", "ttl", "lease", "lease_id", "min")}
+    return tag(step.operation, dataspace.item(step, **options), table=dataspace.table)
 
 
-def _result(call, item):
+def result_of(space, item):
     version, attempts = (int(item.get(name, 0)) or None for name in ("version", "attempts"))
-    return Result(item.get("error"), version, DATASPACES[call.space].value_of(item), attempts, item.get("lease-id"))
+    return Result(item.get("error"), version, DATASPACES[space].value_of(item), attempts, item.get("lease-id"))
 
 
 def _results(call, root):
@@ -106,13 +113,13 @@ def _results(call, root):
         if not len(root[0]):
             return steps, [Result("DoesNotExist")]
         steps = [replace(steps[0], key=root[0][0].get("key"))]
-    return steps, [_result(call, operation if operation.get("error") else operation[0]) for operation in root]
+    return steps, [result_of(call.space, operation if operation.get("error") else operation[0]) for operation in root]
 
 
 def _range_results(call, root):
     if errors := root.xpath("//@error"):
         return call.steps, [Result(str(errors[0])) for _ in call.steps]
-    shown = {item.get("key"): _result(call, item) for item in (root[0] if call.color else root[0][0])}
+    shown = {item.get("key"): result_of(call.space, item) for item in (root[0] if call.color else root[0][0])}
     keys = sorted(shown.keys() | {step.key for step in call.steps})
     left_out = Result(NOT_SHOWN if call.color else "DoesNotExist")
     return [Step("get", key) for key in keys], [shown.get(key, left_out) for key in keys]

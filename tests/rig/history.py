@@ -5,6 +5,9 @@ from msgspec import Struct
 PUBLIC, PRIVATE, ROWS, DOCUMENTS, JOBS = SPACES = ("public", "private", "rows", "documents", "jobs")
 """The first two are key-value dataspaces with one name and the same keys."""
 
+BANKS = ("entry-bank", "row-bank", "document-bank")
+"""A run of transfers has these spaces instead."""
+
 JOB = "job/"
 """Begins the keys of the documents that are taken."""
 
@@ -31,6 +34,10 @@ class Step(Struct, omit_defaults=True):
     ttl: float | None = None
     lease: float | None = None
     lease_id: str | None = None
+
+    bank: str | None = None
+    """Each step of a transfer names its own space. Its `value` is then a balance, and its `by` any amount."""
+    min: int | None = None
 
     @property
     def is_lasting(self):
@@ -63,6 +70,9 @@ class Call(Struct, omit_defaults=True):
 
     examined: int | None = None
 
+    is_sum: bool = False
+    """If true, the range was added up by the service, and the only result holds the sum."""
+
     trespass: dict[str, str] = {}
     """Attributes that aim it at a dataspace which is not the caller's."""
 
@@ -84,6 +94,10 @@ class Change(Struct):
     key: str
     version: int
     value: str | None
+    transaction: str | None = None
+
+    actor: str | None = None
+    """A run of transfers sends each call's number as its actor."""
 
 
 class Delivery(Struct, omit_defaults=True):
@@ -135,6 +149,13 @@ class Rewind(Struct):
     end: float
 
 
+class Backup(Struct):
+    start: float
+
+    balances: dict[str, dict[str, int]]
+    """This is what a restore of the backup held, by bank and key."""
+
+
 class History(Struct):
     calls: list[Call] = []
     streams: list[Stream] = []
@@ -157,6 +178,11 @@ class History(Struct):
     """By space, the number of the call that read all of it at the end."""
 
     used_bytes: dict[str, int] = {}
+
+    backups: list[Backup] = []
+
+    unsettled: list[str] = []
+    """These intents, decisions and locks were still stored when the wait for them ended."""
 
     mishaps: list[str] = []
     """What went wrong outside the calls, such as a traceback in a node's log."""

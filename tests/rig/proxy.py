@@ -9,9 +9,10 @@ class Proxy:
         self.target = target
         """The server's port. None while it is down, because another process may then be given that port."""
         self._chance = chance
-        self._harm, self._share, self._seconds, self._cue = None, 0, 0, b""
+        self._harm, self._share, self._seconds = None, 0, 0
         self._begun = asyncio.Event()
         self._relays = set()
+        self._awaited = {}
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
@@ -30,15 +31,26 @@ class Proxy:
 
         It begins with the next request that holds the cue, or without one if none comes in `seconds`.
         """
-        self._harm, self._share, self._seconds, self._cue = harm, share, seconds, cue
-        self._begun.clear()
+        self._harm, self._share, self._seconds = harm, share, seconds
         try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._begun.wait(), seconds)
-            self._begun.set()
+            self._begun = asyncio.Event()
+            await self._set_on_cue(self._begun, cue, seconds)
             yield
         finally:
             self._harm = None
+
+    async def passing(self, cue, seconds):
+        """Returns as the next request that holds the cue passes, or after `seconds` without one."""
+        await self._set_on_cue(asyncio.Event(), cue, seconds)
+
+    async def _set_on_cue(self, event, cue, seconds):
+        self._awaited[event] = cue
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(event.wait(), seconds)
+            event.set()
+        finally:
+            del self._awaited[event]
 
     def _accept(self, reader, writer):
         self._relays.add(relay := asyncio.create_task(self._relay(reader, writer)))
@@ -63,8 +75,9 @@ class Proxy:
     async def _pump(self, source, sink, is_reply):
         with suppress(OSError):
             while data := await source.read(2**16):
-                if not is_reply and self._cue in data:
-                    self._begun.set()
+                for event, cue in self._awaited.items():
+                    if not is_reply and cue in data:
+                        event.set()
                 harm = self._harm if self._begun.is_set() and self._chance.random() < self._share else None
                 if harm == "delay":
                     # A request that is held up still arrives, even if its sender has given up by then.

@@ -41,6 +41,9 @@ class Workload:
         number = next(self._values)
         return Step("add", f"{prefix}{number}", f"{self.space}-{number}", **options)
 
+    def new_receipt(self):
+        return self.call(self.add("receipt/"))
+
     def draw(self, chance):
         keys, kind = chance.sample(self.registers(), 3), chance.random()
         idempotent = chance.random() < 0.25
