@@ -27,7 +27,8 @@ class TransferGateway(Gateway):
 
     def note_reply(self, call, root):
         if call.is_sum:
-            call.results = [Result(root[0].get("error"), value=root.findtext(".//sum"))]
+            total = root.findtext(".//sum")
+            call.results = [Result(value=total) if total else Result(root[0].get("error", "DoesNotExist"))]
         elif call.prefix is not None:
             super().note_reply(call, root)
             for step in call.steps:

@@ -37,8 +37,8 @@ async def _drive(gateway, receiver, stores, plan, chance):
             teller = await admin.register("Rig.Teller")
             identities = await admin.set_up(receiver, homes, teller.service)
             watching = await start_watchers(group, gateway, identities.values(), chance)
-            opening = workload.opening()
-            await gateway.insist(teller, lambda: opening, lambda: 0)
+            for opening in map(workload.opening, BANKS):
+                await gateway.insist(teller, lambda same=opening: same, lambda: 0)
 
         nodes = (0, 1) * CLIENTS_PER_NODE
         jobs = [clients.work(gateway, node, teller, workload, chance(), plan.pause) for node in nodes]

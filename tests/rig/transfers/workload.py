@@ -30,9 +30,10 @@ class Transfers:
             if result.version and result.value:
                 self._last_seen[step.bank, step.key] = result
 
-    def opening(self):
+    def opening(self, bank):
+        """Each bank opens by itself, so that even a bug in transactions across dataspaces finds every key there."""
         balances = dict.fromkeys(ACCOUNTS, OPENING_BALANCE) | dict.fromkeys(CLEARING, -OPENING_BALANCE)
-        steps = (Step("add", key, str(balance), bank=bank) for bank in BANKS for key, balance in balances.items())
+        steps = (Step("add", key, str(balance), bank=bank) for key, balance in balances.items())
         return self.call(*steps, atomic=True, idempotent=True)
 
     def read_all(self, keys=(*ACCOUNTS, *CLEARING)):
