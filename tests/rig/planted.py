@@ -94,7 +94,7 @@ def replica_is_not_awaited():
     Primary._wanted = 0
 
 
-def owners_are_unreliable():
+def owners_are_unreliable(abandons_one_in=4):
     """This alone is a fault that ADS survives. It brings about in every run what kills and pauses do only by luck.
 
     Some owners of a commit across dataspaces are taken for dead just before they decide. Others do nothing more once
@@ -103,13 +103,13 @@ def owners_are_unreliable():
     decide, count = TwoPhaseCommit._decide, itertools.count(1)
 
     async def decide_unreliably(self, primary, followers, now):
-        turn = next(count) % 8
-        if turn == 0:
+        if (turn := next(count)) % 8 == 1:
             for each in [each for each in self._stored if each is not primary.participant]:
                 with suppress(Refusal):
                     await each._try_to_settle(self.id, may_abort=True)
         await decide(self, primary, followers, now)
-        if turn % 4 == 1 and followers:  # With no followers there is no decision, and waiters would sit out 3 s.
+        # With no followers there is no decision, and waiters would sit out 3 s.
+        if followers and turn % abandons_one_in == 0:
             self._commits = None
 
     TwoPhaseCommit._decide = decide_unreliably
@@ -164,7 +164,7 @@ def readers_ignore_locks():
 
 
 def move_does_not_wait_for_intents():
-    owners_are_unreliable()
+    owners_are_unreliable(abandons_one_in=1)  # Moves are few, so nearly each must meet an intent.
     move.Attempt._settle_transactions = _do_nothing
 
 
