@@ -113,12 +113,8 @@ class Scan:
                 return unknown
         before, failure = execution.limit, None
         wanted = max(0, min(before.items, key_range.limit or before.items))
-        observation = Observation(execution.target.queues.participant, step.definition.epoch, self._new_search())
         try:
-            try:
-                await self._consume(observation.pages, wanted)
-                await observation.confirm()
-            except Disturbed:
+            if not await self._read_unchanged(wanted, needs_new_head=False):
                 await self._read_changing(wanted)
         except Damaged as damage:
             if not (step.selection and step.selection.summary is not None):
@@ -133,6 +129,17 @@ class Scan:
             await self._summarise(source, wanted, selection, selection.summary)
         else:
             await self._list(source, wanted)
+
+    async def _read_unchanged(self, wanted: int, *, needs_new_head: bool) -> bool:
+        participant, epoch = self._execution.target.queues.participant, self._step.definition.epoch
+        observation = Observation(participant, epoch, self._new_search(), needs_new_head=needs_new_head)
+        try:
+            await self._consume(observation.pages, wanted)
+            await observation.confirm()
+        except Disturbed:
+            self._restart()
+            return observation.has_old_head and await self._read_unchanged(wanted, needs_new_head=True)
+        return True
 
     async def _read_changing(self, wanted: int) -> None:
         """Captures a margin beyond what the reply can hold, since the changes may take some of it away again."""

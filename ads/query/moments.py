@@ -36,7 +36,8 @@ CHANGED_KEY_BYTES = 64 * MIB
 
 _decode_rows = msgspec.msgpack.Decoder(Rows).decode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
-_heads: WeakKeyDictionary[Participant, tuple[int, float]] = WeakKeyDictionary()
+_heads: WeakKeyDictionary[Participant, tuple[int, float, int]] = WeakKeyDictionary()
+"""Holds a head, when it was read, and how many commits this process had made by then."""
 
 
 class Disturbed(Exception):
@@ -62,8 +63,11 @@ async def is_undisturbed_by_intents(participant: Participant, epoch: int, known:
 
 
 class Observation:
-    def __init__(self, participant: Participant, epoch: int, search: Search) -> None:
+    def __init__(self, participant: Participant, epoch: int, search: Search, *, needs_new_head: bool = True) -> None:
         self._participant, self._epoch, self._search = participant, epoch, search
+        self._needs_new_head = needs_new_head
+        self.has_old_head = False
+        """If true, what disturbs it may have happened before it began."""
         self._quiet = participant.quiet
         self._consumer = Consumer(participant.instance, participant.space, Offset(0))
         self.start, self.stop = search.start, search.stop
@@ -72,10 +76,12 @@ class Observation:
 
     async def pages(self, expected: int) -> Pages:
         participant, last, count = self._participant, None, 0
-        head, read_at = _heads.get(participant, (0, 0.0))
-        if (now := time.monotonic()) > read_at + HEAD_SECONDS:
+        head, read_at, commits = _heads.get(participant, (0, 0.0, 0))
+        now, own_commits = time.monotonic(), participant.writer.tokens_made
+        self.has_old_head = not self._needs_new_head and now < read_at + HEAD_SECONDS and commits == own_commits
+        if not self.has_old_head:
             head = (await participant.instance.log_heads([participant.space]))[participant.space]
-            _heads[participant] = head, now
+            _heads[participant] = head, now, own_commits
         self._consumer.offset = Offset(head)
         try:
             async with aclosing(self._search.all_pages(expected)) as pages:

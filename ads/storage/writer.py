@@ -42,7 +42,7 @@ class Writer:
         self.space = space
         self._key = layout.WRITERS + secrets.token_hex(8).encode()
         self._stamp: int | None = 0
-        self._tokens_made = 0
+        self.tokens_made = 0
         self._receipt: CommitReceipt | None = None
         self._lock = asyncio.Lock()
 
@@ -131,8 +131,8 @@ class Writer:
         self._receipt = self.instance.receipts.note_commit(self.space, self._key, token.stamp, token.expires)
 
     def _new_token(self) -> Record:
-        self._tokens_made += 1
-        return Record(self._tokens_made, layout.now_ms() + TOKEN_LIFE_MS)
+        self.tokens_made += 1
+        return Record(self.tokens_made, layout.now_ms() + TOKEN_LIFE_MS)
 
 
 def too_contended() -> Refusal:

@@ -208,7 +208,7 @@ def test_a_column_called_key_is_not_taken_for_the_keys_unasked():
 )
 def test_a_portion_is_one_request(record):
     steps = [op.add(each.key, each.cells, ttl=1e9) for each in next(portions([record] * 2000))]
-    assert len(list(_portions([(step, write_item(step, "row")) for step in steps]))) == 1
+    assert len(list(_portions([(None, step, write_item(step, "row")) for step in steps]))) == 1
 
 
 def test_a_file_appears_whole_or_not_at_all(tmp_path):

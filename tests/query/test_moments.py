@@ -68,3 +68,13 @@ async def test_the_answer_is_that_of_a_state_during_the_call(embed, monkeypatch,
         }[kind]
         found = found_in((await ads.request(operation)).ok(), kind)
         assert found in [expected_of(state, kind, limit, reverse) for state in states], operation
+
+
+async def test_a_write_before_the_call_does_not_change_how_much_is_examined(embed):
+    ads, other = await embed(), await embed()
+    (await ads.create(indexes("even"), data_type="document")).ok()
+    examined = set()
+    for writer in (ads, other) * 5:
+        (await writer.request(tag("put", *(document(key, {"even": True}) for key in KEYS)))).ok()
+        examined.update((await ads.request(tag("query", EVEN, limit=1))).all("examined", "query"))
+    assert examined == {"2"}

@@ -23,7 +23,7 @@ KILLS_ITSELF = """
 import os, signal, ads.cli
 from ads.storage.instance import Instance
 
-async def commit(self, space, commit, real=Instance.commit):
+async def commit(self, space, commit, adds_data=None, real=Instance.commit):
     await real(self, space, commit)
     if b"guard" in commit.writes:
         os.killpg(0, signal.SIGKILL)

@@ -150,7 +150,7 @@ def test_memory_is_given_back_when_a_read_fails_halfway(ads, large, monkeypatch,
     async def fail(*_):
         raise error
 
-    monkeypatch.setattr("ads.operations.executor.Execution.check_epoch", fail)
+    monkeypatch.setattr("ads.query.moments.Observation.confirm", fail)
     assert large.request(RANGE).error and ads.peak and all_is_given_back(ads)
 
 
