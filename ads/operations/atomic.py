@@ -22,6 +22,8 @@ REPLY_MARGIN_BYTES = 512 * limits.KIB
 """A stored reply may exceed the value limit by this much, so that the largest value fits under an Idempotency-Key."""
 MAX_WEIGHT = MAX_COMMIT_BYTES - 64 * limits.KIB
 OWN_WRITES = 10
+SURELY_LIGHT_BYTES = 256 * limits.KIB
+"""Writes that weigh less are within every limit, so they need no closer measuring."""
 
 
 class WholeRequest:
@@ -63,6 +65,8 @@ class WholeRequest:
         if self._slot and (stored := self._slot.find(keeper)):
             return self._replay(keeper, self._slot, stored)
         results = self._run_steps(transactions)
+        if not self._slot and sum([each.weight for each in transactions]) < SURELY_LIGHT_BYTES:
+            return results
         changes = [change for each in transactions for change in each.changes]
         size = sum([size_of(record.value) for _, _, record in changes])
         if size > limits.ATOMIC_VALUE_BYTES:

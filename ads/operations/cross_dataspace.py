@@ -14,14 +14,15 @@ from ads.storage.workspace import Access
 
 def plan_parts(request: Request, targets: list[Target]) -> list[list[Step]]:
     """Numbers the steps through all parts, as the transaction's results are."""
-    planned: list[list[Step]] = []
-    for position, (part, target) in enumerate(zip(request.parts, targets, strict=True)):
-        if any(each.name == target.name for each in targets[:position]):
+    planned, names, first = [], set(), 0
+    for part, target in zip(request.parts, targets, strict=True):
+        if target.name in names:
             raise Refusal(Error.InvalidRequest, f"dataspace {target.name} stands twice; give it one ADS-request")
-        first = sum(map(len, planned))
-        planned.append(steps := plan(part, target.definition, target.rights))
+        names.add(target.name)
+        planned.append(steps := plan(part, target.definition, target.rights, target.tables))
         for step in steps:
             step.index += first
+        first += len(steps)
     return planned
 
 

@@ -25,6 +25,7 @@ from ads.operations.idempotency import ReplyBudget, ReplySlot
 from ads.operations.items import Done, Run, Slice, empty_result
 from ads.operations.rate_limiter import RateLimiter
 from ads.operations.reply_limit import Measure, ReplyLimit
+from ads.operations.rows import Table
 from ads.operations.steps import Step
 from ads.query.indexer import Indexer
 from ads.runtime.pacing import next_turn
@@ -59,6 +60,7 @@ class Target(Struct, frozen=True, gc=False):
     rights: Rights
     queues: Queues
     indexer: Indexer | None
+    tables: dict[str, Table] = {}
 
 
 class Engine:

@@ -165,13 +165,12 @@ UNKNOWN = OperationType(rights=0, content="keys", event="")
 NO_SUCH_OPERATION = Failure(Error.UnknownOperation, f"the operations are {', '.join(OPERATIONS)}")
 
 
-def plan(request: Request, definition: Definition, rights: Rights) -> list[Step]:
-    """Makes every check that needs no data, and returns a step for each operation."""
+def plan(request: Request, definition: Definition, rights: Rights, tables: dict[str, Table]) -> list[Step]:
+    """Makes every check that needs no data, and returns a step for each operation. `tables` is a cache."""
     for item_type in request.item_types:
         policy.check_type(item_type, definition)
     if len(request.operations) == 1:
-        return [_step(0, request.operations[0], definition, rights, {})]
-    tables: dict[str, Table] = {}
+        return [_step(0, request.operations[0], definition, rights, tables)]
     operations = with_checkpoints(request.operations)
     return [_step(index, operation, definition, rights, tables) for index, operation in enumerate(operations)]
 

@@ -32,6 +32,7 @@ class LargeRequest:
             yield
         if root is not None and root.tag == TRANSACTION:  # Its limits keep the tree small.
             self.request = read_transaction(root, self._limits, self._idempotency, self._attributes, is_narrow=False)
+            check_whole(self.request, root)
         elif root is not None:
             request = self._read(root)
             if request.atomic or self._idempotency:

@@ -30,6 +30,9 @@ CHECKED_CHARACTERS = 16 * limits.KIB
 CHECK_SECONDS = 0.005
 """A longer document that may take longer than this to decode is checked after the rest of the request."""
 
+SURELY_FEW_BYTES = 4 * limits.ATOMIC_ITEMS
+"""An element takes at least four bytes, so a shorter body cannot pass the limits of an atomic request."""
+
 WHOLE = 'a request with atomic="true" or an Idempotency-Key'
 
 
@@ -39,11 +42,14 @@ def read_request(
     """Parses a body that `is_brief`. Fills `attributes` with the root's early, so that a refusal can echo them."""
     root = parse(body, bounds)
     if root.tag == TRANSACTION:
-        return read_transaction(root, bounds, idempotency, attributes, is_narrow=True)
-    validate_request(root, bounds, attributes, is_narrow=True)
-    request = begin_request(root, attributes, idempotency)
-    read_operations(root, request, bounds)
-    if request.atomic or idempotency:
+        request = read_transaction(root, bounds, idempotency, attributes, is_narrow=True)
+    else:
+        validate_request(root, bounds, attributes, is_narrow=True)
+        request = begin_request(root, attributes, idempotency)
+        read_operations(root, request, bounds)
+    if (request.atomic or idempotency) and (
+        len(body) > SURELY_FEW_BYTES or request.has_ranges or request.continue_on_failure
+    ):
         check_whole(request, root)
     return request
 
@@ -56,8 +62,8 @@ def read_transaction(
     *,
     is_narrow: bool,
 ) -> Request:
-    attributes.update(echo_of(root))
-    validate(root, "request", TRANSACTION, bounds, is_narrow=is_narrow)
+    attributes[TRANSACTION] = ""
+    validate_request(root, bounds, attributes, is_narrow=is_narrow, tag=TRANSACTION)
     if len(root) > limits.TRANSACTION_PARTS:
         message = f"a transaction has at most {limits.TRANSACTION_PARTS} parts, one for each dataspace"
         raise Refusal(Error.LimitExceeded, message, root[limits.TRANSACTION_PARTS].sourceline)
@@ -71,27 +77,27 @@ def read_transaction(
         if part.continue_on_failure or not (part.atomic or "atomic" not in named):
             raise invalid(element, "a transaction is all or nothing, so no part can continue on failure")
         read_operations(element, part, bounds)
-    named = dict(root.items())
-    whole = Request(
+    return Request(
         parts[0].dataspace,
         [operation for part in parts for operation in part.operations],
         set(),
         [item for part in parts for item in part.auto_keyed],
         True,
         False,
-        optional_int(named.get("deadline-ms")),
+        optional_int(attributes.get("deadline-ms")),
         idempotency,
         [item for part in parts for item in part.unchecked],
-        _origin(named, f"{random.getrandbits(128):032x}"),
+        _origin(attributes, f"{random.getrandbits(128):032x}"),
+        has_ranges=any(part.has_ranges for part in parts),
         parts=parts,
     )
-    check_whole(whole, root)
-    return whole
 
 
-def validate_request(root: Element, bounds: limits.Limits, attributes: dict[str, str], *, is_narrow: bool) -> None:
+def validate_request(
+    root: Element, bounds: limits.Limits, attributes: dict[str, str], *, is_narrow: bool, tag: str = "ADS-request"
+) -> None:
     try:
-        validate(root, "request", "ADS-request", bounds, is_narrow=is_narrow)
+        validate(root, "request", tag, bounds, is_narrow=is_narrow)
     except Refusal:
         attributes.update(echo_of(root))
         raise
@@ -219,7 +225,8 @@ def _counter(element: Element, attributes: dict[str, str]) -> Counter:
         raise invalid(element, "min and max go with by")
     if "encoding" in attributes or "value" in attributes or (element.text or "").strip(XML_SPACE):
         raise invalid(element, "a counter has by instead of a value")
-    minimum, maximum = (Decimal(attributes[name]) if name in attributes else None for name in ("min", "max"))
+    minimum = Decimal(attributes["min"]) if "min" in attributes else None
+    maximum = Decimal(attributes["max"]) if "max" in attributes else None
     if minimum is not None and maximum is not None and minimum > maximum:
         raise invalid(element, "min is above max")
     return Counter(Decimal(attributes["by"]), minimum, maximum)

@@ -59,7 +59,8 @@ def render_transaction(
     parts: Iterable[tuple[Definition, int]], results: list[OperationResult], conversation_id: str | None
 ) -> Iterator[bytes]:
     """Takes each part's dataspace with the number of its operations."""
-    yield DECLARATION + f"<ADS-transaction{attributes({'conversation-id': conversation_id})}>".encode()
+    echo = "" if conversation_id is None else f' conversation-id="{escape(conversation_id)}"'
+    yield DECLARATION + f"<ADS-transaction{echo}>".encode()
     first = 0
     for definition, count in parts:
         pieces = render_response(definition, results[first : (first := first + count)], None)

@@ -159,10 +159,10 @@ class DataCalls:
                     target.queues.instance.id,
                 )
                 if may_take_long:
-                    planning = partial(plan, request, definition, target.rights)
+                    planning = partial(plan, request, definition, target.rights, target.tables)
                     steps = await offloader_of(caller.name).run_for(context, planning)
                 else:
-                    steps = plan(request, definition, target.rights)
+                    steps = plan(request, definition, target.rights, target.tables)
                 if begun:
                     begun.replan(target, steps)
             except Refusal as refusal:
