@@ -126,7 +126,7 @@ def test_from_a_new_service_to_its_listener_with_two_workers_behind_tls(user, cl
     user.submit("Grant")
     assert client.admin.dataspace("D").rights == {"A.B": Rights("CR", "R")}
     user.follow("D")
-    user.follow("Listeners")
+    user.open_tab("Listeners")
     user.press("New listener")
     user.fill("Id", "audit")
     user.fill("Services", "A.B")

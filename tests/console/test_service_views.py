@@ -59,7 +59,7 @@ def test_the_buttons_follow_the_rights_as_they_change(service, client):
     user = service(Rights("RU", "CR", "RU"))
     user.visit("dataspace?name=L&tab=Schema")
     expect(user.page.get_by_role("button")).to_have_text(["Sign out", "New table", "Add columns"])
-    user.follow("Rights")
+    user.open_tab("Rights")
     user.press("Grant rights")
     expect(user.field("data read")).to_be_enabled()
     expect(user.field("data delete")).to_be_disabled()

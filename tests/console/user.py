@@ -33,6 +33,11 @@ class User:
     def follow(self, name):
         self.page.get_by_role("link", name=name, exact=True).last.click()
 
+    def open_tab(self, name):
+        """The menu has links of the same names, which `follow` would take while the dataspace is still loading."""
+        tabs = self.page.get_by_role("navigation", name="Views of the dataspace")
+        tabs.get_by_role("link", name=name, exact=True).click()
+
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
