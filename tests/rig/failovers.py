@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import time
 
+from plugdb.plugins.redis.primary import LEASE_SECONDS
 from tests.rig.history import Rewind
 from tests.support.replicated_postgresql import AsynchronousPostgreSQL, SynchronousPostgreSQL
 from tests.support.replicated_redis import RedisClusterWithReplicas, RedisSentinel
@@ -62,6 +63,9 @@ class Failovers:
             await asyncio.to_thread(self.store.wake)
             await asyncio.sleep(seconds)
         await asyncio.to_thread(self.store.rejoin)
+        if self.store.plugin == "redis" and not self.is_asynchronous:
+            # The manual promises that every process counts a new replica only once its lease has been renewed.
+            await asyncio.sleep(LEASE_SECONDS)
 
     async def _hold_back_replicas(self, primary, seconds, chance):
         await asyncio.to_thread(self.store.cut_replication)
