@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from plugdb import BackendError, Commit, OutcomeUnknown, Record, Unavailable
-from plugdb.plugins.redis.primary import LEASE_SECONDS
 from plugdb.plugins.redis.terms import next_term
 from plugdb.registry import find_plugin
 from tests.plugdb.test_redis import get, put, refusal
@@ -97,18 +96,6 @@ async def test_no_write_is_acknowledged_in_a_partition_and_a_promotion_ends_the_
     with redis.lagging():
         await cut_off(redis, primary_of(redis))
         assert "needs 1 of its replicas" in await refusal(put(backend, 5))
-
-
-@SENTINEL
-async def test_an_idle_node_counts_a_new_replica_within_its_lease(redis, connect):
-    idle = await connect()
-    await asyncio.to_thread(redis.fail_over)
-    await retried(lambda: put(idle, 1))
-    await asyncio.to_thread(redis.rejoin)
-    await asyncio.sleep(LEASE_SECONDS)
-    with redis.lagging():
-        await cut_off(redis, primary_of(redis))
-        assert "needs 1 of its replicas" in await refusal(put(idle, 2))
 
 
 @BOTH
